@@ -29,6 +29,7 @@ servers:
       get_order: {mode: full, probation: 2, volatile: request_id}
       next_event: never           # read-only by its annotation, but a guess would consume the event
       get_time: {mode: never, read_only: true}        # not run ahead, and no barrier either
+      add_review: {invalidates: {tool: get_item, same: item_id}}   # a write that bears on nothing else
       place_order: {mode: dry_run, dry_run: {validate_only: true}}
       export: {mode: warmup, warmup: {tool: list_reports}}
       request:                    # a call that meets no condition is `never`

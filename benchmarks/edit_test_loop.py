@@ -37,7 +37,9 @@ from tests.support.wire import Client, eventually, text_of
 
 # The first call teaches the command, and the second is its probation.
 WARM_UP_ROUNDS = 2
-VARIANTS = [f"{route}/{backend}" for route in ("exec", "mcp") for backend in ("bubblewrap", "worktree")]
+VARIANTS = [
+    f"{route}/{backend}" for route in ("exec", "mcp") for backend in ("bubblewrap", "landlock", "worktree")
+]
 
 
 class Direct(Agent):
@@ -87,6 +89,8 @@ def toolahead(folder, project, tool):
 
 def one_round(agent, number, options):
     """The window, and the seconds that the agent waited for its edit and its test."""
+    # Otherwise `edit` would wait for the tick, inside the measured time.
+    agent.outlast_tick()
     started = time.perf_counter()
     agent.edit(number)
     edited = time.perf_counter()

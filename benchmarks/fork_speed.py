@@ -1,6 +1,6 @@
 """How long a fork takes to be ready, and to be checked and promoted, beside `find` on the same tree.
 
-python -m benchmarks.fork_speed [--scale 1 10] [--backend bubblewrap] [--json]
+python -m benchmarks.fork_speed [--scale 1 10] [--backend bubblewrap] [--unobserved] [--json]
 """
 
 import argparse
@@ -13,14 +13,17 @@ from pathlib import Path
 from statistics import median
 
 from mcp_specproxy.config.sandbox import SandboxConfig
-from mcp_specproxy.sandboxing.assembly import assemble
-from specproxy_sandbox.backends.interface import Command
+from mcp_specproxy.runtime.executors.sandbox_setup import assemble
+from specproxy_sandbox.backends.interface import Command, observes
 from specproxy_sandbox.capture import capture
 from specproxy_sandbox.run import Run
 
 TRACKED, DEPENDENCIES = 5_000, 30_000
 FILES_PER_FOLDER = 10
-OUTPUTS = "mkdir -p out; for n in $(seq 20); do date +%N > out/$n; done"
+# Ten of the folders hold 5,000 files.
+READ_AND_WRITE = (
+    "cat src/p[0-9]/*/* > /dev/null; mkdir -p out; for n in $(seq 20); do date +%N > out/$n; done"
+)
 
 
 def fill(folder, count):
@@ -54,14 +57,20 @@ def one_round(backend, pool, workspace, number):
     _, find = timed(subprocess.run, walk, stdout=subprocess.DEVNULL, check=True)
     fork = pool.acquire()
     try:
-        command = Command(["sh", "-c", OUTPUTS], str(workspace), dict(os.environ))
+        command = Command(["sh", "-c", READ_AND_WRITE], str(workspace), dict(os.environ))
         run, ready = timed(Run, backend, fork, command, [])
-        capture(run)
+        _, ran = timed(capture, run)
         _, collect = timed(run.collect, "")
         _, promote = timed(run.promote)
     finally:
         fork.release()
-    return {"ready_ms": ready, "collect_ms": collect, "check_and_promote_ms": promote, "find_ms": find}
+    return {
+        "ready_ms": ready,
+        "run_ms": ran,
+        "collect_ms": collect,
+        "check_and_promote_ms": promote,
+        "find_ms": find,
+    }
 
 
 def measure(scratch, scale, config, rounds):
@@ -73,6 +82,7 @@ def measure(scratch, scale, config, rounds):
     return {
         "files": (TRACKED + DEPENDENCIES) * scale,
         "backend": backend.name,
+        "observed": observes(backend),
         "cold_ms": round(cold["ready_ms"]),
         **figures,
         "ready_over_find": round(figures["ready_ms"] / figures["find_ms"], 1),
@@ -85,12 +95,16 @@ def main():
     parser.add_argument("--scale", type=int, nargs="+", default=[1, 10])
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--unobserved", action="store_true")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     for scale in options.scale:
         with tempfile.TemporaryDirectory() as scratch:
             row = measure(
-                Path(scratch).resolve(), scale, SandboxConfig(backend=options.backend), options.rounds
+                Path(scratch).resolve(),
+                scale,
+                SandboxConfig(backend=options.backend, observe=not options.unobserved),
+                options.rounds,
             )
         print(
             json.dumps(row) if options.json else "  ".join(f"{name}={value}" for name, value in row.items())

@@ -1,6 +1,6 @@
 """Hits per read on recorded sessions, and the curve of hits against waste.
 
-    python benchmarks/hit_rates.py TRACES [--plot docs/hit-rates.svg] [--folds 3]
+    python benchmarks/hit_rates.py TRACES [--plot FILE.svg] [--reliability FILE.svg] [--folds 3]
 
 TRACES has a folder for each workload, with tools.json, train.jsonl.gz and dev.jsonl.gz. The predictor learns
 from train and is replayed on dev. With --folds, it is cross-validated on train alone, split by task: tune
@@ -9,27 +9,34 @@ with that, so that dev stays a test. Servers go unnamed, and the config only dec
 
 import argparse
 import copy
+import itertools
+import re
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from statistics import fmean
 
+from benchmarks.fit_weights import SERVER, declared, fit, knowledge_with, outcomes
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.predictors.patterns.knowledge import Knowledge
 from mcp_specproxy.traces.format import read_sessions, read_tools
-from mcp_specproxy.traces.learning import learn
-from mcp_specproxy.traces.replay import Replay
-from mcp_specproxy.traces.subject import Subject
+from mcp_specproxy.traces.replay import Replay, learn
+from mcp_specproxy.traces.timeline import Subject
 
-SERVER = "server"
-# What one wasted second costs, in seconds saved. The default eagerness stands at 0.2.
+# What one wasted second costs, in seconds saved. The default's price follows the record.
 PRICES = (2.0, 0.6, 0.2, 0.08, 0.03)
+BINS = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 1.01)
+LEAST_IN_BIN = 15
 
 
 class Workload:
     def __init__(self, folder, folds):
         self.name = folder.name
         tools = read_tools(folder / "tools.json")
-        modes = {tool["name"]: "full" if tool["annotations"]["readOnlyHint"] else "never" for tool in tools}
-        self.declared = Subject.of(SERVER, Config(servers={SERVER: {"tools": modes}}), {SERVER: tools})
+        self.declared = declared(folder)
+        self.others = [
+            tools.parent for tools in sorted(folder.parent.glob("*/tools.json")) if tools.parent != folder
+        ]
         self.unconfigured = Subject.of(SERVER, Config(), {SERVER: tools})
         train = list(read_sessions(folder / "train.jsonl.gz"))
         tasks = sorted({session.task for session in train})
@@ -47,63 +54,94 @@ class Workload:
         knowledge = learn(self.declared, self.splits[split][0], Knowledge(), prompts=prompts)
         return {table: knowledge.merged_into(table, {}) for table in knowledge.changed()}
 
-    def _replay(self, *, trained=True, prompts=True, declared=True, repeats=True, price=None):
-        tally = None
+    def _replay(self, *, trained=True, unseen=False, declared=True, repeats=True, attach=False, **options):
+        tally, guesses = None, []
         for split, (_, sessions) in enumerate(self.splits):
-            knowledge = Knowledge(copy.deepcopy(self.learned(split, prompts)) if trained else {})
-            replay = Replay(
-                self.declared if declared else self.unconfigured, knowledge, prompts=prompts, price=price
-            )
+            if unseen:
+                knowledge = knowledge_with(fit(self.others) if self.others else {})
+            else:
+                learned = self.learned(split, options.get("prompts", True)) if trained else {}
+                knowledge = Knowledge(copy.deepcopy(learned))
+            subject = self.declared if declared else self.unconfigured
+            replay = Replay(subject.attaching() if attach else subject, knowledge, **options)
             tally = replay.tally = tally or replay.tally
             first_runs = {session.task: session for session in reversed(sessions)}
-            for session in sessions:
-                if repeats or session is first_runs[session.task]:
-                    replay.play(session)
-        return tally.report()
+            with outcomes() as found:
+                for session in sessions:
+                    if repeats or session is first_runs[session.task]:
+                        replay.play(session)
+            guesses += [(one.guess.probability, one.came_true) for one in found]
+        return tally.report() | {"guesses": guesses}
+
+
+def sure_guesses(workload):
+    sure = [came_true for probability, came_true in workload.replayed()["guesses"] if probability >= 0.5]
+    return f"{sum(sure) / max(1, len(sure)):.0%} of {len(sure)}"
 
 
 def rate(**setting):
     return lambda workload: "{hit_rate:.1%} ({unused_per_read:.2f})".format_map(workload.replayed(**setting))
 
 
-def figure(form):
-    return lambda workload: form.format_map(workload.replayed())
+def figure(form, **setting):
+    return lambda workload: form.format_map(workload.replayed(**setting))
 
 
 ROWS = {
     "Hits per read (unused per read)": rate(),
     "New work only: each task's first run": rate(repeats=False),
     "Starting with an empty store": rate(trained=False),
+    "The same, with this server left out of the fitting": rate(unseen=True),
     "Without prompts": rate(prompts=False),
     "With no config": rate(declared=False),
     "Hits over all calls": figure("{hits_per_call:.1%}"),
     "Top-1 / top-3 accuracy": figure("{top1_accuracy:.0%} / {top3_accuracy:.0%}"),
+    "Guesses with p ≥ 0.5 that came true": sure_guesses,
     "Task time saved / by a perfect guesser": figure("{saved_share:.1%} / {perfect_share:.1%}"),
     "Reads / calls": figure("{eligible} / {calls}"),
     "Time to guess, median / p99 (ms)": figure("{guess_ms[median]:.1f} / {guess_ms[p99]:.0f}"),
+    "Attaching: turns skipped": figure("{attach[turns_share]:.1%}", attach=True),
+    "Attaching: task time saved": figure("{saved_share:.1%}", attach=True),
+    "Attaching: more result text": figure("{attach[text_share]:.1%}", attach=True),
+    "Attaching: needed / attached": figure("{attach[used]} / {attach[attached]}", attach=True),
 }
 
 
-def plot(workloads, path):
+@contextmanager
+def drawing(path, title, **labels):
     import matplotlib.pyplot as plt
 
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "specproxy"}
     canvas, axes = plt.subplots(figsize=(7, 4), layout="constrained")
-    for workload in workloads:
-        reports = [
-            workload.replayed() if price == 0.2 else workload.replayed(price=price) for price in PRICES
-        ]
-        waste, hits = ([report[name] for report in reports] for name in ("unused_per_read", "hit_rate"))
-        [line] = axes.plot(waste, hits, marker=".", label=workload.name)
-        axes.plot(
-            waste[PRICES.index(0.2)], hits[PRICES.index(0.2)], "o", color=line.get_color(), markersize=9
-        )
-    axes.set(xlabel="Unused speculations per read", ylabel="Hits per read", xlim=(0, None), ylim=(0, 1))
-    axes.set_title("Hits against waste (large dots: default settings)")
+    yield axes
+    axes.set(title=title, xlim=(0, None), ylim=(0, 1), **labels)
     axes.yaxis.set_major_formatter("{x:.0%}")
     axes.grid(alpha=0.3)
-    axes.legend(loc="lower right", ncols=len(workloads))
+    axes.legend(loc="lower right", ncols=4)
     canvas.savefig(path, metadata={"Date": None})
+
+
+def plot(workloads, path):
+    title = "Hits against waste (large dots: default settings)"
+    with drawing(path, title, xlabel="Unused speculations per read", ylabel="Hits per read") as axes:
+        for workload in workloads:
+            reports = [workload.replayed(), *(workload.replayed(price=price) for price in PRICES)]
+            waste, hits = ([report[name] for report in reports] for name in ("unused_per_read", "hit_rate"))
+            [line] = axes.plot(waste[1:], hits[1:], marker=".", label=workload.name)
+            axes.plot(waste[0], hits[0], "o", color=line.get_color(), markersize=9)
+
+
+def plot_reliability(workloads, path):
+    title = f"Calibration (bins of at least {LEAST_IN_BIN} guesses)"
+    with drawing(path, title, xlabel="Probability given", ylabel="Share that came true") as axes:
+        axes.plot((0, 1), (0, 1), ":", color="grey")
+        for workload in workloads:
+            guesses = workload.replayed()["guesses"]
+            bins = [
+                [one for one in guesses if low <= one[0] < high] for low, high in itertools.pairwise(BINS)
+            ]
+            points = [list(map(fmean, zip(*one, strict=True))) for one in bins if len(one) >= LEAST_IN_BIN]
+            axes.plot(*zip(*points, strict=True), marker=".", label=workload.name)
 
 
 def main():
@@ -113,6 +151,8 @@ def main():
     parser.add_argument("traces", type=Path)
     parser.add_argument("--plot", type=Path, metavar="FILE", help="also draw the curve")
     parser.add_argument("--folds", type=int, default=0)
+    parser.add_argument("--only", default="", metavar="REGEX", help="the rows to measure")
+    parser.add_argument("--reliability", type=Path, metavar="FILE", help="also draw the calibration")
     options = parser.parse_args()
     workloads = [
         Workload(tools.parent, options.folds) for tools in sorted(options.traces.glob("*/tools.json"))
@@ -122,9 +162,12 @@ def main():
     print("| |", " | ".join(workload.name for workload in workloads), "|")
     print("|---" * (len(workloads) + 1) + "|")
     for title, cell in ROWS.items():
-        print(f"| {title} |", " | ".join(map(cell, workloads)), "|", flush=True)
+        if re.search(options.only, title):
+            print(f"| {title} |", " | ".join(map(cell, workloads)), "|", flush=True)
     if options.plot:
         plot(workloads, options.plot)
+    if options.reliability:
+        plot_reliability(workloads, options.reliability)
 
 
 if __name__ == "__main__":

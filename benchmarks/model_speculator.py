@@ -1,138 +1,157 @@
-"""How often a model's first guesses are the next read, alone and with patterns, on a sample of traces.
+"""What a model adds to patterns: the same sessions, replayed without it and with it.
 
-python benchmarks/model_speculator.py TRACES --config FILE [--reads 12] [--seed 0] [--answers FILE]
+    python benchmarks/model_speculator.py TRACES --config FILE [--answers FILE] [--latency SECONDS]
 
-TRACES has a folder for each workload, with tools.json, train.jsonl.gz and dev.jsonl.gz. The model is the
-config's `speculator`. It is waited for however long it takes; `specproxy replay` counts late answers as lost.
+TRACES and --folds are as for hit_rates.py. The model is the config's `speculator`, and must be a single one.
+With --answers, each reply is kept with the time that it took, and no request is sent twice. That file is
+derived from the traces, so keep it as private as they are.
 """
 
 import argparse
+import copy
+import hashlib
 import json
 import time
-from dataclasses import asdict
 from pathlib import Path
-from random import Random
-from statistics import fmean, median
+from statistics import median
+from unittest.mock import patch
 
-import anyio
-
-from mcp_specproxy.calls import Call, Guess
+from benchmarks.hit_rates import SERVER, Workload
 from mcp_specproxy.config.load import load_config
-from mcp_specproxy.predictors.interface import CallStarted
-from mcp_specproxy.predictors.model.predictor import ModelPredictor
+from mcp_specproxy.engine.track_record import Bandit
+from mcp_specproxy.predictors.model.connection import Connection, RequestFailed
 from mcp_specproxy.predictors.patterns.knowledge import Knowledge
-from mcp_specproxy.predictors.patterns.predictor import PatternPredictor
-from mcp_specproxy.traces.format import read_sessions, read_tools
-from mcp_specproxy.traces.learning import learn
-from mcp_specproxy.traces.subject import Subject
-from mcp_specproxy.traces.timeline import contexts
+from mcp_specproxy.traces.replay import Replay, timed_model
+from mcp_specproxy.traces.timeline import pause_before, turns
 
-# Reads are sampled in runs, so that most requests find the prefix cache as a live session would.
-RUN_LENGTH = 4
-
-
-def sample(subject, sessions, reads, seed):
-    """Yield a session's contexts, and the places among them of some reads that follow a window."""
-    random = Random(seed)
-    for session in random.sample(sessions, len(sessions)):
-        events = list(contexts(session, subject.server, subject.writes))
-        places = [
-            place
-            for place, event in enumerate(events)
-            if place and isinstance(event, CallStarted) and not isinstance(events[place - 1], CallStarted)
-            if subject.policy.decide(event.call).eligible
-        ]
-        start = random.randrange(max(1, len(places) - RUN_LENGTH + 1))
-        if chosen := places[start : start + min(RUN_LENGTH, reads)]:
-            reads -= len(chosen)
-            yield session.id, events[: chosen[-1] + 1], chosen
+STORES = ("trained", "empty")
 
 
 class Answers:
-    """The model's answers, kept in a file if one is given, so that patterns can be measured again."""
+    """Stands between the predictor and the model's server, and notes each request's form and time."""
 
     def __init__(self, path):
-        self._path = path
-        self._kept = json.loads(path.read_bytes()) if path and path.exists() else {}
+        self._path, self._post, self.requests = path, Connection.post, []
+        lines = path.read_text().splitlines() if path and path.exists() else []
+        self._kept = {key: (reply, seconds) for key, reply, seconds in map(json.loads, lines)}
 
-    async def get(self, name, model):
-        if name not in self._kept:
-            if not model.ready():
-                raise SystemExit("the model's last request failed, which would count as a miss")
+    async def post(self, connection, path, headers, body, timeout_s):
+        text = json.dumps(body)
+        key = hashlib.sha256(text.encode()).hexdigest()
+        if not self._path or key not in self._kept:
             began = time.monotonic()
-            self._kept[name] = {**asdict(await model.predict(1)), "seconds": time.monotonic() - began}
+            try:
+                reply = await self._post(connection, path, headers, body, timeout_s)
+            except RequestFailed as failure:
+                raise SystemExit(f"a request failed, which would count as a miss: {failure}") from None
+            self._kept[key] = reply, time.monotonic() - began
             if self._path:
-                self._path.write_text(json.dumps(self._kept))
-        return self._kept[name]
+                with self._path.open("a") as file:
+                    print(json.dumps([key, *self._kept[key]]), file=file)
+        reply, seconds = self._kept[key]
+        self.requests.append(("choice" if "NUMBER}" in text else "calls", seconds))
+        return reply
 
 
-def rank(subject, guesses, call):
-    likeliest = sorted(subject.policy.candidates(guesses), key=lambda allowed: -allowed.guess.probability)
-    keys = list(dict.fromkeys(allowed.decision.key for allowed in likeliest))
-    key = subject.policy.decide(call).key
-    return keys.index(key) + 1 if key in keys else None
+class Timed:
+    """A replay's model whose answers take as long as when they were first given, or else `latency_s`."""
+
+    def __init__(self, model, answers, latency_s):
+        self.name, self.observe, self.consider = model.name, model.observe, model.consider
+        self._model, self._answers, self._latency_s = model, answers, latency_s
+
+    def ask(self):
+        before = len(self._answers.requests)
+        answer = self._model.ask()
+        took = [seconds for _, seconds in self._answers.requests[before:]]
+        return (answer[0], max(took) if self._latency_s is None else self._latency_s) if took else None
 
 
-async def measure(folder, config, options, answers):
-    subject = Subject.of(folder.name, config, {folder.name: read_tools(folder / "tools.json")})
-    trained = learn(subject, read_sessions(folder / "train.jsonl.gz"), Knowledge())
-    sessions = list(read_sessions(folder / f"{options.split}.jsonl.gz"))
-    rows = []
-    for name, events, places in sample(subject, sessions, options.reads, options.seed):
-        model = ModelPredictor(subject.server, config.speculator)
-        patterns = {"trained": PatternPredictor(subject.server, trained)}
-        patterns["new"] = PatternPredictor(subject.server, Knowledge())
-        for place, event in enumerate([subject.listing, *events], -1):
-            guesses = {kind: predictor.predict() for kind, predictor in patterns.items()}
-            if place in places:
-                answer = await answers.get(f"{folder.name} {name} {place}", model)
-                own = [Guess(Call(**g["call"]), g["probability"], model.name) for g in answer["guesses"]]
-                guesses |= {f"{kind}+model": [*theirs, *own] for kind, theirs in guesses.items()}
-                ranks = {kind: rank(subject, g, event.call) for kind, g in {"model": own, **guesses}.items()}
-                rows.append({**answer, "ranks": ranks})
-            for predictor in (model, *patterns.values()):
-                predictor.observe(event)
-        await model.aclose()
-    return rows
+def replayed(workload, trained, play=Replay.play):
+    """The report of a workload's sessions, each of which `play` gives to a replay."""
+    tally = None
+    for split, (_, sessions) in enumerate(workload.splits):
+        stored = copy.deepcopy(workload.learned(split, True)) if trained else {}
+        replay = Replay(workload.declared, Knowledge(stored))
+        tally = replay.tally = tally or replay.tally
+        for session in sessions:
+            play(replay, session)
+    return tally.report()
 
 
-def report(name, rows):
-    def hits(kind):
-        ranks = [row["ranks"][kind] for row in rows if row["ranks"][kind]]
-        return f"{ranks.count(1)} / {sum(rank <= 3 for rank in ranks)}"
+def windows(workload):
+    """The agent's pauses: one before each turn of calls, and one at the end."""
+    sessions = [session for _, played in workload.splits for session in played]
+    return sum(1 + sum(pause_before(turn) > 0 for turn in turns(session)) for session in sessions)
 
-    def mean(field):
-        return fmean(row[field] for row in rows)
 
-    cells = [
-        *map(hits, ("model", "new", "new+model", "trained", "trained+model")),
-        f"{median(row['seconds'] for row in rows):.1f}",
-        f"{mean('input_tokens'):.0f} + {mean('output_tokens'):.0f}",
-        f"{mean('cost'):.5f}",
+def row(workload, trained, models, answers, latency_s):
+    outcomes, answers.requests = {}, []
+
+    def play(replay, session):
+        with timed_model(SERVER, models, outcomes=outcomes) as model:
+            replay.play(session, slow=Timed(model, answers, latency_s))
+
+    alone, both = replayed(workload, trained), replayed(workload, trained, play)
+    use, asked = both["model"], both["model"]["requests"] or 1
+    times = [[s for form, s in answers.requests if form == wanted] for wanted in ("calls", "choice")]
+    return [
+        workload.name,
+        "trained" if trained else "empty",
+        str(both["eligible"]),
+        *("{hits} ({unused_per_read:.2f})".format_map(report) for report in (alone, both)),
+        f"{use['requests'] / windows(workload):.0%}",
+        " / ".join(str(len(seconds)) for seconds in times),
+        str(use["late"]),
+        " / ".join(f"{median(s):.2f}" if s else "-" for s in times) if latency_s is None else "assumed",
+        f"{use['input_tokens'] / asked:.0f} + {use['output_tokens'] / asked:.0f}",
+        f"{use['cost']:.2f}",
     ]
-    print(f"| {name} | {len(rows)} | {' | '.join(cells)} |", flush=True)
 
 
-async def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def parser_for(description):
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("traces", type=Path)
+    parser.add_argument("--folds", type=int, default=0)
+    parser.add_argument("--workload", default="*", metavar="GLOB")
+    return parser
+
+
+def workloads(options):
+    found = sorted(options.traces.glob(f"{options.workload}/tools.json"))
+    return [Workload(tools.parent, options.folds) for tools in found]
+
+
+def print_table(headings, rows):
+    print("|", " | ".join(headings), "|\n" + "|---" * len(headings) + "|")
+    for cells in rows:
+        print("|", " | ".join(cells), "|", flush=True)
+
+
+def main():
+    parser = parser_for(__doc__)
     parser.add_argument("--config", type=Path, required=True)
-    parser.add_argument("--reads", type=int, default=12, help="for each workload")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--split", default="dev")
     parser.add_argument("--answers", type=Path)
+    parser.add_argument("--latency", type=float, help="assume this time for each answer")
+    parser.add_argument("--store", choices=STORES, help="only with trained patterns, or an empty store")
+    parser.add_argument("--always", action="store_true", help="ask even once the model has stopped paying")
     options = parser.parse_args()
-    config, answers, everything = load_config(options.config), Answers(options.answers), []
-    if not config.speculator:
-        parser.error("the config has no speculator")
-    print("Hits are top-1 / top-3; tokens and cost are for one request.\n")
-    print("| Workload | Reads | Model | New patterns | + model | Trained patterns | + model ", end="")
-    print("| Median s | Tokens in + out | Cost |\n" + "|---" * 10 + "|")
-    for tools in sorted(options.traces.glob("*/tools.json")):
-        everything += (rows := await measure(tools.parent, config, options, answers))
-        report(tools.parent.name, rows)
-    report("all", everything)
+    models, answers = load_config(options.config).speculator, Answers(options.answers)
+    if len(models) != 1:
+        parser.error("the config must have one speculator")
+    headings = "Workload,Store,Reads,Patterns,+ model,Windows asked,Calls / choices,Late,Median s,Tokens,Cost"
+    print("Hits (unused speculations per read). Tokens are in + out for one request; cost is for all.\n")
+    stores = [options.store] if options.store else STORES
+    cases = [(workload, store == "trained") for workload in workloads(options) for store in stores]
+    pays = Bandit.pays
+    with (
+        patch.object(Connection, "post", lambda *request: answers.post(*request)),
+        patch.object(
+            Bandit, "pays", lambda b, name, s: (options.always and name == "model") or pays(b, name, s)
+        ),
+    ):
+        print_table(headings.split(","), (row(*case, models, answers, options.latency) for case in cases))
 
 
 if __name__ == "__main__":
-    anyio.run(main)
+    main()

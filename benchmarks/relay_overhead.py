@@ -30,6 +30,8 @@ async def main():
 
 asyncio.run(main())
 """
+# Real clients leave pauses, in which threads fall asleep and the processor's caches go cold.
+PAUSES_S = (0.0, 0.01)
 SETTLE_S = 3.0
 WARM_UP_CALLS = 20
 
@@ -74,31 +76,36 @@ def measure(command, calls, pause_s):
     }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=1000)
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--pause-s", type=float, default=0.0, help="between calls")
-    options = parser.parse_args()
+def compare(calls, repeats, pause_s):
     runs = defaultdict(list)
-    for _ in range(options.repeats):
+    for _ in range(repeats):
         with tempfile.TemporaryDirectory() as folder:
             for name, command in contenders(Path(folder)).items():
-                runs[name].append(measure(command, options.calls, options.pause_s))
+                runs[name].append(measure(command, calls, pause_s))
     figures = {
         name: {key: statistics.median(run[key] for run in theirs) for key in theirs[0]}
         for name, theirs in runs.items()
     }
     direct = figures.pop("direct")
-    print("| | Added per call, median | Mean | Median against FastMCP's | Added to the handshake | Memory |")
-    print("|---|---|---|---|---|---|")
     for name, theirs in figures.items():
         added = {key: theirs[key] - direct[key] for key in direct}
         share = added["median_ms"] / (figures["FastMCP"]["median_ms"] - direct["median_ms"])
         print(
-            f"| {name} | {added['median_ms']:.2f} ms | {added['mean_ms']:.2f} ms | {share:.2f} "
-            f"| {added['ready_s']:.2f} s | {theirs['memory_mb']:.0f} MB |"
+            f"| {name} | {1000 * pause_s:g} ms | {added['median_ms']:.2f} ms | {added['mean_ms']:.2f} ms "
+            f"| {share:.2f} | {added['ready_s']:.2f} s | {theirs['memory_mb']:.0f} MB |"
         )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--calls", type=int, default=1000)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--pause-s", type=float, nargs="+", default=PAUSES_S, help="between calls")
+    options = parser.parse_args()
+    print("| | Pause | Added, median | Mean | Median against FastMCP's | Added to the handshake | Memory |")
+    print("|---|---|---|---|---|---|---|")
+    for pause_s in options.pause_s:
+        compare(options.calls, options.repeats, pause_s)
 
 
 if __name__ == "__main__":

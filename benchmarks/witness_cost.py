@@ -12,9 +12,9 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from mcp_specproxy.config.keys import WitnessSettings
-from mcp_specproxy.witnesses.plan import WitnessPlan
-from mcp_specproxy.witnesses.witness import COARSEST_TICK_NS
+from mcp_specproxy.config.tools import WitnessSettings
+from mcp_specproxy.policy.witnesses.files import COARSEST_TICK_NS
+from mcp_specproxy.policy.witnesses.plan import WitnessPlan
 from tests.support.programs import program
 from tests.support.repository import git, make_repository
 from tests.support.wire import Client

@@ -1,18 +1,42 @@
-"""The values that every layer shares: a call, and a guess at one."""
+"""The values that every layer shares: a call, its reply, a guess at a call, and ways to read JSON."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 JsonObject: TypeAlias = dict[str, Any]
 
+# The unlisted tool through which a client's hooks report prompts and edits.
 OBSERVE_TOOL = "specproxy_observe"
+# Stands for the predictor where a call was read from the model's own stream, and so is no guess.
+STREAM = "stream"
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
+    """One call of a tool."""
+
     server: str
     tool: str
     arguments: JsonObject
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """How a call was answered: with a result, or with a protocol error."""
+
+    result: JsonObject | None
+    error: JsonObject | None = None
+    is_final: bool = True
+    """False for a result that is no answer yet, such as a task handle or a request for input."""
+    size: int = 0
+    """In bytes."""
+    original: Any = None
+    """The adapter's own form of the reply, which is what the client gets."""
+    attached: Sequence[str] = ()
+    """Texts to add after its content."""
+    is_cut: bool = False
+    """The content of `result` is a part of the original's, and takes its place."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +49,8 @@ class Branch:
 
 @dataclass(frozen=True, slots=True)
 class Guess:
+    """A call that a predictor expects the client to make."""
+
     call: Call
     probability: float
     """The chance that the client makes this call before a speculation started now would be discarded."""
@@ -33,6 +59,12 @@ class Guess:
     """Set where the guess holds for one outcome only; the other outcome prunes it."""
     depth: int = 0
     """How many speculated or imagined results lie between the real session and this guess."""
+    gain_s: float | None = None
+    """Its expected saving less the price of its waste, where the predictor has weighed that itself."""
+    is_unapproved: bool = False
+    """The user is being asked about this very call, so nothing that it does may last."""
+    is_grounded: bool = False
+    """Every argument that identifies something is from this conversation or the config."""
 
 
 def result_text(result: JsonObject) -> str:
@@ -41,3 +73,17 @@ def result_text(result: JsonObject) -> str:
     if not isinstance(blocks, list):
         return ""
     return "\n".join(b["text"] for b in blocks if isinstance(b, dict) and isinstance(b.get("text"), str))
+
+
+def as_object(value: Any) -> JsonObject:
+    """The value if it is a JSON object, or else an empty one. Peers send anything."""
+    return value if isinstance(value, dict) else {}
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Every string value inside a JSON value, at any depth."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(part)

@@ -1,7 +1,10 @@
-"""Errors that are the user's to fix, and the log line for those that are ours."""
+"""Errors that are the user's to fix, and the handling of those that are ours."""
 
 import logging
+import threading
 from collections.abc import Awaitable, Callable
+
+from mcp_specproxy.faults import note_fault
 
 logger = logging.getLogger("specproxy")
 _reported: set[str] = set()
@@ -18,8 +21,21 @@ def warn_once(part: str, problem: object) -> None:
         logger.warning("%s: %s", part, problem)
 
 
+def report_fault(part: str, error: BaseException) -> None:
+    """Count an exception that is being swallowed, and log it if it is the first of its kind."""
+    logger.debug("%s failed", part, exc_info=error)
+    if (fault := note_fault(part, error)) not in _reported:
+        _reported.add(fault)
+        logger.warning("%s: failed, and calls are still relayed (%s: %s)", part, type(error).__name__, error)
+
+
+def report_thread_faults() -> None:
+    """Count an exception that ends any thread of this process as a fault."""
+    threading.excepthook = lambda died: report_fault("a thread", died.exc_value or died.exc_type())
+
+
 class survive:
-    """Around work that relaying does not depend on: a failure is logged once, and goes no further.
+    """A context manager for work that relaying does not depend on: an exception is reported and swallowed.
 
     Like `contextlib.suppress` it is a class, because a generator costs three times as much on every message.
     """
@@ -35,8 +51,7 @@ class survive:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if not isinstance(error, Exception):
             return False
-        logger.debug("%s failed", self._part, exc_info=error)
-        warn_once(self._part, f"failed, and calls are still relayed ({type(error).__name__}: {error})")
+        report_fault(self._part, error)
         return True
 
 

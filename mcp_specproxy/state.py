@@ -1,4 +1,4 @@
-"""Where state lives on disk."""
+"""The state folder, which holds the store, logins and forks, and how files are kept private."""
 
 import os
 from pathlib import Path
@@ -14,7 +14,7 @@ def state_dir(given: str | os.PathLike[str] | None = None) -> Path:
 
 
 def private_dir(root: Path, *parts: str) -> Path:
-    """Make the state folder, and a folder in it, readable by their owner alone."""
+    """Create `root` and the folders `parts` below it, for their owner alone, and return the last."""
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     for part in parts:
         root /= part
@@ -22,6 +22,11 @@ def private_dir(root: Path, *parts: str) -> Path:
     return root
 
 
+def private_opener(path: str, flags: int) -> int:
+    """An `opener` for `open`, which makes a new file readable by its owner alone."""
+    return os.open(path, flags, 0o600)
+
+
 def pause_file(state: Path) -> Path:
-    """While this file exists, proxies on this state folder only relay."""
+    """The file that `specproxy pause` creates. While it exists, proxies on this state folder only relay."""
     return state / "paused"

@@ -19,6 +19,11 @@ OWN_SESSION = ["setsid"] if shutil.which("setsid") else []
 _BROKE = (AssertionError, OSError, queue.Empty)
 
 
+def copy_learned(state, destination):
+    """Copy a state folder without its forks, which are of another project and link to files outside."""
+    shutil.copytree(state, destination, symlinks=True, ignore=shutil.ignore_patterns("*.sock", "sandboxes"))
+
+
 class Player:
     def __init__(self, trial, contender, folder, earlier):
         """`earlier` is the player whose stored state this one starts from."""
@@ -27,9 +32,7 @@ class Player:
         self._clients, self._open, self._sent = {}, ExitStack(), {}
         folder.mkdir()
         if earlier and (earlier.folder / "state").exists():
-            shutil.copytree(
-                earlier.folder / "state", folder / "state", ignore=shutil.ignore_patterns("*.sock")
-            )
+            copy_learned(earlier.folder / "state", folder / "state")
         elif contender == OURS:
             trial.workload.teach(trial, folder / "state")
         self._servers = trial.workload.servers(trial, folder)

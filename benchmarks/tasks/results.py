@@ -7,7 +7,7 @@ from benchmarks.tasks.contenders import CONTENDERS, OURS, PERFECT
 from benchmarks.tasks.trial import NEW, PHASES, RATIOS
 
 COLOURS = dict(zip(CONTENDERS[1:], ("#1a9850", "#c9ced6", "#6b7a90", "#f0a93b"), strict=True))
-RATIO_NAMES = dict(zip(RATIOS, ("1:7", "1:1", "3:1"), strict=True))
+RATIO_NAMES = dict(zip(RATIOS, ("1:7", "1:4", "1:1", "3:1"), strict=True))
 
 
 @dataclass
@@ -85,7 +85,7 @@ def picture(rows, path):
 
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "specproxy", "font.family": "sans-serif"})
     found, workloads = cells(rows), _workloads(rows)
-    figure = Figure(figsize=(11, 1.6 + 0.55 * len(workloads)), layout="constrained")
+    figure = Figure(figsize=(13, 1.6 + 0.55 * len(workloads)), layout="constrained")
     for panel, ratio in zip(figure.subplots(1, len(RATIOS), sharey=True), RATIOS, strict=True):
         for line, workload in enumerate(workloads):
             for place, (name, colour) in enumerate(COLOURS.items()):

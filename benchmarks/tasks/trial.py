@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 FIRST, NEW, REPEATED = "first session", "new tasks", "repeated tasks"
 PHASES = (FIRST, NEW, REPEATED)
 # Tool time over think time. The first is what has been published for real MCP tasks: 0.5 s to 3.5 s.
-RATIOS = (1 / 7, 1.0, 3.0)
+RATIOS = (1 / 7, 1 / 4, 1.0, 3.0)
 
 
 @dataclass(frozen=True)

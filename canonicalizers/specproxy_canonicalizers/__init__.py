@@ -1,4 +1,4 @@
-"""Arguments in, key out: two spellings share a key only where they mean the same call.
+"""Canonical keys for tool arguments: two spellings share a key only where they mean the same call.
 
 Nothing here knows of MCP sessions. Parsers and models are imported by the rules that need them.
 """

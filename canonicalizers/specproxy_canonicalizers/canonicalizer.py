@@ -1,4 +1,4 @@
-"""One tool's arguments in, their key out."""
+"""Turning one tool's arguments into their key, by its schema and its declared rules."""
 
 import json
 import os
@@ -9,13 +9,13 @@ from specproxy_canonicalizers.entities import EntityIndex
 from specproxy_canonicalizers.fuzzy.matcher import MAX_TEXT_CHARS, Matcher
 from specproxy_canonicalizers.rules.declared import read_rules, rewritten
 from specproxy_canonicalizers.rules.interface import Context
-from specproxy_canonicalizers.schema import normalize, shape_of
+from specproxy_canonicalizers.schema import TooCostly, normalize, shape_of
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Canonicalizer:
-    """Build one for each tool definition: reading the schema and the rules is the slow part."""
+    """Computes the keys of one tool's calls. Reuse it: reading the schema and the rules is the slow part."""
 
     def __init__(
         self,
@@ -24,49 +24,61 @@ class Canonicalizer:
         workspace: str | os.PathLike[str] | None = None,
         entities: EntityIndex | None = None,
     ) -> None:
-        """Raises:
-        ValueError: a rule is unknown, or has options that it does not take.
+        """`rules` maps arguments to key rules. `workspace` is for `path`, and `entities` for `entity`.
+
+        Raises:
+            ValueError: a rule is unknown, or has options that it does not take.
         """
         self._shape = shape_of(schema)
         context = Context(None if workspace is None else os.path.abspath(workspace), entities)
         declared = read_rules(rules or {}, context)
-        # What stands for an absent argument goes first, so that the schema's default takes its place.
+        # `absent` rules go first, so that the schema's default replaces an argument that they remove.
         self._before_schema = [rule for rule in declared if rule.name == "absent"]
         self._after_schema = [rule for rule in declared if rule.name not in ("absent", "fuzzy")]
         self._matchers = {
             rule.argument: rule.rewrite for rule in declared if isinstance(rule.rewrite, Matcher)
         }
         self._names = {rule.name for rule in declared}
+        self.knows_defaults = self._shape.is_complete
+        """False if the schema was too intricate to read."""
         self.lossy = bool(self._matchers)
 
     def declares(self, rule: str) -> bool:
+        """Whether any argument has the rule of this name."""
         return rule in self._names
 
     def with_absolute_paths(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """A spelling of the same call that can be sent, and does not depend on the workspace."""
+        """The arguments with only the `path` rules applied. Unlike a key, they can be sent."""
         for rule in self._after_schema:
             if rule.name == "path":
                 arguments = rule.apply(arguments)
         return arguments
 
     def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """The arguments as the server will read them, before any declared rule."""
+        """The arguments with the schema's defaults filled in, and no declared rule applied.
+
+        Raises:
+            TooCostly: the defaults would make them too large.
+        """
         filled: dict[str, Any] = normalize(arguments, self._shape)
         return filled
 
     def steps(self, arguments: dict[str, Any]) -> Iterator[tuple[str, str, dict[str, Any]]]:
-        """Each rule's name, its argument, and the arguments after it. The last are the key's."""
+        """Yield each rule's name, its argument, and the arguments after it. The last ones make the key."""
         for rule in self._before_schema:
             arguments = rule.apply(arguments)
             yield rule.name, rule.argument, arguments
-        arguments = self.with_defaults(arguments)
+        try:
+            arguments = self.with_defaults(arguments)
+        except TooCostly:
+            arguments = normalize(arguments)
         yield "schema", "", arguments
         for rule in self._after_schema:
             arguments = rule.apply(arguments)
             yield rule.name, rule.argument, arguments
 
     def key(self, arguments: dict[str, Any]) -> str:
-        """ASCII JSON that is equal for two spellings of one call. Never send it: send a real spelling."""
+        """The key: ASCII JSON that is equal for two spellings of one call. Never send it to a server."""
         *_, (_, _, canonical) = self.steps(arguments)
         return _encode(canonical)
 
@@ -76,7 +88,10 @@ class Canonicalizer:
             matcher.measure(text[:MAX_TEXT_CHARS], text[:MAX_TEXT_CHARS])
 
     def similarity(self, key: str, other_key: str) -> float | None:
-        """For keys that differ only in `fuzzy` arguments, each within its threshold: the lowest score."""
+        """The lowest score among two keys' `fuzzy` arguments.
+
+        None if any other argument differs, or a score is below its threshold.
+        """
         if not self.lossy:
             return None
         rest, texts = self._without_free_text(key)
@@ -91,6 +106,7 @@ class Canonicalizer:
         return lowest
 
     def _without_free_text(self, key: str) -> tuple[str, list[tuple[Matcher, str]]]:
+        """The key with its `fuzzy` arguments blanked, and their texts with their matchers."""
         arguments = json.loads(key)
         texts: list[tuple[Matcher, str]] = []
         for argument, matcher in self._matchers.items():

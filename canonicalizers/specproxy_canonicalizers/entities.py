@@ -1,4 +1,4 @@
-"""The things that a session has seen, by id, name and alias; and links from text to them."""
+"""An index of the named things that a session has seen, which finds their ids from text."""
 
 import json
 import re
@@ -41,6 +41,8 @@ EntityId = str | int
 
 @dataclass(frozen=True, slots=True)
 class Entity:
+    """A thing with an id and a name, such as a page or a project."""
+
     id: EntityId
     """As the server spells it."""
     names: tuple[str, ...]
@@ -51,6 +53,8 @@ class Entity:
 
 @dataclass(frozen=True, slots=True)
 class Link:
+    """An entity that a text may mean, and how well it matches."""
+
     entity: Entity
     score: float
     """In (0, 1]; 1 where the words are the same."""
@@ -59,9 +63,10 @@ class Link:
 
 
 class EntityIndex:
-    """`link` and `mentions` are for guessing, where a mistake wastes a call; `resolve` is for matching.
+    """Finds entities by name, among those seen in results or declared as aliases. Thread-safe.
 
-    Safe to share between threads.
+    `link` and `mentions` are loose: they are for guessing, where a mistake wastes a call. `resolve` is
+    strict: it is for matching.
     """
 
     def __init__(self, aliases: Mapping[str, Mapping[Any, Iterable[str]]] | None = None) -> None:
@@ -72,8 +77,8 @@ class EntityIndex:
             for identifier, names in table.items()
         ]
         self._seen: dict[tuple[str | None, EntityId], Entity] = {}
-        self._current: set[tuple[str | None, EntityId]] = set()
-        self._complete = True
+        self._seen_since_write: set[tuple[str | None, EntityId]] = set()
+        self._nothing_dropped = True
         self._by_words: dict[str, list[Entity]] | None = None
         self._ids: set[EntityId] = set()
         self._lock = threading.Lock()
@@ -88,37 +93,37 @@ class EntityIndex:
             if self._seen.pop((kind, identifier), None) != entity:
                 self._by_words = None
             self._seen[kind, identifier] = entity
-            self._current.add((kind, identifier))
+            self._seen_since_write.add((kind, identifier))
             if len(self._seen) > MAX_ENTITIES:
                 oldest = next(iter(self._seen))
                 del self._seen[oldest]
-                self._current.discard(oldest)
-                self._complete = False
+                self._seen_since_write.discard(oldest)
+                self._nothing_dropped = False
 
     def doubt(self) -> None:
-        """A write may have renamed anything: a name resolves again once a result has shown it again."""
+        """Stop resolving each name until a result shows it again, as a write may have renamed anything."""
         with self._lock:
-            self._current.clear()
+            self._seen_since_write.clear()
 
     def observe(self, value: Any) -> None:
         """Add every record with an id and a name in a tool's result, or any JSON; JSON in strings too."""
-        waiting = [value]
-        for count, item in enumerate(waiting):
+        queue = [value]
+        for count, item in enumerate(queue):
             if count == MAX_VALUES_READ:
-                self._complete = False
+                self._nothing_dropped = False
                 return
             if isinstance(item, dict):
-                if found := _record(item):
+                if found := _entity_fields(item):
                     self.add(*found)
                 item = list(item.values())
             if isinstance(item, list):
-                waiting += [part for part in item if isinstance(part, dict | list) or _looks_like_json(part)]
+                queue += [part for part in item if isinstance(part, dict | list) or _looks_like_json(part)]
             elif _looks_like_json(item):
-                waiting.append(self._parse(item))
+                queue.append(self._parse(item))
 
     def _parse(self, text: str) -> Any:
         if len(text) > MAX_JSON_CHARS:
-            self._complete = False
+            self._nothing_dropped = False
             return None
         try:
             return json.loads(text)
@@ -137,12 +142,14 @@ class EntityIndex:
             if kind in (None, entity.kind):
                 (declared if entity in self._declared else seen).append(entity)
         rivals = declared + seen
-        if len({str(entity.id) for entity in rivals}) != 1 or not (declared or self._complete):
+        if len({str(entity.id) for entity in rivals}) != 1 or not (declared or self._nothing_dropped):
             return None
         with self._lock:
             if name in self._ids:
                 return None
-            certain = declared + [entity for entity in seen if (entity.kind, entity.id) in self._current]
+            certain = declared + [
+                entity for entity in seen if (entity.kind, entity.id) in self._seen_since_write
+            ]
         return rivals[0].id if any(name in entity.names for entity in certain) else None
 
     def link(self, name: str, kind: str | None = None, limit: int = 3) -> list[Link]:
@@ -209,7 +216,7 @@ def _similar(words: str, choices: list[str], limit: int = 5) -> Iterator[tuple[s
 
 
 def _kind_weight(entity: Entity, beside: list[str], namesakes: list[Entity]) -> float:
-    """ "The skills database" means the database called Skills more than the page of that name."""
+    """Lower a link's score if the words beside it name another entity's kind, as in "skills database"."""
     return 0.9 if entity.kind not in beside and any(other.kind in beside for other in namesakes) else 1.0
 
 
@@ -224,7 +231,7 @@ def _looks_like_json(value: Any) -> bool:
     return isinstance(value, str) and value[:64].lstrip().startswith(("{", "["))
 
 
-def _record(record: dict[str, Any]) -> tuple[EntityId, list[str], str | None] | None:
+def _entity_fields(record: dict[str, Any]) -> tuple[EntityId, list[str], str | None] | None:
     """The id, names and kind of a record that describes one thing."""
     kind = next((record[f] for f in _KIND_FIELDS if isinstance(record.get(f), str)), None)
     field: str | None = next((f for f in ("id", "uuid") if f in record), None)
@@ -251,7 +258,7 @@ def _record(record: dict[str, Any]) -> tuple[EntityId, list[str], str | None] | 
 
 
 def _names(value: Any) -> list[str]:
-    """A name is text, a list of alternatives, or rich text in runs."""
+    """The names in a field, which holds text, a list of alternatives, or rich text in runs."""
     if not isinstance(value, list):
         return [value] if isinstance(value, str) else []
     runs = [run.get("plain_text") for run in value if isinstance(run, dict)]

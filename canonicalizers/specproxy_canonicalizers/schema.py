@@ -1,7 +1,7 @@
-"""What a JSON Schema proves about spelling: the order of keys, declared defaults, and equal numbers."""
+"""Normalising arguments by their JSON Schema: the order of keys, declared defaults, and equal numbers."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
@@ -10,6 +10,10 @@ from urllib.parse import unquote
 EXACT_FLOAT_LIMIT = 2**53
 # Defaults can nest inside each other through `$ref`; a bound keeps a hostile schema from inflating keys.
 MAX_DEFAULT_CHARS = 4096
+# References can combine in exponentially many ways. Most schemas take under a hundred steps.
+MAX_SCHEMA_STEPS = 20_000
+# Defaults are filled in for each item of a list, so a short call could have a vast key.
+MAX_FILLED_CHARS = 200_000
 
 # With one of these, giving a property can change whether its object is valid, even at its default.
 _PRESENCE_KEYWORDS = frozenset(
@@ -34,39 +38,65 @@ class Shape:
     defaults: dict[str, Any] = field(default_factory=dict)
     other_properties: "Shape | None" = None
     items: "Shape | None" = None
+    default_chars: int = 0
+    """The size of its defaults, written out."""
+    is_complete: bool = True
+    """False if the schema was too intricate to read."""
+
+
+class TooCostly(ValueError):
+    """Working this out would take too long, or too much memory."""
 
 
 _UNKNOWN = Shape()
+_INTRICATE = Shape(is_complete=False)
 
 
 def normalize(value: Any, shape: Shape = _UNKNOWN) -> Any:
-    """A copy with sorted keys, whole numbers as integers, and the shape's defaults filled in."""
+    """A copy with sorted keys, whole numbers as integers, and the shape's defaults filled in.
+
+    Raises:
+        TooCostly: the defaults would add more than `MAX_FILLED_CHARS`.
+    """
+    return _normalized(value, shape, [MAX_FILLED_CHARS])
+
+
+def _normalized(value: Any, shape: Shape, room: list[int]) -> Any:
     if isinstance(value, dict):
+        room[0] -= shape.default_chars
+        if room[0] < 0:
+            raise TooCostly("its schema's defaults make it too large")
         given = {**shape.defaults, **value} if shape.defaults else value
         other = shape.other_properties or _UNKNOWN
-        return {name: normalize(given[name], shape.properties.get(name, other)) for name in sorted(given)}
+        return {
+            name: _normalized(given[name], shape.properties.get(name, other), room) for name in sorted(given)
+        }
     if isinstance(value, list):
-        return [normalize(item, shape.items or _UNKNOWN) for item in value]
+        return [_normalized(item, shape.items or _UNKNOWN, room) for item in value]
     if isinstance(value, float) and value.is_integer() and abs(value) < EXACT_FLOAT_LIMIT:
         return int(value)
     return value
 
 
 def shape_of(schema: Any) -> Shape:
-    """The shape of a tool's `inputSchema`. What is malformed or doubtful declares nothing."""
-    reader = _Reader(schema)
+    """The shape of a tool's `inputSchema`. Malformed, ambiguous or intricate parts give no defaults."""
+    builder = _ShapeBuilder(schema)
     try:
-        root = reader.shape([schema])
-        for shape in reader.shapes.values():
+        root = builder.shape([schema])
+        for shape in builder.shapes.values():
             for name in list(shape.defaults):
-                if _room_after({name: shape.defaults[name]}, shape, MAX_DEFAULT_CHARS, fill=False) < 0:
+                room = _room_after(
+                    {name: shape.defaults[name]}, shape, MAX_DEFAULT_CHARS, builder.spend, fill=False
+                )
+                if room < 0:
                     del shape.defaults[name]
-    except RecursionError:
-        return _UNKNOWN
+            shape.default_chars = len(json.dumps(shape.defaults)) if shape.defaults else 0
+    except (RecursionError, TooCostly):
+        return _INTRICATE
     return root
 
 
-def _room_after(value: Any, shape: Shape, room: int, fill: bool = True) -> int:
+def _room_after(value: Any, shape: Shape, room: int, spend: Callable[[int], None], fill: bool = True) -> int:
     """What is left of `room` once a value is written out with its defaults; negative if they never end."""
     if isinstance(value, dict):
         given = {**shape.defaults, **value} if fill else value
@@ -78,17 +108,26 @@ def _room_after(value: Any, shape: Shape, room: int, fill: bool = True) -> int:
         return room - len(json.dumps(value))
     # A level costs enough that a default which contains itself runs out of room before the stack does.
     room -= MAX_DEFAULT_CHARS // 64
+    spend(1 + len(parts))
     for part, inner in parts:
         if room < 0:
             break
-        room = _room_after(part, inner, room)
+        room = _room_after(part, inner, room, spend)
     return room
 
 
-class _Reader:
+class _ShapeBuilder:
+    """Builds the shapes of one schema. Each is built once, so circular references end."""
+
     def __init__(self, root: Any) -> None:
         self._root = root
         self.shapes: dict[tuple[int, ...], Shape] = {}
+        self._steps = 0
+
+    def spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > MAX_SCHEMA_STEPS:
+            raise TooCostly
 
     def shape(self, schemas: list[Any]) -> Shape:
         """The shape of a value that satisfies every one of `schemas`."""
@@ -102,7 +141,8 @@ class _Reader:
             if isinstance(part.get("properties"), dict):
                 for name, schema in part["properties"].items():
                     properties.setdefault(name, []).append(schema)
-        required = [name for part in parts for name in _listed(part, "required")]
+        self.spend(sum(len(_listed(part, "required")) for part in parts))
+        required = {name for part in parts for name in _listed(part, "required") if isinstance(name, str)}
         presence_matters = any(self._presence_matters(part) for part in parts)
         for name, declared in properties.items():
             shape.properties[name] = self.shape(declared)
@@ -121,13 +161,14 @@ class _Reader:
     def _parts(self, schemas: list[Any], choose: bool = True) -> list[Mapping[str, Any]]:
         """The schemas that all apply: these, their `$ref` and `allOf`, and a choice with one real branch."""
         parts: dict[int, Mapping[str, Any]] = {}
-        waiting = list(schemas)
-        for schema in waiting:
+        queue = list(schemas)
+        for schema in queue:
+            self.spend(1)
             if isinstance(schema, dict) and id(schema) not in parts:
                 parts[id(schema)] = schema
-                waiting += [self._target(schema.get("$ref")), *_listed(schema, "allOf")]
+                queue += [self._target(schema.get("$ref")), *_listed(schema, "allOf")]
                 if choose and len(branches := self._compound_branches(schema)) == 1:
-                    waiting += branches
+                    queue += branches
         return list(parts.values())
 
     def _compound_branches(self, schema: Mapping[str, Any]) -> list[Any]:
@@ -146,6 +187,7 @@ class _Reader:
         """The one default that the schemas declare, if a client could also send it."""
         parts = self._parts(schemas, choose=False)
         beside_reference = [s["default"] for s in schemas if isinstance(s, dict) and "default" in s]
+        self.spend(sum(len(json.dumps([part.get("default"), part.get("enum")])) for part in parts) // 64)
         found = [normalize(d) for d in beside_reference or [p["default"] for p in parts if "default" in p]]
         if len({json.dumps(default) for default in found}) != 1:
             return []
@@ -163,8 +205,10 @@ class _Reader:
         if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
             return None
         target = self._root
+        self.spend(len(reference) // 64)
         for token in unquote(reference).split("/")[1:]:
             if isinstance(target, list):
+                self.spend(len(target))
                 target = {str(index): item for index, item in enumerate(target)}
             if not isinstance(target, dict):
                 return None

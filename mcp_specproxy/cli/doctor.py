@@ -8,15 +8,14 @@ from rich.console import Console
 from rich.text import Text
 
 from mcp_specproxy.cli import flags
+from mcp_specproxy.cli.checks import Finding, run_checks
 from mcp_specproxy.clients.catalog import CLIENTS
-from mcp_specproxy.doctor.examination import examine
-from mcp_specproxy.doctor.finding import Finding
 from mcp_specproxy.state import state_dir
 
 _COLOURS = {"ok": "green", "off": "dim", "warning": "yellow", "problem": "bold red"}
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_doctor(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--client", choices=CLIENTS, type=str.lower, help="only this client's servers")
     flags.add_config(parser)
     flags.add_state_dir(parser)
@@ -30,9 +29,9 @@ def _line(finding: Finding) -> Text:
     )
 
 
-def run(options: argparse.Namespace) -> int:
+def run_doctor(options: argparse.Namespace) -> int:
     findings, console = [], Console(soft_wrap=True, quiet=options.json)
-    for finding in examine(
+    for finding in run_checks(
         options.config, state_dir(options.state_dir), [options.client] if options.client else CLIENTS
     ):
         findings.append(finding)

@@ -13,19 +13,18 @@ from rich.progress import track
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.cli import flags
 from mcp_specproxy.clients.catalog import CLAUDE_CODE, Target
-from mcp_specproxy.clients.claude_code.transcripts import read_transcripts, transcript_files
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.errors import UserError
-from mcp_specproxy.estimate.report import estimate
-from mcp_specproxy.estimate.text import show
+from mcp_specproxy.traces.estimate.report import estimate, print_estimate
 from mcp_specproxy.traces.format import read_tools
+from mcp_specproxy.traces.transcripts import read_transcripts, transcript_files
 
 DAY_S = 24 * 3600
 # Replay takes some milliseconds a tool use for each server, and a long history has a million uses.
 USES_BY_DEFAULT = 5000
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_estimate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "paths", nargs="*", type=Path, metavar="PATH", help="transcripts or folders; default: your latest"
     )
@@ -38,8 +37,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _files(options: argparse.Namespace) -> list[Path]:
-    """The latest first."""
-    paths = options.paths or [Target.here(CLAUDE_CODE, "user").places.transcripts]
+    """The transcripts to read, the latest first."""
+    paths = options.paths or [Target.here(CLAUDE_CODE, "user").claude_paths.transcripts]
     if absent := next((path for path in paths if not path.exists()), None):
         raise UserError(f"there are no transcripts at {absent}: give their folder, or set CLAUDE_CONFIG_DIR")
     since = 0 if options.days is None else time.time() - options.days * DAY_S
@@ -53,7 +52,7 @@ def _given_tools(pairs: list[str]) -> dict[str, list[JsonObject]]:
     return {server: read_tools(Path(file)) for server, _, file in (pair.partition("=") for pair in pairs)}
 
 
-def run(options: argparse.Namespace) -> int:
+def run_estimate(options: argparse.Namespace) -> int:
     config, given, console = load_config(options.config), _given_tools(options.tools), Console(stderr=True)
     files, chosen = _files(options), options.paths or options.days is not None
     with console.status("reading transcripts"):
@@ -70,5 +69,5 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         print(json.dumps(report))
     else:
-        show(report)
+        print_estimate(report)
     return 0

@@ -8,7 +8,7 @@ from mcp_specproxy.cli.flags import add_config, add_state_dir
 from mcp_specproxy.errors import UserError
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_exec(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
     add_state_dir(parser)
     parser.add_argument(
@@ -16,17 +16,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="be the proxy: an MCP server with no tools, for your client's config",
     )
+    parser.add_argument(
+        "--checks", action="store_true", help="with --serve: learn the checks in Claude Code's shell"
+    )
     parser.add_argument("--verbose", action="store_true", help="with --serve: log each decision")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
 
 
-def run(options: argparse.Namespace) -> NoReturn:
+def run_exec(options: argparse.Namespace) -> NoReturn:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if bool(command) == options.serve:
         raise UserError("give either `-- COMMAND` or --serve")
     if options.serve:
         _serve(options)
-    from mcp_specproxy.sandboxing.exec.client import execute
+    from mcp_specproxy.runtime.exec.client import execute
 
     execute(command, options.state_dir)
 
@@ -34,8 +37,8 @@ def run(options: argparse.Namespace) -> NoReturn:
 def _serve(options: argparse.Namespace) -> NoReturn:
     from mcp_specproxy.cli import wrap
 
-    wrap.configure(parser := argparse.ArgumentParser())
-    empty_server = [sys.executable, "-P", "-m", "mcp_specproxy.sandboxing.exec.empty_server"]
+    wrap.configure_wrap(parser := argparse.ArgumentParser())
+    empty_server = [sys.executable, "-P", "-m", "mcp_specproxy.runtime.exec.empty_server"]
     wrapping = parser.parse_args(["--name", "specproxy", "--", *empty_server])
     wrapping.config, wrapping.state_dir, wrapping.verbose = options.config, options.state_dir, options.verbose
-    wrap.run(wrapping)
+    wrap.run_wrap(wrapping, learns_checks=options.checks)

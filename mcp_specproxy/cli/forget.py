@@ -10,13 +10,14 @@ import sqlalchemy as sa
 from mcp_specproxy.cli import flags
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.errors import UserError
-from mcp_specproxy.installer.dialog import confirm
-from mcp_specproxy.sandboxing.places import forget_forks
+from mcp_specproxy.faults import forget_faults
+from mcp_specproxy.install.steps import confirm
+from mcp_specproxy.records.store.database import FILE_NAME, opened_store
+from mcp_specproxy.runtime.executors.sandbox_setup import forget_forks
 from mcp_specproxy.state import state_dir
-from mcp_specproxy.store.database import FILE_NAME, open_store
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_forget(parser: argparse.ArgumentParser) -> None:
     flags.add_name(parser)
     parser.add_argument("--tenant", help="in a gateway's store, this tenant's data instead of your own")
     parser.add_argument("--yes", "-y", action="store_true", help="do not ask")
@@ -26,7 +27,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _erase_rows(database: sa.Engine, owner: dict[str, str]) -> dict[str, int]:
-    """From every table that has the owner's columns, so that none is missed when the store grows."""
+    """Delete the owner's rows, and return their number by table.
+
+    Tables are found by their columns, so that none is missed when the store grows.
+    """
     tables = sa.MetaData()
     with database.begin() as connection:
         tables.reflect(connection)
@@ -46,11 +50,8 @@ def _erase(state: Path, url: str | None, owner: dict[str, str]) -> dict[str, int
     if not url and not (state / FILE_NAME).exists():
         return {}
     try:
-        database = open_store(state, url)
-        try:
+        with opened_store(state, url) as database:
             return _erase_rows(database, owner)
-        finally:
-            database.dispose()
     except (UserError, sa.exc.DatabaseError) as error:
         if url or owner:
             raise UserError(f"cannot erase from the store: {getattr(error, 'orig', error)}") from None
@@ -60,7 +61,7 @@ def _erase(state: Path, url: str | None, owner: dict[str, str]) -> dict[str, int
     return {}
 
 
-def run(options: argparse.Namespace) -> int:
+def run_forget(options: argparse.Namespace) -> int:
     config, state = load_config(options.config), state_dir(options.state_dir)
     owner = {"server": config.spelling(options.name)} if options.name else {}
     if options.tenant or config.store:
@@ -72,6 +73,7 @@ def run(options: argparse.Namespace) -> int:
     erased = _erase(state, config.store, owner)
     if not (options.name or options.tenant):
         forget_forks(state)
-    said = f"Erased {what} ({sum(erased.values())} rows). A running proxy keeps what it knows until it ends."
-    print(json.dumps({"erased": erased}) if options.json else said)
+        forget_faults(state)
+    text = f"Erased {what} ({sum(erased.values())} rows). A running proxy keeps what it knows until it ends."
+    print(json.dumps({"erased": erased}) if options.json else text)
     return 0

@@ -1,16 +1,19 @@
-"""`specproxy install`: wrap the servers in a client's config."""
+"""`specproxy install` and `uninstall`, which wrap and unwrap the servers in a client's config."""
 
 import argparse
 from pathlib import Path
 
 from mcp_specproxy.cli import flags
-from mcp_specproxy.clients.catalog import CLIENTS, SCOPES, Target
-from mcp_specproxy.installer.dialog import Dialog
-from mcp_specproxy.installer.launcher import Launcher
-from mcp_specproxy.installer.steps import Installation, Wishes
+from mcp_specproxy.clients.catalog import CLAUDE_CODE, CLIENTS, SCOPES, Target
+from mcp_specproxy.install.draft import Draft
+from mcp_specproxy.install.git_ignore import stop_ignoring_settings
+from mcp_specproxy.install.hooks import installed_hooks, update_report_hooks
+from mcp_specproxy.install.servers import Launcher, chosen_servers
+from mcp_specproxy.install.steps import Dialog, Installation, InstallOptions
+from mcp_specproxy.state import state_dir
 
 
-def add_target_flags(parser: argparse.ArgumentParser) -> None:
+def _add_target_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--client", required=True, choices=CLIENTS, type=str.lower)
     parser.add_argument("--scope", required=True, choices=SCOPES, type=str.lower)
     parser.add_argument(
@@ -22,15 +25,20 @@ def add_target_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_json(parser)
 
 
-def dialog_of(options: argparse.Namespace) -> Dialog:
+def _dialog(options: argparse.Namespace) -> Dialog:
     return Dialog(options.yes, options.dry_run, options.json)
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    add_target_flags(parser)
+def configure_install(parser: argparse.ArgumentParser) -> None:
+    _add_target_flags(parser)
     flags.add_config(parser)
     parser.add_argument("--shadow", action="store_true", help="have the proxies count, but launch nothing")
     extras = parser.add_argument_group("Claude Code")
+    extras.add_argument(
+        "--checks",
+        action="store_true",
+        help="run the project's tests, builds and linters ahead; wraps nothing",
+    )
     extras.add_argument(
         "--hooks", action="store_true", help="report prompts and built-in tools to the proxies"
     )
@@ -52,9 +60,28 @@ def _absolute(path: str | None) -> Path | None:
     return Path(path).expanduser().resolve() if path else None
 
 
-def run(options: argparse.Namespace) -> int:
-    target, dialog = Target.here(options.client, options.scope), dialog_of(options)
+def run_install(options: argparse.Namespace) -> int:
+    target, dialog = Target.here(options.client, options.scope), _dialog(options)
     launcher = Launcher(_absolute(options.config), _absolute(options.state_dir), options.shadow)
-    wishes = Wishes(options.server, options.hooks, options.name_tools, options.exec)
-    Installation(target, launcher, wishes, dialog).run()
+    wanted = InstallOptions(options.server, options.hooks, options.name_tools, options.exec, options.checks)
+    Installation(target, launcher, wanted, dialog).run()
+    return dialog.close(target.client)
+
+
+configure_uninstall = _add_target_flags
+
+
+def run_uninstall(options: argparse.Namespace) -> int:
+    target, dialog = Target.here(options.client, options.scope), _dialog(options)
+    # Only for its error, if a name is wrong.
+    chosen_servers(target, options.server)
+    draft = Draft(target, state_dir(options.state_dir))
+    draft.undo(options.server)
+    if target.client == CLAUDE_CODE:
+        stop_ignoring_settings(draft)
+    dialog.propose(draft, "Take specproxy out?", installs=False)
+    if options.server and target.client == CLAUDE_CODE and "PostToolUse" in installed_hooks(target):
+        draft = Draft(target, state_dir(options.state_dir))
+        update_report_hooks(draft)
+        dialog.propose(draft, "Have the hooks report its calls from now on?", installs=False)
     return dialog.close(target.client)

@@ -7,19 +7,17 @@ import os
 from pathlib import Path
 
 import anyio
-from mcp.client.oauth import OAuthError
 
 from mcp_specproxy.cli import flags
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.errors import UserError
-from mcp_specproxy.oauth.account import sign_in, sign_out
-from mcp_specproxy.oauth.record import Record, record_path
 from mcp_specproxy.state import state_dir
+from mcp_specproxy.wire.remote.login import Record, record_path
 
 SECRET_VARIABLE = "SPECPROXY_CLIENT_SECRET"
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_login(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", help="the server's name, as given to `wrap --name` or in the config")
     parser.add_argument("--url", help="default: the server's url in the config, or that of its last login")
     parser.add_argument("--scope", action="append", default=[], help="default: what the server asks for")
@@ -33,7 +31,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     flags.add_json(parser)
 
 
-def run(options: argparse.Namespace) -> int:
+def run_login(options: argparse.Namespace) -> int:
+    try:
+        from mcp.client.oauth import OAuthError
+    except ImportError:
+        raise UserError("this needs version 2.3 or later of the package `mcp`") from None
     state = state_dir(options.state_dir)
     url = options.url or _known_url(options, state)
     try:
@@ -55,6 +57,8 @@ def _known_url(options: argparse.Namespace, state: Path) -> str:
 
 
 def _sign_in(options: argparse.Namespace, state: Path, url: str) -> tuple[Record, str]:
+    from mcp_specproxy.wire.remote.oauth import sign_in
+
     flow = functools.partial(
         sign_in,
         scopes=" ".join(options.scope).split(),
@@ -67,6 +71,8 @@ def _sign_in(options: argparse.Namespace, state: Path, url: str) -> tuple[Record
 
 
 def _sign_out(options: argparse.Namespace, state: Path, url: str) -> tuple[Record, str]:
+    from mcp_specproxy.wire.remote.oauth import sign_out
+
     path = record_path(state, options.name, url)
     if not (record := Record.read(path)):
         raise UserError(f"there is no login for {options.name}")

@@ -13,17 +13,15 @@ from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.cli import flags
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.errors import UserError
-from mcp_specproxy.predictors.patterns.exchange import Export, value_free
-from mcp_specproxy.predictors.patterns.listing import patterns_of
-from mcp_specproxy.state import state_dir
-from mcp_specproxy.store.database import open_store
-from mcp_specproxy.store.patterns import PatternStore, stored_servers
-from mcp_specproxy.traces.recorder import private_opener
+from mcp_specproxy.predictors.patterns.export import Export, impersonal, patterns_of, value_free
+from mcp_specproxy.records.store.database import opened_store
+from mcp_specproxy.records.store.patterns import PatternStore, stored_servers
+from mcp_specproxy.state import private_opener, state_dir
 
 MAX_IMPORT_BYTES = 128 * 2**20
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_patterns(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("action", nargs="?", default="list", choices=("list", "export", "import", "forget"))
     parser.add_argument(
         "file", nargs="?", type=Path, help="to import, or to export to (default: standard output)"
@@ -39,20 +37,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     flags.add_json(parser)
 
 
-def run(options: argparse.Namespace) -> int:
+def run_patterns(options: argparse.Namespace) -> int:
     if options.file and options.action in ("list", "forget"):
         raise UserError(f"`patterns {options.action}` takes no file; choose a server with --name")
-    database = open_store(state_dir(options.state_dir), load_config(options.config).store)
-    try:
-        {"list": _list, "export": _export, "import": _import, "forget": _forget}[options.action](
-            database, options
-        )
-    finally:
-        database.dispose()
+    action = {"list": _list, "export": _export, "import": _import, "forget": _forget}[options.action]
+    with opened_store(state_dir(options.state_dir), load_config(options.config).store) as database:
+        action(database, options)
     return 0
 
 
-def _chosen(database: sa.Engine, options: argparse.Namespace) -> list[PatternStore]:
+def _chosen_stores(database: sa.Engine, options: argparse.Namespace) -> list[PatternStore]:
     servers = stored_servers(database, options.tenant)
     if options.name:
         named = [server for server in servers if server.casefold() == options.name.casefold()]
@@ -65,7 +59,7 @@ def _chosen(database: sa.Engine, options: argparse.Namespace) -> list[PatternSto
 
 
 def _list(database: sa.Engine, options: argparse.Namespace) -> None:
-    known = {store.server: patterns_of(store.load()) for store in _chosen(database, options)}
+    known = {store.server: patterns_of(store.load()) for store in _chosen_stores(database, options)}
     if options.json:
         rows = [{"server": server, **asdict(p)} for server, patterns in known.items() for p in patterns]
         print(json.dumps({"patterns": rows}))
@@ -84,9 +78,9 @@ def _list(database: sa.Engine, options: argparse.Namespace) -> None:
 
 def _export(database: sa.Engine, options: argparse.Namespace) -> None:
     servers: JsonObject = {}
-    for store in _chosen(database, options):
+    for store in _chosen_stores(database, options):
         for (kind, name), rows in store.tables().items():
-            if kept := value_free((kind, name), rows) if options.no_literals else rows:
+            if kept := (value_free if options.no_literals else impersonal)((kind, name), rows):
                 servers.setdefault(store.server, {}).setdefault(kind, {})[name] = kept
     text = json.dumps({"specproxy_patterns": 1, "servers": servers}) + "\n"
     if options.file is None:
@@ -97,7 +91,7 @@ def _export(database: sa.Engine, options: argparse.Namespace) -> None:
             file.write(text)
     except OSError as error:
         raise UserError(f"cannot write {options.file}: {error.strerror}") from None
-    _done(options, "exported", list(servers))
+    _print_outcome(options, "exported", list(servers))
 
 
 def _import(database: sa.Engine, options: argparse.Namespace) -> None:
@@ -115,7 +109,7 @@ def _import(database: sa.Engine, options: argparse.Namespace) -> None:
         if options.no_literals:
             tables = {table: value_free(table, rows) for table, rows in tables.items()}
         PatternStore(database, options.tenant, server).absorb(tables)
-    _done(options, "imported", list(servers))
+    _print_outcome(options, "imported", list(servers))
 
 
 def _read_export(path: Path) -> Export:
@@ -134,12 +128,12 @@ def _read_export(path: Path) -> Export:
 def _forget(database: sa.Engine, options: argparse.Namespace) -> None:
     if not (options.name or options.all):
         raise UserError("say what to forget: --name SERVER, or --all")
-    stores = _chosen(database, options)
+    stores = _chosen_stores(database, options)
     for store in stores:
         store.forget()
-    _done(options, "forgot", [store.server for store in stores])
+    _print_outcome(options, "forgot", [store.server for store in stores])
 
 
-def _done(options: argparse.Namespace, verb: str, servers: list[str]) -> None:
-    said = f"{verb.capitalize()} the patterns of {', '.join(servers) or 'no server'}."
-    print(json.dumps({verb: servers}) if options.json else said)
+def _print_outcome(options: argparse.Namespace, verb: str, servers: list[str]) -> None:
+    message = f"{verb.capitalize()} the patterns of {', '.join(servers) or 'no server'}."
+    print(json.dumps({verb: servers}) if options.json else message)

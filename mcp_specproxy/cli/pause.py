@@ -1,4 +1,4 @@
-"""`specproxy pause`: have running proxies, and those that start later, only relay."""
+"""`specproxy pause` and `resume`. While paused, running proxies and new ones only relay."""
 
 import argparse
 import json
@@ -8,12 +8,12 @@ from mcp_specproxy.errors import UserError
 from mcp_specproxy.state import pause_file, private_dir, state_dir
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_pause(parser: argparse.ArgumentParser) -> None:
     flags.add_state_dir(parser)
     flags.add_json(parser)
 
 
-def switch(options: argparse.Namespace, *, paused: bool) -> int:
+def _set_paused(options: argparse.Namespace, *, paused: bool) -> int:
     state = state_dir(options.state_dir)
     try:
         if paused:
@@ -22,10 +22,17 @@ def switch(options: argparse.Namespace, *, paused: bool) -> int:
             pause_file(state).unlink(missing_ok=True)
     except OSError as error:
         raise UserError(f"cannot write in the state folder {state}: {error.strerror}") from None
-    said = "Proxies only relay until `specproxy resume`." if paused else "Proxies speculate again."
-    print(json.dumps({"paused": paused}) if options.json else said)
+    message = "Proxies only relay until `specproxy resume`." if paused else "Proxies speculate again."
+    print(json.dumps({"paused": paused}) if options.json else message)
     return 0
 
 
-def run(options: argparse.Namespace) -> int:
-    return switch(options, paused=True)
+def run_pause(options: argparse.Namespace) -> int:
+    return _set_paused(options, paused=True)
+
+
+configure_resume = configure_pause
+
+
+def run_resume(options: argparse.Namespace) -> int:
+    return _set_paused(options, paused=False)

@@ -9,12 +9,13 @@ import anyio
 
 from mcp_specproxy.cli import flags
 from mcp_specproxy.config.location import find_config
-from mcp_specproxy.errors import UserError, logger
-from mcp_specproxy.gateway.plan.plan import read_plan
+from mcp_specproxy.errors import UserError, logger, report_thread_faults
+from mcp_specproxy.faults import count_faults_in
+from mcp_specproxy.gateway.plan import read_plan
 from mcp_specproxy.state import state_dir
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_serve(parser: argparse.ArgumentParser) -> None:
     flags.add_config(parser)
     parser.add_argument(
         "--import",
@@ -32,13 +33,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     flags.add_state_dir(parser)
 
 
-def run(options: argparse.Namespace) -> int:
+def run_serve(options: argparse.Namespace) -> int:
     if options.tenant and not options.stdio:
         raise UserError("--tenant goes with --stdio: over HTTP, a token names the tenant")
     logging.basicConfig(format="%(name)s: %(message)s")
     logger.setLevel(logging.INFO)
     read = functools.partial(read_plan, find_config(options.config), options.imports)
     plan, state = read(), state_dir(options.state_dir)
+    count_faults_in(state)
+    report_thread_faults()
     if options.stdio:
         from mcp_specproxy.gateway.stdio import serve_stdio
 

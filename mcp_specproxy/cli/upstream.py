@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from mcp_specproxy.cli.flags import add_config, add_name, add_state_dir
-from mcp_specproxy.config.location import find_config, named_config
-from mcp_specproxy.config.selection import default_name, server_name
+from mcp_specproxy.config.location import default_name, find_config, named_config, server_name
+from mcp_specproxy.config.syntax import expand
 from mcp_specproxy.errors import UserError
-from mcp_specproxy.transports.program import Program, program_for
-from mcp_specproxy.variables import expand
+from mcp_specproxy.wire.process import Program, program_for
 
 if TYPE_CHECKING:
     from mcp_specproxy.config.root import Config
@@ -19,7 +18,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class ChosenUpstream:
-    """It has a program or a URL, or neither where nothing says how to reach it."""
+    """The server that a command is about, and how to reach it.
+
+    It has a program or a URL, or neither where nothing says how to reach it.
+    """
 
     name: str
     config: "Config | None"
@@ -30,7 +32,7 @@ class ChosenUpstream:
 
 
 def add_upstream(parser: argparse.ArgumentParser) -> None:
-    """All but the command itself, which must come last."""
+    """Add the flags that choose a server. The caller adds `-- COMMAND`, which must come last."""
     add_name(parser)
     add_config(parser)
     add_state_dir(parser)
@@ -45,10 +47,14 @@ def add_upstream(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VAR",
         help="a header from a variable, if set",
     )
+    parser.add_argument(
+        "--withhold-env", default="", metavar="VAR,...", help="variables that the server is not to inherit"
+    )
     parser.add_argument("--transport", choices=["auto", "http", "sse"], help="for --url; default: auto")
 
 
 def choose_upstream(options: argparse.Namespace) -> ChosenUpstream:
+    """Combine the flags with the config's entry for the server. The flags win."""
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if command and options.url:
         raise UserError("give a command or --url, not both")
@@ -65,10 +71,12 @@ def choose_upstream(options: argparse.Namespace) -> ChosenUpstream:
     url = options.url or (None if command or not settings else settings.url)
     command = command or (settings.argv if settings and not url else [])
     env, cwd = (settings.env, settings.cwd) if settings else ({}, None)
+    withheld = options.withhold_env.split(",")
+    inherited = {name: value for name, value in os.environ.items() if name not in withheld}
     return ChosenUpstream(
         name,
         config,
-        program_for(command, env, cwd) if command else None,
+        program_for(command, env, cwd, inherited) if command else None,
         url,
         _headers(options, settings, url) if url else {},
         options.transport or (settings.transport if settings else "auto"),

@@ -11,10 +11,10 @@ from typing import NoReturn
 
 from mcp_specproxy.cli.upstream import ChosenUpstream, add_upstream, choose_upstream
 from mcp_specproxy.errors import UserError, logger
-from mcp_specproxy.relay.opening import Opening
 from mcp_specproxy.state import state_dir
-from mcp_specproxy.transports.lines import Lines, take_standard_streams
-from mcp_specproxy.transports.process import EXIT_GRACE_S, Process
+from mcp_specproxy.wire.lines import Lines, take_standard_streams
+from mcp_specproxy.wire.opening import Opening
+from mcp_specproxy.wire.process import EXIT_GRACE_S, Process
 
 # How long a message may wait for Python's lock while a predictor computes. The default is 5 ms.
 SWITCH_INTERVAL_S = 0.0002
@@ -34,7 +34,7 @@ class Wrapped:
     opening: Opening | None
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_wrap(parser: argparse.ArgumentParser) -> None:
     add_upstream(parser)
     parser.add_argument("--shadow", action="store_true", help="predict and count, but launch nothing")
     parser.add_argument("--record", type=Path, metavar="FILE", help="append this session to a trace")
@@ -42,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
 
 
-def run(options: argparse.Namespace) -> NoReturn:
+def run_wrap(options: argparse.Namespace, *, learns_checks: bool = False) -> NoReturn:
     logging.basicConfig(format="specproxy: %(message)s")
     logger.setLevel(logging.DEBUG if options.verbose else logging.WARNING)
     sys.setswitchinterval(SWITCH_INTERVAL_S)
@@ -56,7 +56,7 @@ def run(options: argparse.Namespace) -> NoReturn:
 
     gc.freeze()
     gc.enable()
-    received = anyio.run(wrap, wrapped)
+    received = anyio.run(wrap, wrapped, learns_checks)
     if wrapped.process:
         wrapped.process.stop(0 if received else EXIT_GRACE_S)
     wrapped.client.flush(0 if received else LAST_OUTPUT_S)
@@ -65,12 +65,24 @@ def run(options: argparse.Namespace) -> NoReturn:
     os._exit(128 + received if received else wrapped.process.status if wrapped.process else 0)
 
 
+def _respect_server_lists(project: Path, options: argparse.Namespace) -> None:
+    """Claude Code allows and denies servers by command or URL, and sees only ours. Apply its lists here."""
+    from mcp_specproxy.clients.claude_code.paths import ClaudePaths
+    from mcp_specproxy.clients.claude_code.server_lists import why_blocked
+
+    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if reason := why_blocked(ClaudePaths.find(os.environ, project), command, options.url):
+        raise UserError(f"Claude Code would not start this server: {reason}")
+
+
 def _start(options: argparse.Namespace) -> Wrapped:
     chosen = choose_upstream(options)
     if not chosen.program and not chosen.url:
         raise UserError(
             "nothing to wrap: give `-- COMMAND`, or --url, or the --name of a server in the config"
         )
+    if project := os.environ.get("CLAUDE_PROJECT_DIR"):
+        _respect_server_lists(Path(project), options)
     process = Process(chosen.program) if chosen.program else None
     client = take_standard_streams()
     opening = Opening(client, process.lines) if process else None

@@ -4,46 +4,58 @@ import signal
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
 
 import anyio
 
 from mcp_specproxy.cli.wrap import Wrapped
 from mcp_specproxy.config.root import Config
-from mcp_specproxy.domains.files import FileDomains
-from mcp_specproxy.errors import surviving
-from mcp_specproxy.live.peers import Peers
-from mcp_specproxy.live.services import Services, Store
-from mcp_specproxy.live.session import run_session
-from mcp_specproxy.transports.interface import Transport
-from mcp_specproxy.transports.stdio import Stdio, transport_of
+from mcp_specproxy.errors import report_thread_faults, surviving
+from mcp_specproxy.faults import count_faults_in
+from mcp_specproxy.runtime.barriers.domains import FileDomains
+from mcp_specproxy.runtime.directory import Directory
+from mcp_specproxy.runtime.mcp_adapter import run_session
+from mcp_specproxy.runtime.observers import Observer
+from mcp_specproxy.runtime.peers import Peers
+from mcp_specproxy.runtime.services import Services, Store, now
+from mcp_specproxy.wire.stdio import Stdio, transport_of
+from mcp_specproxy.wire.transport import Transport
 
 
-async def wrap(wrapped: Wrapped) -> int | None:
+async def wrap(wrapped: Wrapped, learns_checks: bool = False) -> int | None:
     """Returns the signal that ended it, if one did."""
+    count_faults_in(wrapped.state)
+    report_thread_faults()
     config = wrapped.upstream.config or Config()
-    store, peers = Store(wrapped.state, config.store), Peers(wrapped.state, wrapped.upstream.name)
+    store, directory = Store(wrapped.state, config.store), Directory(now)
+    peers = Peers(wrapped.state, wrapped.upstream.name, directory)
     services = Services(
         config,
         wrapped.state,
         store,
         FileDomains(wrapped.state),
         peers=peers,
+        directory=directory,
         shadow=wrapped.shadow,
-        record=wrapped.record,
+        more_observers=partial(_recorder, wrapped.record),
     )
     received: list[int] = []
-    async with _upstream(wrapped) as upstream, anyio.create_task_group() as tasks:
+    async with _client(wrapped) as client, _upstream(wrapped) as upstream, anyio.create_task_group() as tasks:
         tasks.start_soon(_stop_on_signal, tasks.cancel_scope, received)
         tasks.start_soon(surviving, "sharing context", peers.run)
-        if config.exec.commands:
-            tasks.start_soon(surviving, "specproxy exec", _serve_exec, services, wrapped.upstream.name)
+        if (config.exec.commands or learns_checks) and sys.platform != "win32":
+            tasks.start_soon(
+                surviving, "specproxy exec", _serve_exec, services, wrapped.upstream.name, learns_checks
+            )
         await run_session(
             wrapped.upstream.name,
             config.server(wrapped.upstream.name),
-            Stdio(wrapped.client),
+            client,
             upstream,
             services,
             program=wrapped.upstream.program,
+            pid=wrapped.process.child.pid if wrapped.process else None,
             passed=wrapped.opening.hand_over() if wrapped.opening else None,
             # The server may still be working on these. Their markers lapse when this process has gone.
             unfinished=[],
@@ -52,12 +64,27 @@ async def wrap(wrapped: Wrapped) -> int | None:
     return received[0] if received else None
 
 
+def _recorder(path: Path | None, server: str) -> list[Observer]:
+    if path is None:
+        return []
+    from mcp_specproxy.traces.recorder import Recorder
+
+    return [Recorder(path, server)]
+
+
+@asynccontextmanager
+async def _client(wrapped: Wrapped) -> AsyncIterator[Transport]:
+    with Stdio(wrapped.client).reading_on_the_loop() as client:
+        yield client
+
+
 @asynccontextmanager
 async def _upstream(wrapped: Wrapped) -> AsyncIterator[Transport]:
     if wrapped.process:
-        yield transport_of(wrapped.process)
+        with transport_of(wrapped.process).reading_on_the_loop() as upstream:
+            yield upstream
         return
-    from mcp_specproxy.transports.remote.connect import open_remote
+    from mcp_specproxy.wire.remote.transport import open_remote
 
     async with open_remote(
         wrapped.upstream.url or "",
@@ -69,10 +96,10 @@ async def _upstream(wrapped: Wrapped) -> AsyncIterator[Transport]:
         yield remote
 
 
-async def _serve_exec(services: Services, server: str) -> None:
-    from mcp_specproxy.sandboxing.exec_service import serve_exec
+async def _serve_exec(services: Services, server: str, learns: bool) -> None:
+    from mcp_specproxy.runtime.exec.adapter import serve_exec
 
-    await serve_exec(services, services.config.server(server))
+    await serve_exec(services, services.config.server(server), learns=learns)
 
 
 async def _stop_on_signal(scope: anyio.CancelScope, received: list[int]) -> None:

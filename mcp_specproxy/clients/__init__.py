@@ -1,1 +1,1 @@
-"""What specproxy knows about each MCP client: its config files, permission rules, hooks and transcripts."""
+"""What specproxy knows about each MCP client: its config files, permission rules and hooks."""

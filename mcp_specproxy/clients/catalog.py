@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mcp_specproxy.clients.claude_code.places import Places
+from mcp_specproxy.clients.claude_code.paths import ClaudePaths
 
 CLAUDE_CODE, CLAUDE_DESKTOP, CURSOR, VSCODE, CODEX = CLIENTS = (
     "claude-code",
@@ -20,16 +20,18 @@ SCOPES = ("project", "user")
 
 @dataclass(frozen=True, slots=True)
 class ServerList:
+    """The place where a client lists its servers: a file, and an object in it."""
+
     path: Path
     keys: tuple[str, ...]
-    """Where in the file the servers stand."""
+    """The path of keys to that object."""
     shared: bool = False
-    """Teammates get this file, so it must hold nothing of this machine's."""
+    """Teammates get this file, so it must hold no path of this machine."""
 
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """One client at one scope."""
+    """One client at one scope (project or user), with the files that configure it there."""
 
     client: str
     scope: str
@@ -38,46 +40,62 @@ class Target:
 
     @classmethod
     def here(cls, client: str, scope: str) -> "Target":
+        """The target for this process's working directory and environment."""
         return cls(client, scope, Path.cwd(), os.environ)
 
     @property
     def scopes_in_use(self) -> list["Target"]:
-        """What the client loads where this scope applies, the weakest first."""
+        """The scopes that the client loads where this one applies. A later one overrides an earlier."""
         return [replace(self, scope="user"), *([self] if self.scope == "project" else [])]
 
     @property
-    def places(self) -> Places:
-        return Places.find(self.environ, self.project)
+    def claude_paths(self) -> ClaudePaths:
+        return ClaudePaths.find(self.environ, self.project)
 
     @property
     def server_lists(self) -> list[ServerList]:
-        """Of two, the last is the user's own, and wins."""
+        """Where this scope's servers are listed. Of two lists, the last is the user's own, and wins."""
         return self._project_lists() if self.scope == "project" else [self._user_list()]
 
     @property
     def settings(self) -> Path:
-        """Claude Code's. Never the project's shared ones: a teammate would see our hooks fail."""
-        return self.places.local_settings if self.scope == "project" else self.places.user_settings
+        """The Claude Code settings file that gets our hooks.
+
+        Never the project's shared file: a teammate without specproxy would see the hooks fail.
+        """
+        paths = self.claude_paths
+        return paths.local_settings if self.scope == "project" else paths.user_settings
 
     @property
     def files(self) -> list[Path]:
+        """Every file of the client that `install` may edit."""
         return [
             *(listed.path for listed in self.server_lists),
             *([self.settings] if self.client == CLAUDE_CODE else []),
         ]
 
     def _project_lists(self) -> list[ServerList]:
-        local = ("projects", self.places.repository.as_posix(), "mcpServers")
+        local = ("projects", self.claude_paths.repository.as_posix(), "mcpServers")
         return {
             CLAUDE_CODE: [
                 ServerList(self.project / ".mcp.json", ("mcpServers",), shared=True),
-                ServerList(self.places.account, local),
+                ServerList(self.claude_paths.account, local),
             ],
             CLAUDE_DESKTOP: [],
             CURSOR: [ServerList(self.project / ".cursor" / "mcp.json", ("mcpServers",), shared=True)],
             VSCODE: [ServerList(self.project / ".vscode" / "mcp.json", ("servers",), shared=True)],
             CODEX: [ServerList(self.project / ".codex" / "config.toml", ("mcp_servers",), shared=True)],
         }[self.client]
+
+    def _desktop_config(self, apps: Path) -> Path:
+        """The MSIX build for Windows reads its package's own copy of the file, once there is one."""
+        name, local = "Claude/claude_desktop_config.json", self.environ.get("LOCALAPPDATA")
+        is_windows = sys.platform == "win32" and local
+        packaged = (
+            sorted(Path(local or "").glob("Packages/Claude_*/LocalCache/Roaming")) if is_windows else []
+        )
+        files = [folder / name for folder in (*packaged, apps)]
+        return next((file for file in files if file.exists()), files[0])
 
     def _user_list(self) -> ServerList:
         home = Path(self.environ.get("HOME") or Path.home())
@@ -90,8 +108,8 @@ class Target:
         )
         codex = Path(self.environ.get("CODEX_HOME") or home / ".codex")
         return {
-            CLAUDE_CODE: ServerList(self.places.account, ("mcpServers",)),
-            CLAUDE_DESKTOP: ServerList(apps / "Claude" / "claude_desktop_config.json", ("mcpServers",)),
+            CLAUDE_CODE: ServerList(self.claude_paths.account, ("mcpServers",)),
+            CLAUDE_DESKTOP: ServerList(self._desktop_config(apps), ("mcpServers",)),
             CURSOR: ServerList(home / ".cursor" / "mcp.json", ("mcpServers",)),
             VSCODE: ServerList(apps / "Code" / "User" / "mcp.json", ("servers",)),
             CODEX: ServerList(codex / "config.toml", ("mcp_servers",)),

@@ -1,43 +1,66 @@
 """One server's entry in a client's config, with and without the proxy in front of it."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from mcp_specproxy.calls import JsonObject
-from mcp_specproxy.clients.catalog import CLAUDE_DESKTOP, CODEX
+from mcp_specproxy.calls import JsonObject, as_object
+from mcp_specproxy.clients.catalog import CLAUDE_DESKTOP, CODEX, VSCODE
+from mcp_specproxy.wire.process import SERVER_VARIABLE
 
 RECEIVER = "specproxy"
 """The name of our own server, which has no tools: hooks report to it, and it runs shell commands ahead."""
 RECEIVER_ARGUMENTS = ("exec", "--serve")
+CHECKS_FLAG = "--checks"
 # A header's value reaches the proxy in its environment, since any user can read a command line.
 HEADER_VARIABLE = "SPECPROXY_HEADER_"
-_PROGRAM = re.compile(r"(^|[/\\])(mcp[-_])?specproxy(\.exe|[@=][^/\\]*)?$", re.IGNORECASE)
+_SPECPROXY_PROGRAM = re.compile(r"(^|[/\\])(mcp[-_])?specproxy(\.exe|[@=][^/\\]*)?$", re.IGNORECASE)
 _BEARER = re.compile(r"Authorization: Bearer \$\{(\w+)\}")
 _REMOTE_FIELDS = ("url", "headers", "http_headers", "env_http_headers", "bearer_token_env_var")
+# Settings that the client itself carries out, and that a wrapper cannot take over.
 _DONE_BY_CLIENT = ("oauth", "auth", "scopes", "headersHelper", "sandboxEnabled")
+# Codex refuses its whole config if a stdio entry has a setting for remote ones, and adds such settings often.
+# So a remote entry is wrapped only if all else in it is known to suit both kinds.
+_CODEX_SHARED_FIELDS = frozenset(
+    {"name", "enabled", "required", "startup_timeout_sec", "startup_timeout_ms", "startup_readiness"}
+    | {"tool_timeout_sec", "tool_input_schema_max_bytes", "supports_parallel_tool_calls", "omit_tools_from"}
+    | {"enabled_tools", "disabled_tools", "default_tools_approval_mode", "tools"}
+)
+# Codex passes a server only the variables that are listed. Without these, a proxy would use another config,
+# store and way to the network than the user's other proxies and commands.
+_CODEX_PASSED_ON = (
+    *("SPECPROXY_CONFIG", "SPECPROXY_STATE_DIR", "CODEX_HOME"),
+    *("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME"),
+    *(f(f"{kind}_proxy") for f in (str.upper, str.lower) for kind in ("http", "https", "all", "no")),
+)
+# An entry's values for these would change the proxy's own interpreter.
+_AFFECTS_PROXY = re.compile(r"(?i)PYTHON\w*|(LD|DYLD)_\w+")
 _TYPES = ("stdio", "http", "streamable-http", "sse")
 
 
 @dataclass(frozen=True, slots=True)
 class Wrapping:
-    """The command line of a wrapped server, in its parts."""
+    """A wrapped server's command line, split into `LAUNCHER wrap FLAGS -- COMMAND`."""
 
     launcher: list[str]
     flags: list[str]
     command: list[str]
 
     def values(self, flag: str) -> list[str]:
+        """Every value given for `flag`, as `--flag value` or `--flag=value`."""
         words = [w for word in self.flags for w in (word.split("=", 1) if word.startswith("--") else [word])]
         return [value for name, value in pairwise(words) if name == flag]
 
     def value(self, flag: str) -> str | None:
+        """The last value given for `flag`."""
         return next(reversed(self.values(flag)), None)
 
 
 def command_line(entry: Any) -> list[str] | None:
+    """An entry's `command` and `args` as one list. None if it has no command, or a malformed one."""
     if not isinstance(entry, dict) or not isinstance(arguments := entry.get("args", []), list):
         return None
     words: list[Any] = [entry.get("command"), *arguments]
@@ -45,27 +68,34 @@ def command_line(entry: Any) -> list[str] | None:
 
 
 def wrapping_of(entry: Any) -> Wrapping | None:
-    return wrapping_in(command_line(entry) or [])
+    """The parts of an entry's `specproxy wrap` command. None if the server is not wrapped."""
+    return parse_wrapping(command_line(entry) or [])
 
 
-def wrapping_in(words: list[str]) -> Wrapping | None:
+def parse_wrapping(words: list[str]) -> Wrapping | None:
+    """The parts of a `specproxy wrap` command line. None for any other command."""
     for at in range(1, len(words)):
-        if words[at] == "wrap" and _PROGRAM.search(words[at - 1]):
+        if words[at] == "wrap" and _SPECPROXY_PROGRAM.search(words[at - 1]):
             end = words.index("--", at) if "--" in words[at:] else len(words)
             return Wrapping(words[:at], words[at + 1 : end], words[end + 1 :])
     return None
 
 
 def is_receiver(name: str, entry: Any) -> bool:
+    """Whether this entry is our own server, `RECEIVER`."""
     return name == RECEIVER and RECEIVER_ARGUMENTS in pairwise(command_line(entry) or [])
 
 
-def obstacle(entry: Any, client: str) -> str | None:
-    """Why the server would not work as before behind the proxy."""
+def why_not_wrappable(entry: Any, client: str) -> str | None:
+    """Why the server would not work as before behind the proxy. None if it would."""
     if not isinstance(entry, dict):
         return "its entry is not an object"
     if field := next((field for field in _DONE_BY_CLIENT if entry.get(field)), None):
         return f"the client applies its {field!r} setting, which a wrapper cannot take over"
+    if as_object(entry.get("dev")).get("debug"):
+        return "the client debugs it, which needs `node` or `python` as the command"
+    if client == CODEX and (reason := _why_not_for_codex(entry)):
+        return reason
     if entry.get("type", "stdio") not in _TYPES:
         return f"its type {entry['type']!r} is not one that the proxy speaks"
     if not all(isinstance(entry.get(field, {}), dict) for field in ("env", *_REMOTE_FIELDS[1:-1])):
@@ -81,14 +111,32 @@ def obstacle(entry: Any, client: str) -> str | None:
     return None
 
 
+def _why_not_for_codex(entry: JsonObject) -> str | None:
+    if any(entry.get(field, "local") != "local" for field in ("environment_id", "experimental_environment")):
+        return "Codex starts it in another environment, where specproxy may be missing"
+    if not isinstance(entry.get("env_vars", []), list):
+        return "its `env_vars` are not a list"
+    if "command" not in entry and (others := entry.keys() - {*_REMOTE_FIELDS, *_CODEX_SHARED_FIELDS}):
+        return f"the client applies its {min(others)!r} setting, which a wrapper cannot take over"
+    return None
+
+
 def may_need_login(entry: JsonObject) -> bool:
-    """A remote server that is sent no header may rely on the client's own OAuth login."""
+    """Whether this is a remote server without headers, which may rely on the client's OAuth login."""
     return "command" not in entry and not any(entry.get(field) for field in _REMOTE_FIELDS[1:])
 
 
-def _launching(entry: JsonObject, words: Sequence[str]) -> JsonObject:
+def _with_command(entry: JsonObject, words: Sequence[str]) -> JsonObject:
     launched = {**entry, "command": words[0], "args": list(words[1:])}
     return launched if words[1:] else _without(launched, "args")
+
+
+def _with_variables(entry: JsonObject, rename: Callable[[str], str]) -> JsonObject:
+    """The entry with its variables renamed. One without a value is to be unset, which needs its own name."""
+    env = {
+        name if value is None else rename(name): value for name, value in as_object(entry.get("env")).items()
+    }
+    return {**entry, "env": env} if env else entry
 
 
 def _without(entry: JsonObject, *fields: str) -> JsonObject:
@@ -98,9 +146,25 @@ def _without(entry: JsonObject, *fields: str) -> JsonObject:
 def wrapped(
     entry: JsonObject, name: str, client: str, launcher: Sequence[str], flags: Sequence[str]
 ) -> JsonObject:
+    """The entry with `specproxy wrap` in front of its command or URL."""
     start = [*launcher, "wrap", *([f"--name={name}"] if name.startswith("-") else ["--name", name]), *flags]
     if command := command_line(entry):
-        return _launching(entry, [*start, "--", *command])
+        if client == CODEX:
+            listed = entry.get("env_vars", [])
+            theirs = {*entry.get("env", {}), *(as_object(item).get("name", str(item)) for item in listed)}
+            if ours := [variable for variable in _CODEX_PASSED_ON if variable not in theirs]:
+                entry, start = (
+                    {**entry, "env_vars": [*listed, *ours]},
+                    [*start, "--withhold-env", ",".join(ours)],
+                )
+        # A bare `specproxy` is looked for on the entry's PATH. VS Code alone adds that to its own.
+        hides_us = not os.path.isabs(launcher[0]) and client != VSCODE
+
+        def renamed(variable: str) -> str:
+            moves = _AFFECTS_PROXY.fullmatch(variable) or (hides_us and variable == "PATH")
+            return SERVER_VARIABLE + variable if moves else variable
+
+        return _with_command(_with_variables(entry, renamed), [*start, "--", *command])
     headers = entry.get("http_headers" if client == CODEX else "headers", {})
     literal = {f"{HEADER_VARIABLE}{number}": header for number, header in enumerate(headers, 1)}
     inherited = entry.get("env_http_headers", {})
@@ -115,15 +179,19 @@ def wrapped(
         "type": "type" in entry and "stdio",
         "env": literal
         and {**entry.get("env", {}), **{var: headers[header] for var, header in literal.items()}},
-        # Codex gives a server only the variables that are listed.
-        "env_vars": passed_on,
+        "env_vars": client == CODEX and list(dict.fromkeys([*passed_on, *_CODEX_PASSED_ON])),
     }
-    return _launching(_without(entry, *_REMOTE_FIELDS), words) | {k: v for k, v in added.items() if v}
+    return _with_command(_without(entry, *_REMOTE_FIELDS), words) | {k: v for k, v in added.items() if v}
 
 
 def unwrapped(entry: JsonObject, wrapping: Wrapping, client: str) -> JsonObject:
+    """The entry as it was before `wrapped`, rebuilt from its `specproxy wrap` command."""
     if wrapping.command:
-        return _launching(entry, wrapping.command)
+        entry = _with_variables(entry, lambda name: name.removeprefix(SERVER_VARIABLE))
+        if (ours := wrapping.value("--withhold-env")) and isinstance(listed := entry.get("env_vars"), list):
+            theirs = [item for item in listed if item not in ours.split(",")]
+            entry = {**entry, "env_vars": theirs} if theirs else _without(entry, "env_vars")
+        return _with_command(entry, wrapping.command)
     env = dict(entry.get("env", {}))
     headers, inherited, token = {}, {}, None
     for header, _, variable in (given.partition("=") for given in wrapping.values("--header-env")):

@@ -1,15 +1,16 @@
 """What a client's hook reports through `specproxy_observe`, as context for predictors."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from mcp_specproxy.calls import JsonObject
-from mcp_specproxy.clients.claude_code.tools import tool_prefix, writes
-from mcp_specproxy.predictors.interface import ClientAction, UserPrompt
+from mcp_specproxy.clients.claude_code.tools import SHELL, tool_prefix, writes
+from mcp_specproxy.predictors.interface import PERMISSION_EVENT, ClientAction, UserPrompt
 
 # These fire before the permission prompt: the user may yet refuse the call.
-_BEFORE_PERMISSION = {"PreToolUse", "PermissionRequest"}
+_BEFORE_PERMISSION = {"PreToolUse", PERMISSION_EVENT}
 
 
 def _text(arguments: JsonObject, name: str) -> str:
@@ -18,7 +19,7 @@ def _text(arguments: JsonObject, name: str) -> str:
 
 
 def _decoded(value: Any) -> Any:
-    """A hook's template turns objects into JSON text, and missing fields into empty text."""
+    """Undo a hook's template, which turns objects into JSON text and missing fields into empty text."""
     if isinstance(value, str) and value.startswith(("{", "[")):
         try:
             return json.loads(value)
@@ -30,7 +31,10 @@ def _decoded(value: Any) -> Any:
 def context_of(
     arguments: JsonObject, at: float, wrapped: Iterable[str] = ()
 ) -> UserPrompt | ClientAction | None:
-    """None where the report adds nothing, as for a call to a `wrapped` server, which its proxy has seen."""
+    """Turn the arguments of a `specproxy_observe` call into context for predictors.
+
+    None where the report adds nothing, as for a call to a `wrapped` server, which its proxy has seen.
+    """
     event, tool, prompt = (_text(arguments, name) for name in ("event", "tool", "prompt"))
     if event == "Stop":
         return ClientAction(at, event, "", None, _text(arguments, "output") or None, writes=False)
@@ -39,4 +43,18 @@ def context_of(
     if event in _BEFORE_PERMISSION or tool.startswith(tuple(map(tool_prefix, wrapped))):
         return None
     given, returned = _decoded(arguments.get("input")), _decoded(arguments.get("output"))
-    return ClientAction(at, event, tool, given, returned, writes(tool))
+    return ClientAction(at, event, tool, given, returned, writes(tool), _seconds(arguments))
+
+
+def _seconds(arguments: JsonObject) -> float:
+    milliseconds = str(arguments.get("duration_ms"))
+    return float(milliseconds) / 1000 if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", milliseconds) else 0.0
+
+
+def permission_request(arguments: JsonObject, at: float) -> ClientAction | None:
+    """A report that the user is being asked about a shell line. Its `output` is the shell's folder."""
+    if (arguments.get("event"), arguments.get("tool")) != (PERMISSION_EVENT, SHELL):
+        return None
+    return ClientAction(
+        at, PERMISSION_EVENT, SHELL, _decoded(arguments.get("input")), _text(arguments, "cwd"), False
+    )

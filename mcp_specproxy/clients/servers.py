@@ -10,13 +10,15 @@ from mcp_specproxy.clients.catalog import CLAUDE_CODE, CURSOR, VSCODE, ServerLis
 from mcp_specproxy.clients.editing.document import Document
 from mcp_specproxy.clients.entries import Wrapping, command_line, is_receiver, wrapping_of
 from mcp_specproxy.errors import UserError
-from mcp_specproxy.transports.program import Program
+from mcp_specproxy.wire.process import Program
 
-_REFERENCE = re.compile(r"\$\{([^}]+)\}")
+_REFERENCE = re.compile(r"\$\{([^}]{1,1000})\}")
 
 
 @dataclass(frozen=True, slots=True)
 class Server:
+    """One server's entry in a client's config, and where it was found."""
+
     name: str
     entry: Any
     listed: ServerList
@@ -35,13 +37,18 @@ class Server:
         return self.entry.get("enabled", True) and not self.entry.get("disabled")
 
     def program(self) -> Program:
-        """Raises:
-        UserError: the entry refers to a value that only the client has.
+        """The command, environment and folder with which the client would start this server.
+
+        Raises:
+            UserError: the entry refers to a value that only the client has.
         """
         env = {name: self._expanded(str(value)) for name, value in (self.entry.get("env") or {}).items()}
-        cwd = self.target.project / self._expanded(self.entry.get("cwd") or "")
-        command = [self._expanded(word) for word in command_line(self.entry) or []]
-        return Program(tuple(command), {**self.target.environ, **env}, str(cwd))
+        words = [
+            self._expanded(word) for word in (self.entry.get("cwd") or "", *(command_line(self.entry) or []))
+        ]
+        if self.target.client == VSCODE:
+            words = [os.path.expanduser(word) if re.match(r"~($|[/\\])", word) else word for word in words]
+        return Program(tuple(words[1:]), {**self.target.environ, **env}, str(self.target.project / words[0]))
 
     def _expanded(self, text: str) -> str:
         if self.target.client not in (CLAUDE_CODE, CURSOR, VSCODE):
@@ -70,8 +77,10 @@ class Server:
 
 
 def servers_of(target: Target) -> list[Server]:
-    """Raises:
-    UserError: a config file cannot be read.
+    """The servers that are listed at exactly this scope.
+
+    Raises:
+        UserError: a config file cannot be read.
     """
     found = []
     for listed in target.server_lists:
@@ -82,5 +91,5 @@ def servers_of(target: Target) -> list[Server]:
 
 
 def servers_in_use(target: Target) -> list[Server]:
-    """Over both scopes, without those that another of the same name overrides."""
+    """The servers that the client loads over both scopes, without those overridden by name."""
     return list({s.name: s for scope in target.scopes_in_use for s in servers_of(scope)}.values())

@@ -1,1 +1,1 @@
-"""The YAML file: its models, and the reader that locates mistakes in it."""
+"""The config file: a model for each section, and a loader whose errors give the file and line."""

@@ -9,10 +9,11 @@ from mcp_specproxy.config.servers import Budget, Text
 from mcp_specproxy.config.values import Bytes, Names, OneOrMany, Seconds, Section
 
 LOCAL_TENANT = "local"
-"""Everyone, where no tenants are configured."""
+"""The tenant of every client when no tenants are configured."""
 
 
 def is_loopback(host: str) -> bool:
+    """Whether a host name or address means this machine, judged without resolving it."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -27,6 +28,8 @@ class Credentials(Section):
 
 
 class TenantSettings(Section):
+    """One tenant of the gateway: how it signs in, and what it may use."""
+
     token: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMany] = Field(
         default_factory=list, repr=False, description="A bearer token, or several while one replaces another."
     )
@@ -48,6 +51,8 @@ class TenantSettings(Section):
 
 
 class OidcSettings(Section):
+    """The OpenID Connect issuer whose JWTs the gateway accepts."""
+
     issuer: str = Field(pattern=r"^https?://")
     audience: str = Field(min_length=1, description="What a JWT's `aud` must name.")
     tenant_claim: str = Field(
@@ -56,6 +61,8 @@ class OidcSettings(Section):
 
 
 class LimitSettings(Section):
+    """Limits on the requests and sessions that the gateway accepts."""
+
     body: Bytes = Field(default=16 * 2**20, description="The largest request.")
     nesting: PositiveInt = Field(default=128, le=512, description="The deepest JSON in a request.")
     sessions: PositiveInt = Field(default=1000, description="Open sessions per replica.")
@@ -64,6 +71,8 @@ class LimitSettings(Section):
 
 
 class GatewaySettings(Section):
+    """How `specproxy serve` listens, and whom it lets in."""
+
     host: str = "127.0.0.1"
     port: int = Field(default=8750, ge=0, le=65535)
     allowed_hosts: Names = Field((), description="`Host` names besides loopback's; globs.")

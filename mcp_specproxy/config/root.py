@@ -1,17 +1,34 @@
-"""The whole config."""
+"""The top level of the config."""
 
 from typing import Annotated, Any
 
-from pydantic import Field, PrivateAttr
+from pydantic import Field, PositiveInt, PrivateAttr
 
 from mcp_specproxy.config.gateway import GatewaySettings, TenantSettings
-from mcp_specproxy.config.hints import HintSettings
+from mcp_specproxy.config.models import HintSettings, SpeculatorSettings
 from mcp_specproxy.config.sandbox import ExecConfig
 from mcp_specproxy.config.servers import Behaviour, Budget, ServerSettings
-from mcp_specproxy.config.speculator import SpeculatorSettings
-from mcp_specproxy.config.statistics import StatisticsSettings
-from mcp_specproxy.config.values import OneOrMany, Section
+from mcp_specproxy.config.values import Bytes, OneOrMany, Seconds, Section
 from mcp_specproxy.errors import UserError
+
+
+class StatisticsSettings(Section):
+    """What the store keeps for `stats`, `log` and `report`."""
+
+    keep: Seconds = Field(30 * 86400, gt=0, description="Older entries are deleted.")
+    max_entries: PositiveInt = Field(100_000, description="Past this number, the oldest are deleted.")
+    arguments: bool = Field(True, description="Whether speculations' arguments are kept, without secrets.")
+
+
+class ConversationSettings(Section):
+    """When conversations end. The limits are for one tenant in one process; the least recent go first."""
+
+    idle_timeout: Seconds = Field(300, gt=0, description="After this long with no call or prompt.")
+    max: PositiveInt = Field(1000, description="Conversations, counted once for each server that they use.")
+    memory: Bytes = Field(128 * 2**20, description="Bytes of results, in their histories and speculations.")
+    max_upstreams: PositiveInt = Field(
+        100, description="Processes and connections that a gateway keeps for them between their sessions."
+    )
 
 
 class Config(Section):
@@ -20,6 +37,7 @@ class Config(Section):
     defaults: Behaviour = Field(default_factory=Behaviour, description="Settings for every server.")
     servers: dict[str, ServerSettings] = Field({})
     budget: Budget = Field(default_factory=Budget, description="For all servers together.")
+    conversations: ConversationSettings = Field(default_factory=ConversationSettings)
     speculator: Annotated[tuple[SpeculatorSettings, ...], OneOrMany] = ()
     hints: HintSettings = Field(default_factory=HintSettings)
     statistics: StatisticsSettings = Field(default_factory=StatisticsSettings)
@@ -31,7 +49,7 @@ class Config(Section):
     _unset: dict[tuple[str, ...], str] = PrivateAttr(default_factory=dict)
 
     def server(self, name: str) -> ServerSettings:
-        """The settings under that name over the defaults; the defaults alone for a name that is not there.
+        """One server's settings, with `defaults` filled in. An unknown name gets the defaults alone.
 
         Raises:
             UserError: they use a variable that is not set.
@@ -46,7 +64,9 @@ class Config(Section):
         return name if name in self.servers else next(alike, name)
 
     def require(self, *section: str) -> None:
-        """An unset variable is an error only in a section that is used: one file serves many programs.
+        """Check that a section's variables are set, before it is used.
+
+        Loading does not check them all, because one file serves many programs.
 
         Raises:
             UserError: that section uses a variable that is not set.
@@ -57,11 +77,12 @@ class Config(Section):
 
 
 def json_schema() -> dict[str, Any]:
+    """The config's JSON Schema, for editors."""
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_loosen(Config.model_json_schema())}
 
 
 def _loosen(schema: Any) -> Any:
-    """Any list may be written as its one item, and any value as a variable."""
+    """Widen a schema to the shorthands: a list as its one item, and a variable for any value."""
     if isinstance(schema, list):
         return [_loosen(part) for part in schema]
     if not isinstance(schema, dict):

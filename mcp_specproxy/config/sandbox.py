@@ -9,6 +9,8 @@ from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from mcp_specproxy.config.values import AnyCase, Bytes, Names, OneOrMany, Seconds, Section
 
+BackendName = Literal["auto", "bubblewrap", "landlock", "seatbelt", "worktree", "docker", "podman"]
+
 _SHELL_OPERATORS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>&1"}
 
 
@@ -29,14 +31,17 @@ CommandPattern = Annotated[
 
 
 class SandboxConfig(Section):
-    backend: Annotated[Literal["auto", "bubblewrap", "worktree", "docker", "podman"], AnyCase] = Field(
-        "auto", description="auto is bubblewrap where it works, and worktree elsewhere."
+    """How tests and builds are run ahead, in forks of the workspace."""
+
+    backend: Annotated[BackendName, AnyCase] = Field(
+        "auto", description="auto is the first of bubblewrap, landlock and seatbelt that passes its proof."
     )
+    observe: bool = Field(True, description="Record what each run touches, where the machine allows it.")
     image: str | None = Field(None, description="The image for docker and podman.")
     network: bool = Field(False, description="Let a confined run use the host's network.")
     ignore: Names = Field((), description="Paths whose changes do not matter, as in .gitignore.")
     inputs: Names = Field((), description="Paths outside the workspace that a run reads, and that matter.")
-    writable: Names = Field((), description="Caches outside the workspace that a confined run may write.")
+    writable: Names = Field((), description="Folders outside the workspace that a run may write for good.")
     settle: Seconds = Field(0.05, description="How long edits must have paused before a run starts.")
     timeout: Seconds = Field(900, description="The longest that a run nobody has asked for may take.")
     max_disk: Bytes = Field(10**10, description="The most that one fork may hold.")
@@ -48,16 +53,31 @@ class SandboxConfig(Section):
             raise ValueError(f"the {self.backend} back end needs an `image`")
         return self
 
+    def confined(self) -> Self:
+        """The same, for a run of which nothing may last: a proven back end, no network, nothing writable."""
+        backend = "auto" if self.backend == "worktree" else self.backend
+        return self.model_copy(update={"backend": backend, "network": False, "writable": ()})
+
 
 class ExecConfig(Section):
+    """The commands that `specproxy exec` may run ahead."""
+
     commands: Annotated[tuple[CommandPattern, ...], OneOrMany] = Field(
         (), description="What may run ahead. Each word is a glob; a last `*` is any further arguments."
+    )
+    exclude: Annotated[tuple[CommandPattern, ...], OneOrMany] = Field(
+        (), description="What never runs ahead, whether it is listed or learned. Written as `commands` is."
     )
     workspace: str | None = Field(None, description="Default: the workspace of the proxy.")
     ignore_env: Names = Field((), description="Globs of variables that are left out of the key.")
 
     def lists(self, argv: Sequence[str]) -> bool:
-        return any(_matches(pattern, argv) for pattern in self.commands)
+        """Whether a command line matches one of `commands`, and none of `exclude`."""
+        return any(_matches(pattern, argv) for pattern in self.commands) and not self.excludes(argv)
+
+    def excludes(self, argv: Sequence[str]) -> bool:
+        """Whether a command line matches one of `exclude`."""
+        return any(_matches(pattern, argv) for pattern in self.exclude)
 
 
 def _matches(pattern: Sequence[str], argv: Sequence[str]) -> bool:

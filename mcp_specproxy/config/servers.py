@@ -1,14 +1,23 @@
 """One server's settings."""
 
 import json
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
-from mcp_specproxy.config.keys import Aliases
 from mcp_specproxy.config.sandbox import SandboxConfig
-from mcp_specproxy.config.tools import HandRule, ToolRules
-from mcp_specproxy.config.values import AnyCase, Bytes, Names, OneOrMany, Probability, Seconds, Section
+from mcp_specproxy.config.tools import Aliases, HandRule, Invalidation, ToolRules
+from mcp_specproxy.config.values import (
+    AnyCase,
+    Bytes,
+    Names,
+    OneOrMany,
+    Probability,
+    Seconds,
+    Section,
+    paired,
+)
 
 Text = Annotated[
     str,
@@ -17,12 +26,30 @@ Text = Annotated[
         json_schema_input_type=str | float | bool,
     ),
 ]
+"""A string that may be written as a number or a boolean."""
+
+
+# The transport sets these itself, or they describe one hop.
+_OWN_HEADERS = re.compile(
+    r"host|accept(-encoding)?|content-.*|transfer-encoding|connection|upgrade|te|expect|last-event-id|mcp-.*"
+)
+
+
+def _forwardable(headers: dict[str, str]) -> dict[str, str]:
+    for name in (*headers, *headers.values()):
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise ValueError(f"{name!r} is not the name of a header")
+        if _OWN_HEADERS.fullmatch(name.lower()):
+            raise ValueError(f"{name} belongs to the transport, and cannot be forwarded")
+    return {ours.lower(): theirs.lower() for ours, theirs in headers.items()}
 
 
 class Limits(Section):
-    """What one session may hold."""
+    """Limits on one conversation's speculations."""
 
-    concurrent: PositiveInt = Field(4, description="Speculations in flight.")
+    concurrent: PositiveInt = Field(
+        4, description="Speculations in flight. Unless set, up to 16 likely ones while the server keeps up."
+    )
     held: PositiveInt = Field(64, description="Finished speculations.")
     memory: Bytes = Field(32 * 2**20, description="Bytes of finished speculations.")
     timeout: Seconds = Field(120, gt=0, description="A speculation that nobody has joined is then cancelled.")
@@ -36,12 +63,34 @@ class Budget(Section):
     money_per_day: float | None = Field(None, ge=0, description="Over any 24 hours.")
 
 
+class AttachmentSettings(Section):
+    """Limits on what is attached to one reply."""
+
+    wait: Seconds = Field(2, description="The longest that the reply is held.")
+    count: PositiveInt = Field(12, description="The most results.")
+    size: Bytes = Field(32_000, description="The most characters, with the reply's own text.")
+    text: float = Field(
+        0.08, gt=0, description="The share by which results may grow; past it, only sure ones."
+    )
+    probability: Probability = Field(0.3, description="A less likely result is not attached.")
+    control: Probability = Field(
+        0.08, description="The share that is withheld, to measure and to go on learning."
+    )
+    beside_structured: bool = Field(
+        False, description="Also attach to a reply with `structuredContent`. Some clients then drop all text."
+    )
+
+
 class Behaviour(Section):
     """The settings that `defaults` can give every server."""
 
     workspace: str | None = Field(None, description="The folder that the server works on.")
-    domain: Names = Field((), description="The state it shares with others. Default: shares everything.")
-    profile: bool = Field(True, description="Whether a built-in profile may speak for the server.")
+    domain: Names = Field((), description="The state that it shares with other servers. Default: all.")
+    barrier_scope: Annotated[Literal["domain", "conversation"], AnyCase] = Field(
+        "domain",
+        description="With `conversation`, one conversation's writes leave the others' guesses alone.",
+    )
+    profile: bool = Field(True, description="Whether a built-in profile may apply to the server.")
     trust_annotations: bool = Field(True, description="Whether `readOnlyHint` lets a tool run ahead.")
     ttl: Seconds = Field(30, description="How long a finished speculation may be served.")
     probation: int = Field(2, ge=0, description="Checks for a tool known only by its annotation.")
@@ -53,7 +102,15 @@ class Behaviour(Section):
     price: float = Field(0, ge=0, description="Money per call, for tools without a price of their own.")
     serial: bool = Field(False, description="Calls should not overlap. Without this, it is found out.")
     stateless: bool = Field(False, description="A second instance would give the same answers.")
+    pool: PositiveInt = Field(
+        32, description="The most instances that a gateway shares, if it is `stateless`."
+    )
+    separate_instance: bool = Field(
+        False, description="Speculations run only on a second instance, one at a time."
+    )
     cancel: bool = Field(True, description="Whether the server is told of discarded speculations.")
+    attach: bool = Field(False, description="Whether likely next results are added to a read's reply.")
+    attachments: AttachmentSettings = Field(default_factory=AttachmentSettings)
     limits: Limits = Field(default_factory=Limits)
     budget: Budget = Field(default_factory=Budget)
     sandbox: SandboxConfig = Field(default_factory=SandboxConfig)
@@ -65,20 +122,40 @@ class Behaviour(Section):
     def uses_sandbox(self) -> bool:
         return any(rule.mode == "sandbox" for rules in self.tools.values() for rule in rules)
 
+    @property
+    def attaches(self) -> bool:
+        return self.attach or any(rule.attach for rules in self.tools.values() for rule in rules)
+
+    @property
+    def invalidations(self) -> list[Invalidation] | None:
+        """All that its rules give under `invalidates`, or None if none has that setting."""
+        lists = [rule.invalidates for rules in self.tools.values() for rule in rules]
+        given = [one for one in lists if one is not None]
+        return [item for one in given for item in one] if given else None
+
 
 class ServerSettings(Behaviour):
+    """One upstream server: how to reach it, and how to speculate on it."""
+
     command: str | None = None
     args: Annotated[tuple[Text, ...], OneOrMany] = ()
     env: dict[str, Text] = Field({}, repr=False)
     cwd: str | None = None
     url: str | None = Field(None, pattern=r"(?i)^https?://")
     headers: dict[str, Text] = Field({}, repr=False)
+    forward_headers: Annotated[
+        dict[str, str],
+        BeforeValidator(paired, json_schema_input_type=dict[str, str] | list[str] | str),
+        AfterValidator(_forwardable),
+    ] = Field({}, description="The client's headers that a gateway passes on; or `client's: server's` names.")
     transport: Annotated[Literal["auto", "http", "sse"], AnyCase] = "auto"
 
     @model_validator(mode="after")
     def _one_way_to_reach_it(self) -> Self:
         if self.command and self.url:
             raise ValueError("a server has a `command` or a `url`, not both")
+        if self.command and self.forward_headers:
+            raise ValueError("`forward_headers` needs a `url`: a server with a `command` gets no headers")
         return self
 
     @property

@@ -10,7 +10,7 @@ _BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "m
 
 
 def setting_name(key: object) -> str:
-    """Setting names and their fixed choices are read in any letter case, with `-` or `_`."""
+    """The standard spelling of a setting's name or choice: lower case, with `_` for `-`."""
     return str(key).lower().replace("-", "_")
 
 
@@ -19,6 +19,13 @@ def _quantity(value: Any, units: dict[str, Any], example: str) -> float:
     if not found or found[2] not in units:
         raise ValueError(f"{value!r} is not {example}")
     return float(float(found[1]) * units[found[2]])
+
+
+def paired(names: Any) -> Any:
+    """Lets a mapping of names to themselves be written as a list of them, or as its one name."""
+    names = [names] if isinstance(names, str) else names
+    is_list = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+    return {name: name for name in names} if is_list else names
 
 
 _NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
@@ -33,9 +40,9 @@ Bytes = Annotated[
 ]
 Probability = Annotated[float, Field(ge=0, le=1)]
 AnyCase = BeforeValidator(lambda value: setting_name(value) if isinstance(value, str) else value)
-"""For a `Literal` of choices."""
+"""Lets a `Literal`'s choices be written in any letter case."""
 OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
-"""For a list that is usually written as its one item."""
+"""Lets a list of one be written as its item."""
 Names = Annotated[tuple[str, ...], OneOrMany]
 
 
@@ -58,7 +65,7 @@ class Section(BaseModel):
         return {k: v for k, v in folded.items() if v is not None or k not in cls.model_fields}
 
     def over(self, base: "Section") -> Self:
-        """These settings, with those of `base` wherever nothing was said here."""
+        """A copy of these settings in which those that were not given come from `base`."""
         inherited = {}
         for name in base.model_fields_set & type(self).model_fields.keys():
             ours, theirs = getattr(self, name), getattr(base, name)

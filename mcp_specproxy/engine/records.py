@@ -1,12 +1,16 @@
-"""What happened, as told to statistics, spans and replay. Times are seconds on the driver's clock."""
+"""Records of what happened, for statistics, spans and replay. Times are in seconds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from mcp_specproxy.calls import Call, Guess
+from mcp_specproxy.engine.scheduler import Refusal
 from mcp_specproxy.policy.decision import Decision
 from mcp_specproxy.policy.probation import Verdict
-from mcp_specproxy.scheduler.scheduler import Refusal
+from mcp_specproxy.predictors.interface import Timing
+
+CHARS_PER_TOKEN = 4
 
 Loss: TypeAlias = Literal[
     "expired",
@@ -18,7 +22,8 @@ Loss: TypeAlias = Literal[
     "timeout",
     "evicted",
     "pruned",
-    "late",  # the real call came before it was sent
+    "unfit",  # the real command's time limit, filter or streams rule out its result
+    "late",  # the real call came too early to join it
     "budget",
     "probation",
     "prepared",  # a dry run or warm-up, which is never served
@@ -27,14 +32,17 @@ Loss: TypeAlias = Literal[
     "paused",
     "shadow",
     "closed",
+    "attached",  # the model was shown its result, and did not ask
 ]
 """Why a speculation was not served."""
-Miss: TypeAlias = Loss | Refusal | Literal["not_guessed", "policy", "distrusted"]
+Miss: TypeAlias = Loss | Refusal | Literal["not_guessed", "policy", "distrusted", "guarded"]
 Status: TypeAlias = Literal["ok", "tool_error", "protocol_error", "cancelled"]
 
 
 @dataclass(frozen=True, slots=True)
 class CallRecord:
+    """One finished real call: whether it hit, and the time that it saved or lost."""
+
     call_id: int
     call: Call
     decision: Decision
@@ -53,6 +61,8 @@ class CallRecord:
     status: Status
     lossy: bool
     """A fuzzy rule matched it with a different call."""
+    detail: str = ""
+    """The cause of a miss in words, where its kind does not say all."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,18 +83,21 @@ class SpeculationRecord:
     call_id: int | None
     """The real call that matched it."""
     shadow: bool
+    detail: str = ""
 
     @property
     def wasted_s(self) -> float:
-        return 0.0 if self.loss is None else self.ended - self.started
+        return 0.0 if self.loss in (None, "attached") else self.ended - self.started
 
     @property
     def wasted_cost(self) -> float:
-        return 0.0 if self.loss is None else self.decision.price
+        return 0.0 if self.loss in (None, "attached") else self.decision.price
 
 
 @dataclass(frozen=True, slots=True)
 class PredictionRecord:
+    """One round of one predictor, with the tokens and money that it took."""
+
     predictor: str
     started: float
     ended: float
@@ -92,9 +105,29 @@ class PredictionRecord:
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float = 0.0
+    timing: Timing = ""
 
 
-Record: TypeAlias = CallRecord | SpeculationRecord | PredictionRecord | Verdict
+@dataclass(frozen=True, slots=True)
+class AttachmentRecord:
+    """The results that were attached to one reply, or withheld from it as a control, and what followed."""
+
+    started: float
+    waited_s: float
+    tools: Sequence[str]
+    """One for each result. Empty where the reply was held in vain."""
+    chars: int
+    is_withheld: bool
+    turns: int
+    """The agent's later turns that asked for nothing but such results."""
+    turns_s: float
+
+    @property
+    def tokens(self) -> int:
+        return round(self.chars / CHARS_PER_TOKEN)
+
+
+Record: TypeAlias = CallRecord | SpeculationRecord | PredictionRecord | AttachmentRecord | Verdict
 
 
 def describe(record: Record) -> str:
@@ -103,12 +136,17 @@ def describe(record: Record) -> str:
         case CallRecord(miss=None):
             return f"{record.call.tool}: hit, {record.hidden_s:.3f} s hidden"
         case CallRecord():
-            return f"{record.call.tool}: miss ({record.miss})"
+            return f"{record.call.tool}: miss ({record.miss})" + (record.detail and f": {record.detail}")
         case SpeculationRecord(guess=guess):
             outcome = record.loss or "served"
             return f"{guess.call.tool}: guess by {guess.predictor} at {guess.probability:.0%}, {outcome}"
         case PredictionRecord():
             return f"{record.predictor}: {record.guesses} guesses in {record.ended - record.started:.3f} s"
+        case AttachmentRecord():
+            what = (
+                f"{'withheld' if record.is_withheld else 'attached'} {', '.join(record.tools) or 'nothing'}"
+            )
+            return f"{what}; {record.turns} later turns asked for that alone"
         case Verdict(failure=None):
             return f"{record.subject}: passed {record.passes} checks"
         case Verdict():

@@ -1,10 +1,11 @@
-"""What the engine holds about a speculation, and about a real call."""
+"""The engine's state for each speculation and real call, and the commands that it gives."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from mcp_specproxy.calls import Call, JsonObject
-from mcp_specproxy.engine.records import Miss
-from mcp_specproxy.policy.decision import Candidate, Decision
+from mcp_specproxy.engine.records import Miss, Record
+from mcp_specproxy.policy.decision import AllowedGuess, Decision
 
 # Even with its witnesses intact, a result is not held for ever.
 WITNESSED_TTL_S = 1800.0
@@ -15,7 +16,7 @@ class Speculation:
     """Launched, then sent, then ended; at any point a real call may claim it, or it may be discarded."""
 
     id: int
-    candidate: Candidate
+    allowed: AllowedGuess
     launched: float
     step: int
     """How many real calls had come when it was launched."""
@@ -26,10 +27,24 @@ class Speculation:
     result: JsonObject | None = None
     size: int = 0
     claim: "RealCall | None" = None
+    elsewhere: bool = False
+    """It went to a second instance, which does not keep it in order with the client's writes."""
+    asleep: float = 0.0
+    """For how long the proxy was suspended while it ran. Its reply may have lain unread all that time."""
+    overhead: float = 0.0
+    """The seconds that its sandbox added to its run."""
+    detail: str = ""
+    """Why it was dropped, in words, such as the file that changed."""
+    chars: int = 0
+    """The length of its result's text."""
+    is_attached: bool = False
+    """The model has been shown its result. It is still served if the call comes all the same."""
+    was_awaited: bool = False
+    """A reply has been held for it. One that hangs must not hold up every reply."""
 
     @property
     def decision(self) -> Decision:
-        return self.candidate.decision
+        return self.allowed.decision
 
     @property
     def sandboxed(self) -> bool:
@@ -39,6 +54,11 @@ class Speculation:
     def joined(self) -> bool:
         """A real call counts on it. Under probation it is claimed, but not joined."""
         return self.claim is not None and self.claim.miss is None
+
+    @property
+    def is_last_chance(self) -> bool:
+        """A write has overtaken the call that joined it. Sent now, that call could see the write."""
+        return self.joined and self.claim is not None and self.claim.overtaken and not self.sandboxed
 
     @property
     def subject(self) -> str:
@@ -53,7 +73,13 @@ class Speculation:
     def deadline(self, timeout: float) -> float:
         if self.ended is None:
             return self.launched + timeout
-        return self.ended + (max(WITNESSED_TTL_S, self.decision.ttl) if self.witnessed else self.decision.ttl)
+        ttl = max(WITNESSED_TTL_S, self.decision.ttl) if self.witnessed else self.decision.ttl
+        return self.ended + ttl - self.asleep
+
+    def has_more_than(self, call: Decision) -> bool:
+        """Whether this is another call, whose answer must be cut short for that one."""
+        page = self.decision.page
+        return page is not None and page.contains(call.page) and self.decision.key != call.key
 
     def age(self, now: float) -> float:
         """How long its result has gone unchecked."""
@@ -62,6 +88,8 @@ class Speculation:
 
 @dataclass(slots=True, eq=False)
 class RealCall:
+    """A call that the client has made, from its arrival to its answer."""
+
     id: int
     call: Call
     decision: Decision
@@ -73,3 +101,53 @@ class RealCall:
     overtaken: bool = False
     """A write came after it, so that running it now could give a later state's answer."""
     result: JsonObject | None = None
+    detail: str = ""
+    """What more there is to say of its miss."""
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """Run `speculation.allowed.sends`. Report `sent` and then `speculation_ended`, or else `drop`."""
+
+    speculation: Speculation
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    """The engine is done with it: cancel it if it still runs, and free what it holds."""
+
+    speculation: Speculation
+
+
+@dataclass(frozen=True, slots=True)
+class Forward:
+    """Send the real call upstream, and report `real_ended`."""
+
+    call_id: int
+
+
+@dataclass(frozen=True, slots=True)
+class Join:
+    """The speculation is this real call from now on. `Serve` or `Forward` follows."""
+
+    call_id: int
+    speculation: Speculation
+
+
+@dataclass(frozen=True, slots=True)
+class Serve:
+    """Promote it, give the client its reply and report `real_ended`; if promotion fails, `drop` it."""
+
+    call_id: int
+    speculation: Speculation
+
+
+@dataclass(frozen=True, slots=True)
+class Compare:
+    """Probation: compare it with the real call's result, and report `compared`."""
+
+    speculation: Speculation
+    real: JsonObject
+
+
+Command: TypeAlias = Launch | Release | Forward | Join | Serve | Compare | Record

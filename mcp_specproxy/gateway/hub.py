@@ -2,9 +2,10 @@
 
 import socket
 import uuid
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -12,26 +13,26 @@ from anyio.abc import TaskGroup
 from prometheus_client import CollectorRegistry
 
 from mcp_specproxy.config.root import Config
-from mcp_specproxy.domains.files import FileDomains
-from mcp_specproxy.gateway.backends.interface import Backend, Sink
-from mcp_specproxy.gateway.backends.live import LiveTarget
-from mcp_specproxy.gateway.backends.supervisor import Supervisor
-from mcp_specproxy.gateway.domains.link import Link, open_link
-from mcp_specproxy.gateway.domains.shared import SharedDomains
-from mcp_specproxy.gateway.merged.backend import Merged
+from mcp_specproxy.gateway.merged.routing import Merged
 from mcp_specproxy.gateway.pacing import Pacer, Turns
-from mcp_specproxy.gateway.plan.plan import Plan, Route
+from mcp_specproxy.gateway.plan import Plan, Route
 from mcp_specproxy.gateway.tally import Counters, Tally
-from mcp_specproxy.live.driver import Driver
-from mcp_specproxy.live.observers import Observer
-from mcp_specproxy.live.parts import Parts
-from mcp_specproxy.live.services import Services, Store
-from mcp_specproxy.store.barriers import Replica
+from mcp_specproxy.gateway.targets import Backend, LiveTarget, Sink
+from mcp_specproxy.gateway.upstreams import Switch, Upstreams
+from mcp_specproxy.runtime.barriers.domains import FileDomains
+from mcp_specproxy.runtime.barriers.replicas import Link, SharedDomains, open_link
+from mcp_specproxy.runtime.barriers.roster import Replica
+from mcp_specproxy.runtime.directory import Directory
+from mcp_specproxy.runtime.services import Services, Store, now
 
 _EVERY_INTERFACE = ("0.0.0.0", "::")
+# How late an upstream may be ended that no conversation needs any more.
+SWEEP_S = 0.5
 
 
 class Hub:
+    """Connects a replica's sessions to their tenants' servers."""
+
     def __init__(
         self, services: Services, tasks: TaskGroup, background: TaskGroup, replica: str, link: Link | None
     ) -> None:
@@ -45,6 +46,8 @@ class Hub:
         self._link = link
         self._counters = Counters(self.registry)
         self._targets: dict[str, dict[str, LiveTarget]] = {}
+        self._upstreams: dict[tuple[str, str], Upstreams] = {}
+        self._directories: dict[str, Directory] = {}
 
     @property
     def store(self) -> str:
@@ -55,7 +58,7 @@ class Hub:
         return "overloaded" if self.pacer.is_overloaded else "normal"
 
     def failing(self) -> dict[str, int]:
-        """By server, for how many tenants."""
+        """By server, the number of tenants for whom it keeps failing."""
         counts: dict[str, int] = {}
         for targets in self._targets.values():
             for name, target in targets.items():
@@ -65,21 +68,52 @@ class Hub:
     def connect(self, tenant: str, server: str | None, client: Sink) -> Backend:
         if server is None:
             return self.merged(tenant, client)
-        return Supervisor(server, lambda: self._targets.get(tenant, {}), client, self._tasks)
+        return Switch(server, lambda name: self._upstreams.get((tenant, name)), client)
 
     def merged(self, tenant: str, client: Sink) -> Merged:
-        return Merged(lambda: self._targets.get(tenant, {}), client, self._tasks)
+        return Merged(partial(self._targets_of, tenant), partial(self.connect, tenant), client, self._tasks)
+
+    def conversations(self) -> dict[str, int]:
+        """By tenant, the number of open conversations, counted once for each server."""
+        return {tenant: len(directory) for tenant, directory in self._directories.items()}
+
+    async def sweep(self) -> None:
+        while True:
+            await anyio.sleep(SWEEP_S)
+            for upstreams in self._upstreams.values():
+                upstreams.sweep()
+
+    def close(self) -> None:
+        """End the upstreams that are kept for conversations."""
+        while self._upstreams:
+            self._upstreams.popitem()[1].close()
+
+    def _targets_of(self, tenant: str) -> dict[str, LiveTarget]:
+        return self._targets.get(tenant, {})
 
     def reconfigure(self, plan: Plan) -> None:
+        self._directories = {name: self._directories.get(name, Directory(now)) for name in plan.routes}
         self._targets = {
             tenant: {name: self._target(route, plan.config) for name, route in routes.items()}
             for tenant, routes in plan.routes.items()
         }
+        old, self._upstreams = self._upstreams, {}
+        for tenant, targets in self._targets.items():
+            for name, target in targets.items():
+                is_unchanged = (tenant, name) in old and old[tenant, name].target is target
+                self._upstreams[tenant, name] = (
+                    old.pop((tenant, name))
+                    if is_unchanged
+                    else Upstreams(name, target, partial(self._targets_of, tenant), self._tasks)
+                )
+        for upstreams in old.values():
+            upstreams.close()
 
     def _target(self, route: Route, config: Config) -> LiveTarget:
-        """The old one where nothing that a live session reads has changed, so that its upstreams stay."""
+        """The old target where none of its settings has changed, so that its processes stay; or a new one."""
         common = config.model_copy(update={"servers": {}, "tenants": {}, "gateway": None, "defaults": None})
-        services = replace(self._services, config=common, wait_turn=Turns(self.pacer, route.tenant))
+        turns, directory = Turns(self.pacer, route.tenant), self._directories[route.tenant]
+        services = replace(self._services, config=common, wait_turn=turns, directory=directory)
         if tenant := config.tenants.get(route.tenant):
             services = replace(
                 services, scope=route.tenant, scope_budget=tenant.budget, share_patterns=tenant.share_patterns
@@ -87,17 +121,13 @@ class Hub:
         old = self._targets.get(route.tenant, {}).get(route.name)
         if old and old.route == route and old.services == services:
             return old
-        usual = Parts()
-
-        def observers(driver: Driver) -> Sequence[Observer]:
-            return [*usual.observers(driver), Tally(self._counters, route.tenant, route.name)]
-
-        return LiveTarget(route, services, replace(usual, observers=observers), self._background)
+        services = replace(services, more_observers=lambda name: [Tally(self._counters, route.tenant, name)])
+        return LiveTarget(route, services, self._background)
 
 
 @asynccontextmanager
 async def open_hub(plan: Plan, state: Path, address: tuple[str, int] | None) -> AsyncIterator[Hub]:
-    """Its exit waits for the backends, which must have been closed. Other replicas knock at `address`."""
+    """A hub for this plan. Close its backends before leaving. Other replicas probe this one at `address`."""
     url, replica, link = plan.config.store, uuid.uuid4().hex, None
     services = Services(plan.config, state, Store(state, url), FileDomains(state))
     async with AsyncExitStack() as stack:
@@ -112,5 +142,7 @@ async def open_hub(plan: Plan, state: Path, address: tuple[str, int] | None) -> 
         tasks = await stack.enter_async_context(anyio.create_task_group())
         hub = Hub(services, tasks, background, replica, link)
         background.start_soon(hub.pacer.watch)
+        background.start_soon(hub.sweep)
+        stack.callback(hub.close)
         hub.reconfigure(plan)
         yield hub

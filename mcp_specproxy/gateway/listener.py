@@ -1,8 +1,11 @@
-"""Serving HTTP, from the first request to the end of the drain."""
+"""Serving HTTP, from the first request to a graceful shutdown."""
 
+import gc
 import socket
+import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from types import FrameType
 
@@ -11,21 +14,39 @@ import uvicorn
 
 from mcp_specproxy.errors import UserError, logger
 from mcp_specproxy.gateway.front.access import Access
-from mcp_specproxy.gateway.front.app import App
-from mcp_specproxy.gateway.front.connection import Connection
-from mcp_specproxy.gateway.front.metrics import Metrics
-from mcp_specproxy.gateway.front.rules import Rules
-from mcp_specproxy.gateway.front.sessions import Sessions
+from mcp_specproxy.gateway.front.app import App, Metrics
+from mcp_specproxy.gateway.front.http import Connection
+from mcp_specproxy.gateway.front.sessions import Rules, Sessions
 from mcp_specproxy.gateway.hub import open_hub
-from mcp_specproxy.gateway.plan.plan import Plan
-from mcp_specproxy.gateway.process import make_room
-from mcp_specproxy.gateway.reloading import follow
+from mcp_specproxy.gateway.plan import Plan, follow
+
+# A stdio session holds three pipes and two sockets. The usual soft limit is 1,024, and 256 on macOS.
+OPEN_FILES = 10240
+# Stopping a server or waiting for the store takes a thread, and must not queue behind 40 others that do.
+THREADS = 256
+# A request allocates some hundred objects that live until it is answered.
+YOUNG_OBJECTS = 20_000
 
 # Longer than load balancers keep an idle connection, so that no request meets our close.
 KEEPALIVE_S = 75
 # For the last responses to be written, once every session has been closed.
 FLUSH_S = 2
 BACKLOG = 2048
+
+
+def make_room() -> None:
+    """Call on the event loop, once everything is imported."""
+    anyio.to_thread.current_default_thread_limiter().total_tokens = THREADS
+    gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS)
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
+        if 0 < soft < wanted:
+            with suppress(OSError, ValueError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 async def serve_http(plan: Plan, read: Callable[[], Plan], state: Path, host: str, port: int) -> None:
@@ -39,6 +60,7 @@ async def serve_http(plan: Plan, read: Callable[[], Plan], state: Path, host: st
             metrics.watch("upstream_failing", "Tenants for whom it is backing off", "server", hub.failing)
             metrics.watch("store", "1 for the state that the store is in", "state", lambda: {hub.store: 1})
             metrics.watch("load", "1 for the state that the replica is in", "state", lambda: {hub.load: 1})
+            metrics.watch("conversations", "Open ones, once for each server", "tenant", hub.conversations)
             app = App(sessions, metrics, lambda: {"replica": hub.replica, "store": hub.store})
 
             def apply(new: Plan) -> None:
@@ -56,7 +78,11 @@ async def serve_http(plan: Plan, read: Callable[[], Plan], state: Path, host: st
 
 def _rules(plan: Plan, host: str) -> Rules:
     settings, tenants = plan.config.gateway, plan.config.tenants
-    return Rules(settings, tenants, plan.routes, Access(settings, tenants, host))
+    forwarded = {
+        tenant: sorted({name for route in routes.values() for name in route.settings.forward_headers})
+        for tenant, routes in plan.routes.items()
+    }
+    return Rules(settings, tenants, plan.routes, Access(settings, tenants, host), forwarded)
 
 
 def _bind(host: str, port: int) -> socket.socket:

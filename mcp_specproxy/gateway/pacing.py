@@ -14,6 +14,8 @@ TURN_EVERY_S = 0.25
 
 
 class Pacer:
+    """Makes prediction wait while the event loop is running late."""
+
     def __init__(self) -> None:
         self.is_overloaded = False
         self._lag = self._next_turn = 0.0

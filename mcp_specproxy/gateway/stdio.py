@@ -11,13 +11,11 @@ import anyio
 from mcp_specproxy.config.gateway import LOCAL_TENANT
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.gateway.hub import open_hub
-from mcp_specproxy.gateway.merged.backend import Merged
-from mcp_specproxy.gateway.plan.plan import Plan
-from mcp_specproxy.gateway.reloading import follow
-from mcp_specproxy.transports.interface import Closed
-from mcp_specproxy.transports.lines import take_standard_streams
-from mcp_specproxy.transports.remote.exchange import members
-from mcp_specproxy.transports.stdio import Stdio
+from mcp_specproxy.gateway.merged.routing import Merged
+from mcp_specproxy.gateway.plan import Plan, follow
+from mcp_specproxy.wire.lines import take_standard_streams
+from mcp_specproxy.wire.stdio import Stdio
+from mcp_specproxy.wire.transport import Closed
 
 # A script may close its end and then read the replies.
 LAST_REPLIES_S = 15.0
@@ -49,7 +47,7 @@ async def serve_stdio(plan: Plan, read: Callable[[], Plan], state: Path, tenant:
 async def _pump(client: Stdio, backend: Merged) -> None:
     with suppress(Closed):
         while True:
-            for message in members(await client.receive()):
+            for message in (await client.receive()).split():
                 backend.send(message)
     with anyio.move_on_after(LAST_REPLIES_S):
         await backend.answered()

@@ -1,14 +1,18 @@
-"""The guard on guessed addresses. A result can hold a stranger's text, and a guess copies from results."""
+"""The guard that keeps private URLs, one-time tokens and secret files out of guesses.
+
+Guesses copy values from results, and a result can hold an attacker's text.
+"""
 
 import ipaddress
 import re
 import socket
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from mcp_specproxy.globs import matches_any
+from mcp_specproxy.calls import texts_in
+from mcp_specproxy.config.syntax import matches_any
 
 _URL = re.compile(r"(?i)\b(?:https?:[/\\]*|[a-z][a-z0-9+.-]{1,15}://)[^\s\"'<>]+")
 _BARE_HOST = re.compile(
@@ -36,8 +40,10 @@ _ONE_TIME_PARAMETER = re.compile(
 )
 _ONE_TIME_PATH = re.compile(
     r"(?i)/(unsubscribe|log-?out|sign-?out)(/|$)"
-    r"|/[\w-]*(reset|verify|verification|confirm|activate|magic|invite|invitation|token)[\w-]*/(?=[^/]*\d)[\w.=-]{16,}"
+    r"|/(?=[\w-]*?(reset|verify|verification|confirm|activate|magic|invite|invitation|token))[\w-]*+"
+    r"/(?=[^/]*\d)[\w.=-]{16,}"
 )
+_WORD = re.compile(r"[^\s\"'`;&|<>(){}=,:@]+")
 _SECRET_FILE = re.compile(
     r"(?i)(^|/)("
     r"\.env(?!\.(example|sample|template)$)(\.[\w.-]+)?|\.envrc|\.(ssh|aws|gnupg|kube|azure)(/.*)?"
@@ -49,27 +55,34 @@ _SECRET_FILE = re.compile(
 
 
 def forbidden_address(arguments: Any, allowed: Sequence[str]) -> str | None:
-    """Why these arguments must not be sent on a guess. `allowed` has globs on hosts, URLs and paths."""
-    for text in _texts(arguments):
+    """What makes these arguments unsafe to guess, or None. `allowed` has globs on hosts, URLs and paths."""
+    for text in texts_in(arguments):
         if matches_any(text, allowed):
             continue
+        if any(_names_a_secret_file(word) and not matches_any(word, allowed) for word in _words(text)):
+            return "a path to a secret file"
         # URL parsers drop tabs and line ends, and read full-width digits as plain ones.
         text = unicodedata.normalize("NFKC", re.sub(r"[\t\r\n]", "", text)).replace("。", ".").strip()
         urls = ["http://" + text.lstrip("/")] if _BARE_HOST.fullmatch(text) else _URL.findall(text)
         for url in urls:
             if problem := _url_problem(url, allowed):
                 return problem
-        if _SECRET_FILE.search(re.sub(r"[\\/]+(\.[\\/]+)*", "/", unquote(text)).rstrip("/")):
+        if _names_a_secret_file(text):
             return "a path to a secret file"
     return None
 
 
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _texts(inner)
+def _words(text: str) -> list[str]:
+    """The paths in a command or a revision, as in `cat <.e"nv"`, `--file=.env` and `HEAD:.env`."""
+    words = _WORD.findall(text) + _WORD.findall(re.sub(r"[\"'\\]", "", text))
+    # In SQL, `row.key` is a column.
+    is_sql = re.match(r"(?i)\W*(?:select|with)\b", text)
+    return [word.rstrip("*") for word in words if "/" in word or not (is_sql and word.endswith(".key"))]
+
+
+def _names_a_secret_file(path: str) -> bool:
+    plain = re.sub(r"[\\/]+(\.[\\/]+)*", "/", unquote(path)).rstrip("/")
+    return _SECRET_FILE.search(plain) is not None
 
 
 def _url_problem(url: str, allowed: Sequence[str]) -> str | None:
@@ -93,7 +106,7 @@ def _url_problem(url: str, allowed: Sequence[str]) -> str | None:
 
 
 def _ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    """Also in the spellings that resolvers accept: 2130706433, 0x7f.1, 127.0.0.1.example.net."""
+    """A host as an IP address, in any spelling that resolves: 2130706433, 0x7f.1, 127.0.0.1.example.net."""
     if embedded := _EMBEDDED_IP.search(host):
         host = ".".join(embedded.groups())
     try:

@@ -1,23 +1,55 @@
-"""What policy says about one call."""
+"""The inputs and outputs of policy: facts about a session, and the decision on one call."""
 
-import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from mcp_specproxy.calls import Call, Guess, JsonObject, result_text
-from mcp_specproxy.config.tools import Mode
-from mcp_specproxy.witnesses.plan import WitnessPlan
+from mcp_specproxy.config.tools import Mode, RateLimit
+from mcp_specproxy.policy.parts import Page
+from mcp_specproxy.policy.witnesses.plan import WitnessPlan
+from mcp_specproxy.regexes import TooSlow, matches_start
+from mcp_specproxy.wire.process import Program
 
 UNDECLARED = "nothing says that it is safe"
+"""The reason for `never` where no config, profile or annotation speaks of a tool."""
+UNLISTED = "not in the tool list"
+ASKS_BY_DEFAULT = "the client would ask first, as no rule allows it"
+"""The one restriction that naming a tool in the config lifts."""
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """What a session has learned about its server and client, beyond the config and the tool list."""
+
+    identity: str | None = None
+    """The name in the server's `serverInfo`."""
+    program: Program | None = None
+    roots: tuple[str, ...] = ()
+    """The URIs that the client gave when the server asked for its roots."""
+    restrictions: Callable[[JsonObject], str | None] | None = None
+    """Given a tool's definition, says why the client would not run it without asking, or None."""
+    per_call_meta: tuple[str, ...] = ()
+    """Unknown `_meta` keys that guesses are sent without. Each tool must pass a check of that."""
+    names: Callable[[JsonObject], tuple[str, str]] | None = None
+    """Given a sandboxed call's arguments, its `Decision.subject` and `Decision.family`."""
+    hooks: Callable[[JsonObject], str | None] | None = None
+    """As `restrictions`, but a hook that runs after the tool counts too."""
+    is_remote: bool = False
+    """The client is on another machine, so its rules cannot be read."""
+    longest_result: int | None = None
+    """The characters past which the client cuts a result."""
 
 
 @dataclass(frozen=True, slots=True)
 class Decision:
+    """Policy's answer for one call: its mode, its key, and the settings for a speculation of it."""
+
     mode: Mode
     reason: str
     """The rule that set the mode, in words for the user."""
     key: str
     subject: str
-    """What durations and verdicts are kept under: the tool, or for a sandbox one command of it."""
+    """The name under which durations and verdicts are kept: the tool, or in a sandbox one command."""
     writes: bool
     """Whether the real call is a barrier."""
     definition: str = ""
@@ -26,6 +58,7 @@ class Decision:
     checks: int = 0
     """How many would-be hits must agree with the real call before one is served."""
     volatile: tuple[str, ...] = ()
+    """Globs on the result fields that those checks ignore."""
     serve_errors: bool = False
     price: float = 0.0
     timeout: float | None = None
@@ -34,10 +67,32 @@ class Decision:
     fuzzy: bool = False
     """Whether `Policy.nearest` may match it with a different call."""
     failure: str | None = None
-    """How the text of an error begins, for a server that does not set `isError`."""
+    """A regular expression for the start of an error's text, for a server that sets no `isError`."""
+    rate_limits: tuple[RateLimit, ...] = ()
+    joinable: bool = True
+    """False where a speculation is sent with a guard, such as a time limit, that the real call lacks."""
+    family: str = ""
+    """The name under which passed checks are kept, where several subjects share them."""
+    topics: frozenset[str] | None = None
+    """For a write, all that it bears on; for a read, what it depends on. None where no rule narrows that."""
+    page: Page | None = None
+    """Set where the answer to a call for a longer page contains this one's."""
+
+    def bears_on(self, read: "Decision") -> bool:
+        """Whether this call may change the other's answer."""
+        return self.writes and (
+            self.topics is None
+            or read.topics is None
+            or read.writes
+            or not self.topics.isdisjoint(read.topics)
+        )
 
     def failed(self, result: JsonObject) -> bool:
-        if self.failure and re.match(self.failure, result_text(result)):
+        """Whether a result is an error, which is never served ahead."""
+        try:
+            if self.failure and matches_start(self.failure, result_text(result)):
+                return True
+        except TooSlow:
             return True
         return bool(result.get("isError")) and not self.serve_errors
 
@@ -48,10 +103,10 @@ class Decision:
 
 
 @dataclass(frozen=True, slots=True)
-class Candidate:
+class AllowedGuess:
     """A guess that policy allows."""
 
     guess: Guess
     decision: Decision
     sends: Call | None
-    """The guess itself, its dry run, or its warm-up read. None is a warm-up that only lists the tools."""
+    """The call to launch: the guess, its dry run or its warm-up read. None only lists the tools."""

@@ -1,14 +1,13 @@
-"""A commented starting policy, from what a server says about its tools."""
+"""The commented starting config that `specproxy init` writes from a server's tool list."""
 
 import json
 import re
 import textwrap
 from dataclasses import dataclass
 
-from mcp_specproxy.calls import Call, JsonObject
+from mcp_specproxy.calls import Call, JsonObject, as_object
 from mcp_specproxy.policy.policy import Policy
-from mcp_specproxy.profiles.fingerprint import fingerprint
-from mcp_specproxy.transports.message import as_object
+from mcp_specproxy.policy.profiles import fingerprint
 
 # A name is no evidence that a tool is safe, but it can be evidence that a read ages fast or consumes.
 _DOUBTFUL_WORDS = re.compile(
@@ -25,28 +24,31 @@ _HEADER = """\
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
+    """The mode that `init` suggests for one tool, and why."""
+
     tool: str
     fingerprint: str
     mode: str
     reason: str
     rule: JsonObject | None
-    """None where a profile decides: a rule in the config would outrank its conditions."""
+    """The rule to write. None where a profile decides, as a rule would outrank its conditions."""
 
 
 def propose(policy: Policy, tool: JsonObject) -> Proposal:
-    """`policy` is the server's without any config."""
+    """Suggest a mode for one tool. `policy` must have been built without any config."""
     name, digest = tool["name"], fingerprint(tool)
     decision = policy.decide(Call(policy.server, name, {}))
     if any(clause.rule.mode for clause in policy.tool(name).clauses):
         return Proposal(name, digest, decision.mode, decision.reason, None)
-    doubt = _doubt(tool) if decision.eligible else decision.reason
+    doubt = _reason_to_doubt(tool) if decision.eligible else decision.reason
     if doubt:
         return Proposal(name, digest, "never", doubt, {"mode": "never"})
     rule = {"mode": "full", "probation": policy.settings.probation, "fingerprint": digest}
     return Proposal(name, digest, "full", decision.reason, rule)
 
 
-def _doubt(tool: JsonObject) -> str | None:
+def _reason_to_doubt(tool: JsonObject) -> str | None:
+    """Why a tool that claims to be read-only should still not run ahead, or None."""
     if as_object(tool.get("annotations")).get("destructiveHint") is True:
         return "its hints say both read-only and destructive"
     if word := _DOUBTFUL_WORDS.search(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", tool["name"])):
@@ -55,56 +57,59 @@ def _doubt(tool: JsonObject) -> str | None:
 
 
 def draft(policy: Policy, url: str | None) -> str:
-    """The text of a config file."""
-    lines = ["servers:", f"  {_key(policy.server)}:"]
+    """The text of a config file with a proposal for each of the server's tools."""
+    lines = ["servers:", f"  {_yaml_key(policy.server)}:"]
     if program := policy.facts.program:
-        lines += [f"    command: {_value(program.argv[0])}", f"    args: {_value(program.argv[1:])}"]
+        lines += [
+            f"    command: {_yaml_value(program.argv[0])}",
+            f"    args: {_yaml_value(program.argv[1:])}",
+        ]
     elif url:
-        lines.append(f"    url: {_value(url)}")
-    if profile := policy.grounds.profile:
+        lines.append(f"    url: {_yaml_value(url)}")
+    if profile := policy.sources.profile:
         lines.append(f"    # The {profile.name} profile applies. It was checked against {profile.checked}.")
     lines.append("    tools:")
     for tool in {tool["name"]: tool for tool in policy.tools}.values():
-        lines += [f"      {line}" for line in _entry(policy, tool)]
+        lines += [f"      {line}" for line in _tool_lines(policy, tool)]
     return _HEADER + "\n".join(lines) + "\n"
 
 
-def _entry(policy: Policy, tool: JsonObject) -> list[str]:
-    proposal, key = propose(policy, tool), _key(tool["name"])
+def _tool_lines(policy: Policy, tool: JsonObject) -> list[str]:
+    proposal, key = propose(policy, tool), _yaml_key(tool["name"])
     if proposal.rule is None:
         return [f"# {key}: {proposal.mode}, by {proposal.reason}"]
     about = "".join(c if c.isprintable() else " " for c in str(tool.get("description") or ""))
     notes = [textwrap.shorten(about, 96, placeholder="..."), f"Why {proposal.mode}: {proposal.reason}."]
-    if tool["name"] in policy.grounds.changed:
+    if tool["name"] in policy.sources.changed:
         notes.append("It has changed since the profile was checked.")
     arguments = as_object(as_object(tool.get("inputSchema")).get("properties"))
     if "sql" in arguments:
         notes.append("To run PostgreSQL reads ahead: {mode: full, when: {sql: {sql: read}}}")
     formats = {name: _RULE_FOR_FORMAT.get(str(as_object(s).get("format"))) for name, s in arguments.items()}
     if proposal.mode == "full" and (keys := {name: rule for name, rule in formats.items() if rule}):
-        notes.append(f"If the server takes other spellings alike, add `keys: {_value(keys)}`")
-    return [*(f"# {note}" for note in notes if note), f"{key}: {_value(proposal.rule)}"]
+        notes.append(f"If the server takes other spellings alike, add `keys: {_yaml_value(keys)}`")
+    return [*(f"# {note}" for note in notes if note), f"{key}: {_yaml_value(proposal.rule)}"]
 
 
-def _key(name: str) -> str:
+def _yaml_key(name: str) -> str:
     return name if re.fullmatch(r"[A-Za-z_][\w.-]*", name, re.ASCII) else _quoted(name)
 
 
-def _value(value: object) -> str:
+def _yaml_value(value: object) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_key(name)}: {_value(item)}" for name, item in value.items()) + "}"
+        return (
+            "{" + ", ".join(f"{_yaml_key(name)}: {_yaml_value(item)}" for name, item in value.items()) + "}"
+        )
     if isinstance(value, tuple):
-        return "[" + ", ".join(map(_value, value)) + "]"
+        return "[" + ", ".join(map(_yaml_value, value)) + "]"
     if not isinstance(value, str):
         return str(value)
+    if value in ("full", "never"):
+        return value
     # Not every bare word is text to YAML, and `${X}` would be read as a variable.
-    return (
-        value
-        if value in ("full", "never")
-        else _quoted(re.sub(r"\$(?=\{[A-Za-z_]\w*(:-[^}]*)?\})", "$$", value))
-    )
+    return _quoted(re.sub(r"\$(?=\{[A-Za-z_]\w*(:-[^}]*)?\})", "$$", value))
 
 
 def _quoted(text: str) -> str:
-    """JSON's escapes are YAML's, but for surrogate pairs."""
+    """A YAML string in double quotes. YAML has JSON's escapes, except for surrogate pairs."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in json.dumps(text, ensure_ascii=False))

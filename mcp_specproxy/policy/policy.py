@@ -1,23 +1,30 @@
-"""One server's policy for one tool list: the user's YAML, a profile, an annotation, then `never`."""
+"""One server's policy. A mode comes from the config, a profile or an annotation, in that order."""
 
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from mcp_specproxy.calls import Call, Guess, JsonObject
+from mcp_specproxy.calls import Call, Guess, JsonObject, as_object, texts_in
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.config.tools import ToolRule
 from mcp_specproxy.policy.addresses import forbidden_address
-from mcp_specproxy.policy.decision import Candidate, Decision
-from mcp_specproxy.policy.facts import ASKS_BY_DEFAULT, Facts
-from mcp_specproxy.policy.grounds import Grounds
+from mcp_specproxy.policy.decision import ASKS_BY_DEFAULT, AllowedGuess, Decision, Facts
+from mcp_specproxy.policy.sources import PolicySources
 from mcp_specproxy.policy.tool import Ruling, ToolPolicy
-from mcp_specproxy.transports.message import as_object
+from mcp_specproxy.regexes import compiled
 from specproxy_canonicalizers import EntityIndex
+
+# Guesses copy from results, which can be of any size, and each guess is checked in several ways.
+MAX_GUESS_CHARS = 32_000
+MAX_EXPLAINED_CHARS = 2000
 
 
 class Policy:
-    """A new tool list makes a new policy. Only its index of entities changes."""
+    """Decides each call's mode and key, and which guesses may be launched, for one tool list.
+
+    A new tool list makes a new policy. Only the index of entities changes in place.
+    """
 
     def __init__(
         self,
@@ -30,20 +37,27 @@ class Policy:
         self.server = server
         self.tools = tools
         self.facts = facts or Facts()
-        self.grounds = Grounds(settings, tools, self.facts, entities or EntityIndex(settings.aliases))
-        self.settings = self.grounds.effective_settings()
-        self._tools = {tool["name"]: ToolPolicy(tool["name"], tool, self.grounds) for tool in tools}
+        self.sources = PolicySources(settings, tools, self.facts, entities or EntityIndex(settings.aliases))
+        self.settings = self.sources.effective_settings()
+        self._tools = {tool["name"]: ToolPolicy(tool["name"], tool, self.sources) for tool in tools}
 
     def updated(self, tools: Sequence[JsonObject], facts: Facts) -> "Policy":
-        """This session's policy after its tool list, or something else that it rests on, has changed."""
-        return Policy(self.server, self.grounds.written, tools, facts, self.grounds.entities)
+        """A new policy for the same session, after its tool list or facts have changed."""
+        return Policy(self.server, self.sources.configured, tools, facts, self.sources.entities)
+
+    def for_conversation(self, earlier: "Policy | None") -> "Policy":
+        """This policy for one of several conversations, which keeps the entities of its `earlier` one."""
+        if not self._matches_entities:
+            return self
+        entities = earlier.sources.entities if earlier and earlier._matches_entities else None
+        return Policy(self.server, self.sources.configured, self.tools, self.facts, entities)
 
     def observe(self, result: JsonObject, writes: bool) -> None:
-        """Called on the event loop with each real result."""
+        """Add a real result's entities to the index, if a key rule uses them. Called on the event loop."""
         if self._matches_entities:
             if writes:
-                self.grounds.entities.doubt()
-            self.grounds.entities.observe(result)
+                self.sources.entities.doubt()
+            self.sources.entities.observe(result)
 
     @cached_property
     def _matches_entities(self) -> bool:
@@ -55,32 +69,35 @@ class Policy:
         return frozenset(name for name, tool in self._tools.items() if tool.eligible)
 
     def tool(self, name: str) -> ToolPolicy:
-        return self._tools.get(name) or ToolPolicy(name, None, self.grounds)
+        """One tool's policy. For a tool that is not in the list, the mode is always `never`."""
+        return self._tools.get(name) or ToolPolicy(name, None, self.sources)
 
     def decide(self, call: Call) -> Decision:
         tool = self.tool(call.tool)
         return tool.decide(tool.ruling(call.arguments), call.arguments)
 
-    def nearest(self, call: Call, held: Sequence[Candidate]) -> Candidate | None:
-        """For a `fuzzy` decision whose key missed. Called in a thread."""
+    def nearest(self, call: Call, held: Sequence[AllowedGuess]) -> AllowedGuess | None:
+        """The held guess most like a `fuzzy` call whose exact key missed, or None. Called in a thread."""
         keys = self.tool(call.tool).ruling(call.arguments).keys
         key = keys.key(call.arguments)
         scored = [
-            (score, candidate)
-            for candidate in held
-            if candidate.guess.call.tool == call.tool and candidate.decision.fuzzy
-            if (score := keys.similarity(key, keys.key(candidate.guess.call.arguments)))
+            (score, allowed)
+            for allowed in held
+            if allowed.guess.call.tool == call.tool and allowed.decision.fuzzy
+            if (score := keys.similarity(key, keys.key(allowed.guess.call.arguments)))
         ]
         return max(scored, key=lambda pair: pair[0])[1] if scored else None
 
-    def candidates(self, guesses: Iterable[Guess]) -> list[Candidate]:
-        """The guesses that may be launched. Called in a thread."""
+    def candidates(self, guesses: Iterable[Guess]) -> list[AllowedGuess]:
+        """Filter guesses down to those that may be launched. Called in a thread."""
         # These take a while to import. The first call here comes with the tool list, before any real call.
         if self.eligible:
-            import jsonschema  # noqa: F401
+            import mcp_specproxy.schemas  # noqa: F401
+
+            compiled("")
         if self._reads_sql:
             import specproxy_canonicalizers.sql.reads  # noqa: F401
-        return [candidate for guess in guesses if (candidate := self._candidate(guess))]
+        return [allowed for guess in guesses if (allowed := self._allow(guess))]
 
     @cached_property
     def _reads_sql(self) -> bool:
@@ -89,6 +106,8 @@ class Policy:
     def refusal(self, call: Call, ruling: Ruling) -> str | None:
         """Why this call would not be launched as a guess, whatever its mode."""
         tool = self.tool(call.tool)
+        if len(json.dumps(call.arguments)) > MAX_GUESS_CHARS:
+            return "its arguments are too long"
         if not tool.accepts(call.arguments):
             return "its arguments do not fit the tool's schema"
         if address := forbidden_address(call.arguments, self._allowed_addresses(ruling.rule)):
@@ -99,7 +118,27 @@ class Policy:
             return "the tool does not declare its `dry_run` arguments"
         return self._client_restriction(tool)
 
-    def _candidate(self, guess: Guess) -> Candidate | None:
+    def guard(self, call: Call) -> str | None:
+        """Which guard on addresses or of the client would have kept this call from running ahead. Quick."""
+        tool = self.tool(call.tool)
+        if sum(map(len, texts_in(call.arguments))) <= MAX_EXPLAINED_CHARS:
+            allowed = self._allowed_addresses(tool.ruling(call.arguments).rule)
+            if address := forbidden_address(call.arguments, allowed):
+                return f"it carries {address}; `allow_addresses` can allow that"
+        return self._client_restriction(tool)
+
+    def may_attach(self, allowed: AllowedGuess) -> bool:
+        """Whether a guess's result may be shown to the model, though no call passes the client's checks."""
+        guess, facts, tool = allowed.guess, self.facts, self.tool(allowed.guess.call.tool)
+        if not guess.is_grounded or guess.depth or guess.branch or allowed.decision.mode != "full":
+            return False
+        own = tool.ruling(guess.call.arguments).rule.attach
+        # While a `_meta` key is only thought to label calls, it may yet prove to stand for a user.
+        if not (self.settings.attach and not facts.is_remote if own is None else own) or facts.per_call_meta:
+            return False
+        return facts.hooks is None or facts.hooks(tool.definition) is None
+
+    def _allow(self, guess: Guess) -> AllowedGuess | None:
         call = guess.call
         tool = self._tools.get(call.tool)
         if tool is None or call.server != self.server:
@@ -111,15 +150,21 @@ class Policy:
         if decision.fuzzy:
             ruling.keys.prepare(call.arguments)
         if ruling.mode != "warmup":
-            return Candidate(guess, decision, replace(call, arguments=tool.sends(ruling, call.arguments)))
+            return AllowedGuess(
+                guess, decision, replace(call, arguments=tool.arguments_to_send(ruling, call.arguments))
+            )
         if warmup is None:
-            return Candidate(guess, decision, None)
+            return AllowedGuess(guess, decision, None)
         read = Call(self.server, warmup.tool, warmup.arguments)
-        allowed = self._candidate(replace(guess, call=read)) if self.decide(read).mode == "full" else None
-        return Candidate(guess, decision, allowed.sends) if allowed else None
+        allowed = self._allow(replace(guess, call=read)) if self.decide(read).mode == "full" else None
+        return AllowedGuess(guess, decision, allowed.sends) if allowed else None
 
     def _client_restriction(self, tool: ToolPolicy) -> str | None:
-        """Naming a tool lifts the client's habit of asking. Only giving it a mode overrides a rule."""
+        """Why the client's permissions forbid running a tool ahead, or None.
+
+        Naming the tool in the config lifts the client's default of asking. Only giving it a mode overrides
+        one of the client's explicit rules.
+        """
         own_rules = self.settings.tools.get(tool.name)
         if self.facts.restrictions is None or any(rule.mode for rule in own_rules or ()):
             return None
@@ -127,6 +172,6 @@ class Policy:
         return restriction if own_rules is None or restriction != ASKS_BY_DEFAULT else None
 
     def _allowed_addresses(self, rule: ToolRule) -> list[str]:
-        """A condition that names a host outright allows it too."""
+        """The server's `allow_addresses`, and the hosts that the rule's conditions name without a `*`."""
         hosts = [host for condition in rule.when.values() for host in condition.host or () if "*" not in host]
         return [*self.settings.allow_addresses, *hosts]

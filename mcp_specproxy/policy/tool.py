@@ -1,122 +1,136 @@
-"""One tool's policy: from the rules that hold for a call to its decision."""
+"""One tool's policy: which rules hold for a call's arguments, and the decision that follows."""
 
 import hashlib
 import json
-from collections.abc import Callable
+import posixpath
+import re
+import shlex
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
 
-from mcp_specproxy.calls import JsonObject
-from mcp_specproxy.config.tools import Mode, ToolRule
-from mcp_specproxy.policy.conditions import all_hold
-from mcp_specproxy.policy.decision import UNDECLARED, Decision
-from mcp_specproxy.policy.grounds import Clause, Grounds
-from mcp_specproxy.profiles.fingerprint import fingerprint
-from mcp_specproxy.transports.message import as_object
-from mcp_specproxy.witnesses.plan import WitnessPlan
+from mcp_specproxy.calls import JsonObject, as_object
+from mcp_specproxy.config.syntax import matches_any
+from mcp_specproxy.config.tools import Condition, Mode, RateLimit, ToolRule
+from mcp_specproxy.policy.decision import UNDECLARED, UNLISTED, Decision
+from mcp_specproxy.policy.parts import page_of
+from mcp_specproxy.policy.profiles import fingerprint
+from mcp_specproxy.policy.sources import Clause, PolicySources
+from mcp_specproxy.policy.topics import topics_of_read, topics_of_write
+from mcp_specproxy.policy.witnesses.plan import WitnessPlan
+from mcp_specproxy.regexes import TIME_LIMIT_S, TooSlow, matches_whole
 from specproxy_canonicalizers import Canonicalizer
+from specproxy_canonicalizers.schema import TooCostly
+
+_ABSENT = object()
+_SHELL_SYNTAX = re.compile(r"[;&|<>`$(){}\n\r]")
 
 # A guessed query can scan a whole table that nobody asked about.
 SQL_TIMEOUT_S = 5.0
+# `shlex` takes 10 ms for this many, and quadratic time for one long word.
+MAX_COMMAND_CHARS = 20_000
 
 
 @dataclass(frozen=True, slots=True)
 class Ruling:
-    """All that follows from which rules hold."""
+    """The mode and settings of a tool for all the calls that meet the same conditions."""
 
     mode: Mode
     reason: str
     rule: ToolRule
-    """Those rules, merged."""
+    """The rules whose conditions hold, merged into one."""
     keys: Canonicalizer
     witness_from_profile: bool
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    rate_limits: tuple[RateLimit, ...] = ()
 
 
 class ToolPolicy:
-    def __init__(self, name: str, definition: JsonObject | None, grounds: Grounds) -> None:
+    """One tool's rules, which give each call a `Ruling` and then a `Decision`."""
+
+    def __init__(self, name: str, definition: JsonObject | None, sources: PolicySources) -> None:
         self.name = name
         self.definition = definition or {}
         self.clauses = [
             clause
-            for clause in grounds.clauses(name)
+            for clause in sources.clauses(name)
             if not clause.rule.fingerprint or fingerprint(self.definition) in clause.rule.fingerprint
         ]
         self._listed = definition is not None
-        self._grounds = grounds
+        self._sources = sources
         self._rulings: dict[tuple[bool, ...], Ruling] = {}
 
     @cached_property
-    def schema_keys(self) -> Canonicalizer:
+    def schema_canonicalizer(self) -> Canonicalizer:
+        """A canonicalizer that knows the schema alone, without declared key rules."""
         return Canonicalizer(self.definition.get("inputSchema"))
 
     @cached_property
     def _definition_digest(self) -> str:
-        return _digest(json.dumps(self.definition, sort_keys=True))
+        # What passed its checks with a `_meta` key has yet to pass them without it.
+        return _digest(json.dumps(self.definition, sort_keys=True) + "".join(self._sources.per_call_meta))
 
     @property
     def eligible(self) -> bool:
         """Whether some arguments would give it a mode other than `never`."""
-        hopeful = [
+        best_case = [
             clause for clause in self.clauses if not (clause.rule.when and clause.rule.mode == "never")
         ]
-        return self._mode(hopeful)[0] != "never"
+        return self._mode(best_case)[0] != "never"
 
     @property
     def reads_sql(self) -> bool:
+        """Whether a condition or key rule of this tool parses SQL."""
         tests = any(test.sql for clause in self.clauses for test in clause.rule.when.values())
         return tests or (self.eligible and self.declares("sql"))
 
     def declares(self, key_rule: str) -> bool:
+        """Whether any of the tool's rules uses this key rule."""
         return any(Canonicalizer({}, c.rule.keys).declares(key_rule) for c in self.clauses if c.rule.keys)
 
     @cached_property
     def accepts(self) -> Callable[[JsonObject], bool]:
-        from jsonschema import Draft202012Validator, validators
-        from referencing import Registry
+        """A test of whether arguments fit the tool's schema."""
+        from mcp_specproxy.schemas import SchemaCheck
 
-        schema = as_object(self.definition.get("inputSchema"))
-        # An empty registry keeps `$ref` from being fetched.
-        validator = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
-
-        def accepts(arguments: JsonObject) -> bool:
-            try:
-                return bool(validator.is_valid(arguments))
-            except Exception:
-                # The schema itself is broken, in one of many ways, and so says nothing.
-                return True
-
-        return accepts
+        return SchemaCheck(as_object(self.definition.get("inputSchema")))
 
     def ruling(self, arguments: JsonObject) -> Ruling:
-        if any(clause.rule.when for clause in self.clauses):
-            arguments = self.schema_keys.with_defaults(arguments)
-        holding = tuple(all_hold(clause.rule.when, arguments) for clause in self.clauses)
+        """The ruling for these arguments. It is cached by which conditions hold."""
+        try:
+            if any(clause.rule.when for clause in self.clauses):
+                if not self.schema_canonicalizer.knows_defaults:
+                    raise TooCostly("its schema is too intricate for a condition to be checked")
+                arguments = self.schema_canonicalizer.with_defaults(arguments)
+            holding = tuple(_all_hold(clause.rule.when, arguments) for clause in self.clauses)
+        except (TooSlow, TooCostly) as problem:
+            # It is not guessed, and counts as a write.
+            return Ruling("never", str(problem), ToolRule.model_construct(), self.schema_canonicalizer, False)
         if holding not in self._rulings:
             clauses = [clause for clause, holds in zip(self.clauses, holding, strict=True) if holds]
-            self._rulings[holding] = self._ruling(clauses)
+            self._rulings[holding] = self._merge(clauses)
         return self._rulings[holding]
 
-    def _ruling(self, clauses: list[Clause]) -> Ruling:
-        grounds, rule = self._grounds, ToolRule.model_construct()
+    def _merge(self, clauses: list[Clause]) -> Ruling:
+        sources, rule = self._sources, ToolRule.model_construct()
         mode, reason = self._mode(clauses)
         for clause in clauses:
-            if clause.from_profile and rule.ttl is None and "ttl" in grounds.written.model_fields_set:
-                rule = rule.model_copy(update={"ttl": grounds.written.ttl})
+            if clause.from_profile and rule.ttl is None and "ttl" in sources.configured.model_fields_set:
+                rule = rule.model_copy(update={"ttl": sources.configured.ttl})
             rule = rule.over(clause.rule)
-        keys = self.schema_keys
+        keys = self.schema_canonicalizer
         if rule.keys and mode != "never":
             schema = self.definition.get("inputSchema")
-            keys = Canonicalizer(schema, rule.keys, grounds.workspace(self.name), grounds.entities)
+            keys = Canonicalizer(schema, rule.keys, sources.workspace(self.name), sources.entities)
         from_profile = next((clause.from_profile for clause in clauses if clause.rule.witness), False)
-        return Ruling(mode, reason, rule, keys, from_profile)
+        return Ruling(mode, reason, rule, keys, from_profile, sources.rate_limits(self.name, rule))
 
     def _mode(self, holding: list[Clause]) -> tuple[Mode, str]:
+        """The mode that these clauses give, and the reason in words for the user."""
         if not self._listed:
-            return "never", "not in the tool list"
+            return "never", UNLISTED
         own = [clause for clause in holding if not clause.from_profile]
         if mode := _first_mode(own):
             return mode
@@ -127,25 +141,31 @@ class ToolPolicy:
         if mode := _first_mode(holding):
             return mode
         hints = as_object(self.definition.get("annotations"))
-        if hints.get("readOnlyHint") is True and self._grounds.written.trust_annotations:
+        if hints.get("readOnlyHint") is True and self._sources.configured.trust_annotations:
             return "full", "the server's readOnlyHint"
         writes = hints.get("readOnlyHint") is False or hints.get("destructiveHint") is True
         return "never", "the server says that it writes" if writes else UNDECLARED
 
     def decide(self, ruling: Ruling, arguments: JsonObject) -> Decision:
-        mode, rule, settings = ruling.mode, ruling.rule, self._grounds.written
+        """The decision for one call: its ruling, plus its key, its witness and the server's defaults."""
+        mode, rule, settings = ruling.mode, ruling.rule, self._sources.configured
         key = f"{self.name} {ruling.keys.key(arguments)}"
         usual_checks = 1 if mode == "sandbox" else 0 if rule.mode else settings.probation
+        checks = usual_checks if rule.probation is None else rule.probation
         usual_timeout = SQL_TIMEOUT_S if any(test.sql for test in rule.when.values()) else None
+        subject, family = f"{self.name} {_digest(key)}" if mode == "sandbox" else self.name, ""
+        if mode == "sandbox" and self._sources.names:
+            subject, family = self._sources.names(arguments)
+        writes = mode != "full" and not rule.read_only
         return Decision(
             mode,
             ruling.reason,
             key,
-            subject=f"{self.name} {_digest(key)}" if mode == "sandbox" else self.name,
-            writes=mode != "full" and not rule.read_only,
+            subject,
+            writes=writes,
             definition=self._definition_digest,
             ttl=settings.ttl if rule.ttl is None else rule.ttl,
-            checks=usual_checks if rule.probation is None else rule.probation,
+            checks=max(checks, 1) if self._sources.per_call_meta else checks,
             volatile=rule.volatile,
             serve_errors=rule.serve_errors and mode == "sandbox",
             price=settings.price if rule.price is None else rule.price,
@@ -153,28 +173,46 @@ class ToolPolicy:
             witness=self._witness(ruling, arguments),
             fuzzy=mode == "full" and ruling.keys.lossy,
             failure=rule.failure,
+            rate_limits=ruling.rate_limits,
+            joinable=not rule.prefix,
+            family=family,
+            topics=self._topics(rule, arguments, writes=writes),
+            page=page_of(arguments, rule.page_size, lambda rest: f"{self.name} {ruling.keys.key(rest)}")
+            if rule.page_size and mode == "full"
+            else None,
         )
+
+    def _topics(self, rule: ToolRule, arguments: JsonObject, *, writes: bool) -> frozenset[str] | None:
+        if (declared := self._sources.invalidations) is None:
+            return None
+        # A key rule says that an argument has several spellings, which could not be compared as text.
+        arguments = {name: value for name, value in arguments.items() if not rule.keys.get(name)}
+        if not writes:
+            return topics_of_read(self.name, arguments, declared)
+        if rule.invalidates is None or not self._listed:
+            return None
+        return topics_of_write(arguments, rule.invalidates, self._sources.tool_names)
 
     def _witness(self, ruling: Ruling, arguments: JsonObject) -> WitnessPlan | None:
         if ruling.mode != "full" or not ruling.rule.witness:
             return None
-        # The user's own witness is their word that the server's files are the ones here.
-        place = self._grounds.place if ruling.witness_from_profile else None
+        # By configuring a witness, the user says that the server's files are the ones on this machine.
+        location = self._sources.location if ruling.witness_from_profile else None
         return WitnessPlan(
             ruling.rule.witness,
             arguments,
-            self._grounds.workspace(self.name),
-            complete=ruling.rule.witness.complete and (place is None or place.certain),
-            local=place is None or place.local,
+            self._sources.workspace(self.name),
+            complete=ruling.rule.witness.complete and (location is None or location.certain),
+            local=location is None or location.local,
         )
 
-    def sends(self, ruling: Ruling, arguments: JsonObject) -> JsonObject:
-        """The arguments of the speculation for a guess."""
+    def arguments_to_send(self, ruling: Ruling, arguments: JsonObject) -> JsonObject:
+        """The arguments to send when a guess with these arguments is launched."""
         if ruling.mode == "dry_run":
             return arguments | ruling.rule.dry_run
         if ruling.mode != "full":
             return arguments
-        profile = self._grounds.profile
+        profile = self._sources.profile
         if profile and profile.paths_from == "roots":
             # For a moment after new roots arrive, the server resolves a relative path against the old ones.
             arguments = ruling.keys.with_absolute_paths(arguments)
@@ -185,5 +223,98 @@ class ToolPolicy:
         }
 
 
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
 def _first_mode(clauses: list[Clause]) -> tuple[Mode, str] | None:
     return next(((clause.rule.mode, clause.source) for clause in clauses if clause.rule.mode), None)
+
+
+def _all_hold(when: Mapping[str, Condition], arguments: JsonObject) -> bool:
+    """Whether the arguments meet every condition."""
+    return all(_holds(condition, _argument(arguments, name)) for name, condition in when.items())
+
+
+def describe_failures(when: Mapping[str, Condition], arguments: JsonObject) -> Iterator[str]:
+    """Describe, for the user, each condition that the arguments fail."""
+    for name, condition in when.items():
+        value = _argument(arguments, name)
+        try:
+            holds = _holds(condition, value)
+        except TooSlow as problem:
+            yield f"`{name}` cannot be checked, as {problem}"
+            continue
+        if not holds:
+            why = _why_not_sql(value) if condition.sql and isinstance(value, str) else None
+            tests = condition.model_dump_json(exclude_unset=True)
+            yield f"`{name}` does not pass {tests}" + (f", as {why}" if why else "")
+
+
+def _argument(arguments: JsonObject, name: str) -> Any:
+    value: Any = arguments
+    for step in [name] if name in arguments else name.split("."):
+        value = value.get(step, _ABSENT) if isinstance(value, dict) else _ABSENT
+    return value
+
+
+def _holds(condition: Condition, value: Any) -> bool:
+    if value is _ABSENT or condition.absent:
+        return value is _ABSENT and bool(condition.absent)
+    if condition.one_of is not None and not any(_same(value, choice) for choice in condition.one_of):
+        return False
+    if not condition.model_fields_set - {"one_of", "absent"}:
+        return True
+    texts = value if isinstance(value, list) else [value]
+    started = time.thread_time()
+    for text in texts:
+        if not isinstance(text, str) or not _text_holds(condition, text):
+            return False
+        if len(texts) > 1 and time.thread_time() - started > TIME_LIMIT_S:
+            raise TooSlow("an argument has too many items for its condition")
+    return bool(texts)
+
+
+def _same(value: Any, choice: Any) -> bool:
+    return bool(value == choice) and isinstance(value, bool) == isinstance(choice, bool)
+
+
+def _text_holds(condition: Condition, text: str) -> bool:
+    return (
+        (condition.glob is None or matches_any(text, condition.glob))
+        and (condition.regex is None or matches_whole(condition.regex, text))
+        and (condition.path is None or _path_holds(text, condition.path))
+        and (condition.host is None or matches_any(_host(text), map(str.lower, condition.host)))
+        and (condition.command is None or _command_holds(text, condition.command))
+        and (condition.sql is None or _why_not_sql(text) is None)
+    )
+
+
+def _why_not_sql(text: str) -> str | None:
+    from specproxy_canonicalizers.sql.reads import why_not_a_read
+
+    return why_not_a_read(text)
+
+
+def _path_holds(text: str, globs: Iterable[str]) -> bool:
+    path = posixpath.normpath(text.replace("\\", "/"))
+    return ".." not in path.split("/") and matches_any(path, globs)
+
+
+def _host(text: str) -> str:
+    """The host of an HTTP(S) URL; empty unless every URL parser would read the same one."""
+    try:
+        parts = urlsplit(text)
+    except ValueError:
+        return ""
+    plain = parts.scheme in ("http", "https") and not re.search(r"[\\@\s%]", parts.netloc)
+    return (parts.hostname or "") if plain else ""
+
+
+def _command_holds(text: str, globs: Iterable[str]) -> bool:
+    if len(text) > MAX_COMMAND_CHARS:
+        raise TooSlow("the command is too long to check")
+    try:
+        return not _SHELL_SYNTAX.search(text) and matches_any(shlex.join(shlex.split(text)), globs)
+    except ValueError:
+        return False

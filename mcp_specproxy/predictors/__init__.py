@@ -1,1 +1,1 @@
-"""Context in, guesses out."""
+"""The predictors, which watch a session and guess its next calls."""

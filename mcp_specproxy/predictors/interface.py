@@ -1,15 +1,18 @@
-"""What a predictor sees, and what it answers.
+"""The events that a predictor observes, and the protocols that it implements.
 
 A predictor knows nothing of transports, policy or the engine. It reads no clock: times arrive with the
-context, in seconds from any origin. One instance serves one session of one server, and guesses that
+events, in seconds from any origin. One instance serves one session of one server, and guesses that
 server's calls only; it also sees the calls that the same client makes to other wrapped servers.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from mcp_specproxy.calls import Call, Guess, JsonObject
+
+PERMISSION_EVENT = "PermissionRequest"
+"""The `ClientAction.event` of a question to the user. Only the check predictor hears of it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +26,8 @@ class ToolsListed:
 
 @dataclass(frozen=True, slots=True)
 class UserPrompt:
+    """A message that the user sent to the agent."""
+
     at: float
     text: str
 
@@ -37,19 +42,27 @@ class ClientAction:
     input: Any
     output: Any
     writes: bool
+    seconds: float = 0.0
+    """How long the tool took, if the hook says."""
 
 
 @dataclass(frozen=True, slots=True)
 class CallStarted:
+    """The client has sent a real call, to this server or another."""
+
     at: float
     call_id: int
     call: Call
     writes: bool
     """Whether the call is a barrier, which discards every speculation."""
+    is_attached: bool = False
+    """The client has not sent it, but is given its result. Guesses build on it, but it teaches nothing."""
 
 
 @dataclass(frozen=True, slots=True)
 class CallEnded:
+    """A real call has been answered, or has failed."""
+
     at: float
     call_id: int
     call: Call
@@ -63,7 +76,7 @@ class CallEnded:
 
 @dataclass(frozen=True, slots=True)
 class SpeculationEnded:
-    """A result that the client has not seen. It may lead to deeper guesses, but is not the session's."""
+    """A speculation has a result. The client has not seen it, so it may only lead to deeper guesses."""
 
     at: float
     guess: Guess
@@ -71,10 +84,11 @@ class SpeculationEnded:
 
 
 Context: TypeAlias = ToolsListed | UserPrompt | ClientAction | CallStarted | CallEnded | SpeculationEnded
+"""Any event that a predictor observes."""
 
 
 class Predictor(Protocol):
-    """Computes its guesses in milliseconds. The live proxy calls it from one thread, off the relay's."""
+    """A predictor that answers in milliseconds. The live proxy calls it from one worker thread."""
 
     name: str
 
@@ -89,20 +103,30 @@ class Predictor(Protocol):
         ...
 
     def finish(self) -> None:
-        """The session is over, so its open guesses were wrong. A last `save` follows."""
+        """End the session: pending guesses that have not come true were wrong. A last `save` follows."""
         ...
+
+
+Timing: TypeAlias = Literal["answered", "late", ""]
+"""Whether an answer came before the next call and its time-out. Empty if it failed or was not needed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Prediction:
+    """A slow predictor's guesses, and what they cost."""
+
     guesses: Sequence[Guess] = ()
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float = 0.0
+    timing: Timing = ""
 
 
 class SlowPredictor(Protocol):
-    """Waits on something remote, such as a model. Runs on the event loop, so `observe` must be trivial."""
+    """A predictor that waits on something remote, such as a model.
+
+    It runs on the event loop, so `observe` must be trivial.
+    """
 
     name: str
 

@@ -1,7 +1,7 @@
-"""After an edit, the same test command again.
+"""The rerun predictor: after an edit, it guesses that the same test command runs again.
 
 It learns which command follows an edit, and which follows another command, as in lint and then test. It
-offers one guess at a time: two runs would share the processor, and promoting one makes the other stale.
+makes one guess at a time: two runs would share the processor, and promoting one makes the other stale.
 """
 
 import json
@@ -14,12 +14,13 @@ from mcp_specproxy.predictors.interface import CallEnded, CallStarted, ClientAct
 NAME = "rerun"
 # An agent that moves to another test command stays with it, so the last choice outweighs all before it.
 DECAY = 0.5
-# The weight kept for what has not been seen yet.
-UNSEEN = 0.4
+# The weight reserved for a next step that has not been seen yet.
+UNSEEN_WEIGHT = 0.4
 MIN_PROBABILITY = 0.3
 MAX_COMMANDS = 16
 # Forking and checking take about this long, so a quicker command has nothing to gain.
 MIN_DURATION_S = 0.05
+# Stands for an edit where a command's key would be.
 _EDIT = ""
 
 
@@ -30,6 +31,8 @@ class _Command:
 
 
 class RerunPredictor:
+    """Guesses the sandboxed command that most often came next, among those with an edit since they ran."""
+
     name = NAME
 
     def __init__(self, sandboxed: Callable[[Call], bool]) -> None:
@@ -57,7 +60,7 @@ class RerunPredictor:
         if not due:
             return []
         best = max(due, key=followers.__getitem__)
-        probability = followers[best] / (sum(followers.values()) + UNSEEN)
+        probability = followers[best] / (sum(followers.values()) + UNSEEN_WEIGHT)
         return (
             [Guess(self._commands[best].call, probability, self.name)]
             if probability >= MIN_PROBABILITY
@@ -65,10 +68,10 @@ class RerunPredictor:
         )
 
     def save(self) -> None:
-        """A command's environment belongs to one session, so nothing is kept."""
+        """Save nothing, as a command's environment belongs to one session."""
 
     def finish(self) -> None:
-        """Nothing outlasts the session."""
+        """Do nothing, as nothing outlasts the session."""
 
     def _ended(self, ended: CallEnded, duration: float) -> None:
         key = json.dumps([ended.call.tool, ended.call.arguments], sort_keys=True)
@@ -77,8 +80,8 @@ class RerunPredictor:
             self._edited()
             return
         if not known and self._last != _EDIT:
-            self._follows(_EDIT, key)
-        self._follows(self._last, key)
+            self._count_transition(_EDIT, key)
+        self._count_transition(self._last, key)
         self._last = key
         self._commands.pop(key, None)
         self._commands[key] = _Command(ended.call)
@@ -89,12 +92,13 @@ class RerunPredictor:
 
     def _edited(self) -> None:
         if self._last != _EDIT:
-            self._follows(self._last, _EDIT)
+            self._count_transition(self._last, _EDIT)
         self._last = _EDIT
         for command in self._commands.values():
             command.edited_since = True
 
-    def _follows(self, before: str, after: str) -> None:
+    def _count_transition(self, before: str, after: str) -> None:
+        """Count that one step followed another, and decay the earlier followers."""
         old = self._followers.get(before, {})
         weights = {
             key: weight * DECAY for key, weight in old.items() if key == _EDIT or key in self._commands

@@ -1,4 +1,4 @@
-"""A trace is JSON Lines, plain or gzipped, with one session a line."""
+"""The trace format, and reading it: JSON Lines, plain or gzipped, with one session a line."""
 
 import gzip
 import json
@@ -24,6 +24,8 @@ class _Value(BaseModel):
 
 
 class UserEvent(_Value):
+    """A prompt from the user."""
+
     type: Literal["user"] = "user"
     text: str
     think_s: Seconds | None = None
@@ -31,19 +33,21 @@ class UserEvent(_Value):
 
 
 class AssistantEvent(_Value):
-    """A live proxy does not see this text in time, so nothing is predicted from it."""
+    """Text from the model. A live proxy does not see it in time, so nothing is predicted from it."""
 
     type: Literal["assistant"] = "assistant"
 
 
 class CallEvent(_Value):
+    """A `tools/call`, with its result and timings."""
+
     type: Literal["call"] = "call"
     tool: str
     arguments: JsonObject = {}
     result: JsonObject | None = None
     """None after a protocol error or a cancellation."""
     turn: int | None = None
-    """Neighbouring calls with one turn were issued together."""
+    """Neighbouring calls with the same turn were issued together."""
     think_s: Seconds | None = None
     """The time since the event before ended."""
     tool_s: Seconds | None = None
@@ -67,15 +71,19 @@ Event: TypeAlias = UserEvent | AssistantEvent | CallEvent | ActionEvent
 
 
 class Session(_Value):
+    """One recorded session, which is one line of a trace."""
+
     id: str = ""
     task: str | None = None
-    """Sessions with one task are runs of the same work."""
+    """Sessions with the same task are runs of the same work."""
     events: list[Annotated[Event, Field(discriminator="type")]]
 
 
 def read_sessions(path: Path) -> Iterator[Session]:
-    """Raises:
-    UserError: the file cannot be read, or a line is not a session.
+    """Yield a trace's sessions, reading one line at a time.
+
+    Raises:
+        UserError: the file cannot be read, or a line is not a session.
     """
     try:
         with path.open("rb") as file:

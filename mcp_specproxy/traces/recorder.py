@@ -2,10 +2,10 @@
 
 import gzip
 import json
-import os
 import uuid
 from pathlib import Path
 
+import anyio
 from filelock import FileLock
 
 from mcp_specproxy.calls import JsonObject
@@ -18,11 +18,13 @@ from mcp_specproxy.predictors.interface import (
     ToolsListed,
     UserPrompt,
 )
+from mcp_specproxy.runtime.observers import Observer
+from mcp_specproxy.state import private_opener
 
 # A session that grows past this goes on in a new line, which bounds memory and stays readable.
 MAX_HELD_CHARS = 16 * 2**20
 # Clients send the calls of one turn within milliseconds, and a hit can end before the next one arrives.
-TOGETHER_S = 0.02
+SAME_TURN_S = 0.02
 
 
 def tools_file(trace: Path) -> Path:
@@ -30,12 +32,17 @@ def tools_file(trace: Path) -> Path:
     return trace.with_name(f"{trace.name.removesuffix('.gz').removesuffix('.jsonl')}.tools.json")
 
 
-class Recorder:
-    """Appends one line to `path` on `close`, gzipped if the name ends in `.gz`. Proxies may share it."""
+class Recorder(Observer):
+    """Collects a live session's events, and appends them to the trace at `path` as one line.
+
+    The trace is gzipped if its name ends in `.gz`. Several proxies may share it.
+    """
 
     def __init__(self, path: Path, server: str) -> None:
-        """Raises:
-        UserError: the file cannot be written.
+        """Create the file now, so that a wrong path shows before the session starts.
+
+        Raises:
+            UserError: the file cannot be written.
         """
         self._path = path.absolute()
         self._server = server
@@ -43,13 +50,16 @@ class Recorder:
         self._open: dict[int, tuple[float, JsonObject]] = {}
         self._idle_since: float | None = None
         self._last_start = float("-inf")
-        self._turn = self._held = 0
+        self._turn = self._held_chars = 0
         try:
             open(self._path, "ab", opener=private_opener).close()
         except OSError as error:
             raise UserError(f"cannot record to {path}: {error.strerror}") from None
 
-    def observe(self, context: Context) -> None:
+    async def aclose(self) -> None:
+        await anyio.to_thread.run_sync(self.close)
+
+    def saw(self, context: Context) -> None:
         match context:
             case ToolsListed(tools):
                 with open(tools_file(self._path), "w", encoding="utf-8", opener=private_opener) as file:
@@ -60,18 +70,18 @@ class Recorder:
                 # A hook reports an action once it is over, so its time is part of the pause before it.
                 action = {"tool": tool, "input": given, "output": output, "writes": writes, "tool_s": 0}
                 self._add(at, {"type": "action", **action})
-            case CallStarted():
+            case CallStarted(is_attached=False):
                 self._start(context)
             case CallEnded(at, call_id, _, result) if call_id in self._open:
                 started, event = self._open.pop(call_id)
                 event |= {"result": result, "tool_s": round(max(0.0, at - started), 4)}
-                self._held += len(json.dumps(result))
+                self._held_chars += len(json.dumps(result))
                 self._idle_since = at
-        if self._held > MAX_HELD_CHARS and not self._open:
+        if self._held_chars > MAX_HELD_CHARS and not self._open:
             self.close()
 
     def _start(self, started: CallStarted) -> None:
-        self._turn += not self._open and started.at - self._last_start > TOGETHER_S
+        self._turn += not self._open and started.at - self._last_start > SAME_TURN_S
         call = started.call
         event = {"type": "call", "tool": call.tool, "arguments": call.arguments, "turn": self._turn}
         if call.server != self._server:
@@ -83,17 +93,14 @@ class Recorder:
         if self._idle_since is not None:
             event["think_s"] = round(max(0.0, at - self._idle_since), 4)
         self._events.append(event)
-        self._held += len(json.dumps(event))
+        self._held_chars += len(json.dumps(event))
         self._idle_since = at
 
     def close(self) -> None:
+        """Append the events so far as one session. Later events start a new one."""
         if not self._events:
             return
         line = json.dumps({"id": uuid.uuid4().hex, "events": self._events}).encode() + b"\n"
-        self._events, self._held = [], 0
+        self._events, self._held_chars = [], 0
         with FileLock(f"{self._path}.lock"), open(self._path, "ab", opener=private_opener) as file:
             file.write(gzip.compress(line) if self._path.suffix == ".gz" else line)
-
-
-def private_opener(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

@@ -1,16 +1,20 @@
 """Runs a plain command on a fork, and keeps what it prints."""
 
 import os
+import selectors
+import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
 
 from specproxy_sandbox.errors import Refused
+from specproxy_sandbox.observing.view import unread
 from specproxy_sandbox.process import INHERITED_UMASK, Process
 from specproxy_sandbox.run import Run
 
 # The output waits in memory until it is asked for.
 MAX_OUTPUT_BYTES = 16 * 2**20
+PIPE_BYTES = 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,50 +30,103 @@ class Setting:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """A finished command's exit status and output."""
+
     status: int
     stdout: bytes
     stderr: bytes
+    merged: bytes | None = field(default=None, compare=False)
+    """Both streams in the order of their writes. None where that is not known."""
 
 
 class Capture:
+    """A command that is running on a fork, with its output going to pipes."""
+
     def __init__(self, run: Run, setting: Setting) -> None:
         """Start the command. `wait` must follow, and then `process.close`."""
         self._run = run
         self._piped_input = setting.piped_input
+        self._chunks: list[tuple[int, bytes]] = []
+        self._is_in_order = True
+        launch = run.launch
+        if launch.view and not setting.merged:
+            launch = replace(launch, view=launch.view._replace(keeps_order=True))
         with ExitStack() as ours, ExitStack() as theirs:
             self._stdin = _one_byte_pipe() if setting.piped_input else os.open(os.devnull, os.O_RDONLY)
-            (self._stdout, stdout), (self._stderr, stderr) = os.pipe(), os.pipe()
+            (self._stdout, stdout), (self._stderr, stderr) = _output_pipe(), _output_pipe()
             for descriptor in (self._stdin, self._stdout, self._stderr):
                 ours.callback(os.close, descriptor)
             for descriptor in (stdout, stderr):
                 theirs.callback(os.close, descriptor)
             streams = (self._stdin, stdout, stdout if setting.merged else stderr)
-            self.process = Process(run.fork, run.launch, streams, setting.umask)
+            self.process = Process(run.fork, launch, streams, setting.umask)
+            run.follow(self.process)
             self._descriptors = ours.pop_all()
 
     def wait(self) -> Outcome:
-        """Raises Refused if the outcome cannot stand in for a real run's."""
-        with self._descriptors, ThreadPoolExecutor() as readers:
-            outputs = [readers.submit(self._read, stream) for stream in (self._stdout, self._stderr)]
+        """Wait for the command to end, and collect its output and its changes.
+
+        Raises:
+            Refused: the outcome cannot stand in for a real run's.
+        """
+        with self._descriptors, ThreadPoolExecutor(1) as reader:
+            reading = reader.submit(self._read)
             try:
                 status = self.process.wait()
                 self._run.check_state(self.process)
             finally:
                 self.process.stop()
-                stdout, stderr = (output.result() for output in outputs)
+                reading.result()
             if self._piped_input and not os.read(self._stdin, 1):
                 raise Refused("the command reads its standard input")
-        self._run.collect((stdout + stderr).decode(errors="replace"))
-        return Outcome(status, stdout, stderr)
+        outcome = self.so_far(status)
+        self._run.collect((outcome.stdout + outcome.stderr).decode(errors="replace"))
+        return outcome
 
-    def _read(self, descriptor: int) -> bytes:
-        with open(descriptor, "rb", closefd=False) as stream:
-            output = stream.read(MAX_OUTPUT_BYTES + 1)
-        if len(output) > MAX_OUTPUT_BYTES:
-            self.process.stop()
-            raise Refused(f"the command prints more than {MAX_OUTPUT_BYTES:,} bytes")
+    def so_far(self, status: int = 0) -> Outcome:
+        """The output until now. Safe to call from any thread."""
+        chunks = self._chunks.copy()
+        stdout, stderr = (
+            self._outward(b"".join(chunk for source, chunk in chunks if source == pipe))
+            for pipe in (self._stdout, self._stderr)
+        )
+        merged = (
+            self._outward(b"".join(chunk for _, chunk in chunks)) if stdout and stderr else stdout + stderr
+        )
+        return Outcome(status, stdout, stderr, merged if self._is_in_order else None)
+
+    def _outward(self, output: bytes) -> bytes:
         relocation = self._run.fork.relocation
         return os.fsencode(relocation.outward(os.fsdecode(output))) if relocation else output
+
+    def _read(self) -> None:
+        """Take the output as it comes. Bytes that wait while the other pipe is empty came before its next."""
+        sizes = {self._stdout: 0, self._stderr: 0}
+        with selectors.DefaultSelector() as selector:
+            for pipe in sizes:
+                selector.register(pipe, selectors.EVENT_READ)
+            while selector.get_map():
+                pipe = selector.select()[0][0].fd
+                if not (waiting := unread(pipe)):
+                    selector.unregister(pipe)
+                    continue
+                self._is_in_order &= not unread(self._stderr if pipe == self._stdout else self._stdout)
+                self._chunks.append((pipe, os.read(pipe, waiting)))
+                sizes[pipe] += waiting
+                if sizes[pipe] > MAX_OUTPUT_BYTES:
+                    self.process.stop()
+                    raise Refused(f"the command prints more than {MAX_OUTPUT_BYTES:,} bytes")
+
+
+def _output_pipe() -> tuple[int, int]:
+    reading, writing = os.pipe()
+    if sys.platform == "linux":
+        import fcntl
+
+        # Node drops what a full pipe has not taken when it exits. A file, as a real run may have, takes all.
+        with suppress(OSError):
+            fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+    return reading, writing
 
 
 def _one_byte_pipe() -> int:
@@ -80,6 +137,7 @@ def _one_byte_pipe() -> int:
 
 
 def capture(run: Run, setting: Setting | None = None) -> Outcome:
+    """Run a command on its fork to the end, and return its outcome. Raises Refused as `Capture.wait` does."""
     started = Capture(run, setting or Setting())
     try:
         return started.wait()

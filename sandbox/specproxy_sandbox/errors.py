@@ -1,4 +1,4 @@
-"""The ways in which running ahead comes to nothing. None leaves anything in the workspace."""
+"""The errors that end a sandboxed run. None of them leaves anything in the workspace."""
 
 
 class Refused(Exception):
@@ -6,7 +6,7 @@ class Refused(Exception):
 
 
 class Unavailable(Refused):
-    """No run can, until the user changes something. The text says what."""
+    """No sandboxed run can work until the user changes something. The text says what."""
 
 
 class Stale(Refused):

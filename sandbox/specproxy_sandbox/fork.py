@@ -1,20 +1,26 @@
-"""A private copy of a workspace: brought level, changed by one run, then promoted or simply reused."""
+"""A fork is a private copy of a workspace. It is synced, changed by one run, and then promoted or reused."""
 
+import hashlib
 import marshal
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Sequence
+import tempfile
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from specproxy_sandbox import repository
 from specproxy_sandbox.errors import Refused, Stale, Unavailable
 from specproxy_sandbox.journal import Journal
 from specproxy_sandbox.mirror import mirror, touched_folders
-from specproxy_sandbox.paths import ancestors, within
-from specproxy_sandbox.promotion import promote
+from specproxy_sandbox.observing.harmless import is_harmless
+from specproxy_sandbox.observing.record import Read, Record
+from specproxy_sandbox.paths import ancestors, remove, within
+from specproxy_sandbox.promotion import promote, require_unshared
 from specproxy_sandbox.relocation import Relocation
 from specproxy_sandbox.snapshot import (
     Difference,
@@ -25,7 +31,9 @@ from specproxy_sandbox.snapshot import (
     differences,
     is_folder,
     outlast_tick,
+    same_file,
 )
+from specproxy_sandbox.uv_installs import adjust_notes
 from specproxy_sandbox.workspace import Survey, Workspace
 
 # A fork must not be what fills the user's disk.
@@ -34,13 +42,30 @@ DISK_RESERVE = 500_000_000
 LEVEL_ROUNDS = 3
 
 
+class EarlierRun(NamedTuple):
+    """What a command read the last time, and the seconds that it cost to observe."""
+
+    reads: Sequence[Read]
+    overhead: float
+
+
+def short_scratch_of(folder: Path) -> str:
+    """A relocated run's temporary folder. Its path is short, since that of a socket in it has a limit."""
+    return (
+        f"{os.path.realpath(tempfile.gettempdir())}/sp{hashlib.sha256(os.fsencode(folder)).hexdigest()[:8]}"
+    )
+
+
 @dataclass(slots=True)
 class _Baseline:
-    """Both sides when last level. An old one is never wrong: what was done since shows as a change."""
+    """The listings of the workspace and the fork when they were last synced.
+
+    An old baseline is never wrong: whatever was done since shows as a change.
+    """
 
     source: Listings = field(default_factory=dict)
     copy: Listings = field(default_factory=dict)
-    owed: list[str] = field(default_factory=list)
+    unsynced: list[str] = field(default_factory=list)
     staged: dict[str, bytes | None] = field(default_factory=dict)
 
     @classmethod
@@ -51,11 +76,14 @@ class _Baseline:
             return cls()
 
     def save(self, file: Path) -> None:
-        file.write_bytes(marshal.dumps((self.source, self.copy, self.owed, self.staged)))
+        file.write_bytes(marshal.dumps((self.source, self.copy, self.unsynced, self.staged)))
 
 
 class Fork:
-    """Made by a `Pool`. Every method but `release` needs a `level` before it."""
+    """A private copy of a workspace, on which one command runs at a time.
+
+    A `Pool` makes it. Call `level`, which syncs it, before any other method but `release`.
+    """
 
     survey: Survey
 
@@ -75,59 +103,142 @@ class Fork:
         self.prefix = str(folder / "tree")
         """The fork of a path lies at `prefix + path`, so relative links between its trees hold."""
         self.scratch = folder / "tmp"
+        self.short_scratch = short_scratch_of(folder)
         self.relocation: Relocation | None = None
+        self.wanted: set[str] = set()
+        """Paths that the sandbox hid from earlier runs, and should show to later ones."""
+        self.earlier_runs: dict[Hashable, EarlierRun] = {}
         self._journal = journal
         self._relocated = relocated
         self._max_disk = max_disk
         self._baseline = _Baseline()
+        self._copy: Snapshot | None = None
+        """The fork at its last sync. With `_written` and `_record`, it spares a full scan."""
+        self._written: set[str] = set()
+        self._record: Record | None = None
+        self._is_loaded = False
+        self._was_observed: bool | None = None
+        self._released_at = 0
         self._ignored_folders: frozenset[str] = frozenset()
         self._free_disk = self._checked_at = 0
 
     def release(self) -> None:
+        """Give the fork back to its pool. Its files stay, so that the next sync has little to copy."""
+        self.has_run(self._record)
+        self._replace_record(None)
+        with suppress(OSError):
+            remove(self.short_scratch)
+            if self._is_loaded:
+                self._baseline.save(self.folder / "baseline")
+            self._released_at = os.stat(self.folder).st_mtime_ns
         os.close(self.lock)
 
-    def level(self) -> None:
-        """Make the fork equal to the workspace, copying only what differs.
+    def is_as_released(self) -> bool:
+        """Whether no other process has used or removed the fork since `release`."""
+        return os.stat(self.folder).st_mtime_ns == self._released_at
+
+    def will_run(self, record: Record | None) -> None:
+        """A process is about to start on the fork. With no record, it may change any file."""
+        self.has_run(self._record)
+        self._replace_record(record)
+        if record is None:
+            self._copy = None
+
+    def _replace_record(self, record: Record | None) -> None:
+        while self._record and self._record.claimed:
+            with suppress(OSError):
+                remove(self._record.claimed.pop())
+        self._record = record
+
+    def has_run(self, record: Record | None) -> None:
+        """The process has gone."""
+        if record:
+            self._written |= record.snapshot()[1]
+            if record.hidden and (os.path.isdir(record.hidden) or os.path.isfile(record.hidden)):
+                self.wanted.add(record.hidden)
+
+    def make_private(self, folders: Iterable[str]) -> None:
+        """Give the next process these folders, empty."""
+        remove(str(self.scratch))
+        self.scratch.mkdir()
+        for folder in folders:
+            if folder == self.short_scratch:
+                # Made anew, and not shared: anyone may have put something under this name.
+                remove(folder)
+                os.mkdir(folder, stat.S_IRWXU)
+            else:
+                os.makedirs(folder, exist_ok=True)
+
+    def level(self, *, observed: bool = False) -> None:
+        """Sync the fork: make it equal to the workspace, copying only what differs.
+
+        If the run is `observed`, a file that keeps changing is no obstacle: it matters only if it is read.
 
         Raises:
             Refused: the workspace keeps changing, or is too large.
         """
         os.makedirs(self.prefix, exist_ok=True)
         os.utime(self.folder)
-        self._baseline = _Baseline.load(self.folder / "baseline")
+        if not observed:
+            self._copy = None
+        is_first, self._is_loaded = not self._is_loaded, True
+        if is_first:
+            self._baseline = _Baseline.load(self.folder / "baseline")
         for _ in range(LEVEL_ROUNDS):
-            self._level_once()
-            if all(map(self.workspace.ignores, self._baseline.owed)):
+            self._sync_once(observed)
+            if is_first:
+                # Later ones wait for `release`. After a kill, the next proxy copies a little more.
+                self._baseline.save(self.folder / "baseline")
+            if observed or all(map(self.workspace.ignores, self._baseline.unsynced)):
                 break
         else:
             raise Refused(
-                f"{self._baseline.owed[0]} keeps changing; list it under `ignore` if it does not matter"
+                f"{self._baseline.unsynced[0]} keeps changing; list it under `ignore` if it does not matter"
             )
         folders = self._baseline.source
         self._ignored_folders = frozenset(f for f in folders if self.workspace.ignores(f, folder=True))
         self._free_disk = shutil.disk_usage(self.folder).free
 
-    def _level_once(self) -> None:
+    def _sync_once(self, observed: bool) -> None:
         with self._journal.turn():
             self.survey = survey = self.workspace.survey()
         if self._relocated:
             self.relocation = Relocation(
-                self.prefix, survey.trees, {self.workspace.given: self.workspace.path}
+                self.prefix,
+                survey.trees,
+                {self.workspace.given: self.workspace.path},
+                has_neighbours=observed,
             )
         copy, baseline = self._scan(), self._baseline
-        paths = changed_paths(baseline.source, survey.files.listings).union(baseline.owed)
+        self._copy = None
+        paths = changed_paths(baseline.source, survey.files.listings).union(baseline.unsynced)
         paths |= changed_paths(baseline.copy, copy.listings)
+        if self._relocated and self._was_observed != observed:
+            # A symlink that leads out of the workspace is written otherwise for an observed run.
+            paths.update(survey.files.links)
+        self._was_observed = observed
         above = {"", *(folder for tree in survey.trees for folder in ancestors(tree))}
+        # A link to a neighbour must go once it lies on the way to a tree, or the copy would pass through it.
+        paths.update(folder for folder in above if copy.stamp(folder) and not is_folder(copy.stamp(folder)))
         to_copy = sorted(path for path in paths if path not in above or not is_folder(copy.stamp(path)))
         self._check_room(copy)
         outlast_tick(chain(map(survey.files.stamp, to_copy), [Stamp(0, changed=survey.input_files.edited)]))
-        baseline.owed = mirror(to_copy, survey.files, copy, self.relocation)
-        refreshed = self._level_indexes(to_copy)
+        baseline.unsynced = mirror(to_copy, survey.files, copy, self.relocation)
+        refreshed = [*self._sync_indexes(to_copy), *adjust_notes(survey.files, self.prefix)]
+        if self.relocation:
+            self.relocation.link_neighbours(above)
         for folder in {*above, *refreshed, *touched_folders(to_copy, survey.files)}:
             copy.read_folder(folder)
         baseline.source = survey.files.listings
         baseline.copy = {f: held for f, held in copy.listings.items() if f in baseline.source or f in above}
-        baseline.save(self.folder / "baseline")
+        for folder, modified in survey.files.times.items() - copy.times.items():
+            with suppress(OSError):
+                os.utime(self.prefix + folder, ns=(modified, modified), follow_symlinks=False)
+        copy.listings, copy.times = dict(baseline.copy), dict(survey.files.times)
+        copy.size = survey.files.size
+        self._copy, self._written = copy, set()
+        if self._record and self._record.file.closed:
+            self._replace_record(None)
 
     def _check_room(self, copy: Snapshot) -> None:
         size = self.survey.files.size
@@ -136,7 +247,7 @@ class Fork:
         if size - copy.size > shutil.disk_usage(self.folder).free - DISK_RESERVE:
             raise Unavailable(f"the disk of {self.folder} has no room for a fork of {size:,} bytes")
 
-    def _level_indexes(self, copied: Sequence[str]) -> Iterable[str]:
+    def _sync_indexes(self, copied: Sequence[str]) -> Iterable[str]:
         refreshed = []
         for work_tree in self.survey.files.work_trees:
             for folder in repository.git_folders(work_tree)[:1]:
@@ -149,7 +260,9 @@ class Fork:
         return refreshed
 
     def _scan(self) -> Snapshot:
-        return Snapshot(self.prefix).scan("")
+        if self._copy is None:
+            return Snapshot(self.prefix).scan("")
+        return self._copy.rescan(self._written | (self._record.snapshot()[1] if self._record else set()))
 
     def outside_changes(self) -> list[str]:
         """The paths that matter and have changed in the workspace, or in its inputs, since `level`."""
@@ -161,28 +274,50 @@ class Fork:
         found = differences(then, now.listings) + differences(
             self.survey.input_files.listings, inputs.listings
         )
-        return [d.path for d in found if not self._ignores(d) and not self._only_refreshed(d.path, "")]
+        return [d.path for d in found if not self._ignores(d) and not self.only_refreshed(d.path)]
 
     def changes(self) -> list[Difference]:
-        """What the run changed, from the workspace's stamps to the fork's.
+        """What the run changed. Each difference has the workspace's stamp as `old`, and the fork's as `new`.
 
         Raises:
             Refused: some change cannot be promoted.
         """
+        if not self._record:
+            self._copy = None
         found = [
             Difference(path, self.survey.files.stamp(path), new)
-            for path, _, new in differences(self._baseline.copy, self._scan().listings)
-            if (not new or self.promotes(path)) and not self._only_refreshed(path, self.prefix)
+            for path, old, new in differences(self._baseline.copy, self._scan().listings)
+            if (not new or self.promotes(path))
+            and not self.only_refreshed(path, self.prefix)
+            and not self._only_linked(path, old, new)
         ]
         for path, _, new in found:
-            if problem := self._obstacle(path, new):
+            if problem := self._why_not_promotable(path, new):
                 raise Refused(f"the run changed {path}, {problem}")
+            if self.relocation and new and stat.S_ISREG(new.mode):
+                self.relocation.needs_mapping(path, self.prefix + path)
         return found
 
+    def check_writes(self) -> None:
+        """Raises Refused if an observed run has already written into a file that cannot be replaced."""
+        if not self._record or not self._copy:
+            return
+        for path, hows in self._record.writes.copy().items():
+            old, real = self._copy.stamp(path), Stamp.at(path)
+            is_file = old and real and stat.S_ISREG(real.mode)
+            if is_file and hows[:1] == ["changed"] and old != Stamp.at(self.prefix + path):
+                require_unshared(path)
+
+    def _only_linked(self, path: str, old: Stamp | None, new: Stamp | None) -> bool:
+        """Whether a file's change time has moved only because the run gave it another name."""
+        hows = self._record.writes.get(path, ()) if self._record else ()
+        return same_file(old, new) and set(hows) == {"linked"}
+
     def promotes(self, path: str) -> bool:
+        """Whether a promotion would carry this path over to the workspace."""
         return not self.relocation or self.relocation.promotes(path)
 
-    def _obstacle(self, path: str, new: Stamp | None) -> str | None:
+    def _why_not_promotable(self, path: str, new: Stamp | None) -> str | None:
         if repository.is_git_state(path):
             return "which is git's own state"
         if not within(path, self.workspace.path) or within(path, *self.workspace.excluded):
@@ -196,36 +331,71 @@ class Fork:
     def _ignores(self, difference: Difference) -> bool:
         return self.workspace.ignores(difference.path, folder=is_folder(difference.new or difference.old))
 
-    def _only_refreshed(self, path: str, prefix: str) -> bool:
+    def only_refreshed(self, path: str, prefix: str = "") -> bool:
+        """Whether `path` is a git index in which only the cached file times have changed."""
         staged = self._baseline.staged.get(path)
         return staged is not None and staged == repository.staged(prefix + path)
 
-    def promote(self, changes: Sequence[Difference], *, just_checked: bool = False) -> None:
+    def promote(
+        self,
+        changes: Sequence[Difference],
+        *,
+        just_checked: bool = False,
+        why_stale: Callable[[], str | None] | None = None,
+        alongside: AbstractContextManager[None] | None = None,
+    ) -> None:
         """Check that the workspace is still what was forked, and apply all of `changes` or none.
 
         `just_checked` says that `outside_changes` has found none since the real call came. The check is then
         repeated only if another promotion has come between, whose staging folder moves the workspace's time.
+        `why_stale` is an observed run's own check, which takes the place of that one. `alongside` is entered
+        after the check, and left when the changes have been applied or undone.
 
         Raises:
             Refused: nothing was applied.
         """
         with self._journal.turn():
-            unchallenged = just_checked and self._checked_at == os.stat(self.workspace.path).st_ctime_ns
-            if not unchallenged and (changed := self.outside_changes()):
+            still_checked = just_checked and self._checked_at == os.stat(self.workspace.path).st_ctime_ns
+            if why_stale and (why := why_stale()):
+                raise Stale(why)
+            if not why_stale and not still_checked and (changed := self.outside_changes()):
                 raise Stale(f"{changed[0]} changed after the fork")
             # Where a path does not matter and both sides wrote it, the user's version stays.
-            kept = [c for c in changes if not self._ignores(c) or Stamp.at(c.path) == c.old]
-            promote(kept, self.prefix, self._journal, self.relocation)
+            kept = [
+                c
+                for c in changes
+                if not (self._ignores(c) or is_harmless(c.path)) or Stamp.at(c.path) == c.old
+            ]
+            with alongside or nullcontext():
+                promote(kept, self.prefix, self._journal, self.relocation, *self._identities(kept))
+        if self._record:
+            self._record.claimed.clear()
+
+    def _identities(self, changes: Sequence[Difference]) -> tuple[set[str] | None, dict[int, str]]:
+        """The `kept_alive` and `linked` of a promotion, as far as the record shows them."""
+        if not self._record:
+            return None, {}
+        writes, paths = self._record.writes, {change.path for change in changes}
+        first = {path: next((how for how in hows if how != "linked"), None) for path, hows in writes.items()}
+        replaced = {path for path, how in first.items() if how == "replaced"}
+        linked = [path for path, how in first.items() if how is None and path not in paths]
+        inodes = {stamp.inode: path for path in linked if (stamp := Stamp.at(self.prefix + path))}
+        return paths - replaced, inodes
 
     def check_disk(self) -> None:
-        """Cheap enough to call during a run: the fork is measured only once the disk has filled enough.
+        """Check that the run has not written too much.
+
+        Cheap enough to call during a run: the fork is measured only once the disk has filled enough.
 
         Raises:
-            Refused: the run has written too much.
+            Refused: it is over `max_disk`, or the disk is nearly full.
         """
         free = shutil.disk_usage(self.folder).free
         if free < DISK_RESERVE:
             raise Refused("the disk is nearly full")
         may_be_over = self.survey.files.size + self._free_disk - free > self._max_disk
-        if may_be_over and Snapshot().scan(self.prefix, str(self.scratch)).size > self._max_disk:
+        if (
+            may_be_over
+            and Snapshot().scan(self.prefix, str(self.scratch), self.short_scratch).size > self._max_disk
+        ):
             raise Refused("the run wrote more than `max_disk`")

@@ -10,7 +10,6 @@ The journal lies outside the workspace: one that came with a cloned repository m
 """
 
 import errno
-import fcntl
 import hashlib
 import json
 import logging
@@ -23,6 +22,7 @@ from typing import Any
 
 from specproxy_sandbox import steps
 from specproxy_sandbox.errors import Refused
+from specproxy_sandbox.observing.view import STAGING
 from specproxy_sandbox.paths import remove
 from specproxy_sandbox.repository import top_level
 from specproxy_sandbox.snapshot import Stamp
@@ -30,14 +30,16 @@ from specproxy_sandbox.steps import Step
 
 logger = logging.getLogger("specproxy.sandbox")
 
-STAGING = ".specproxy-promotion"
-# A turn lasts one check and one promotion. Beyond this, running the real call is the quicker way.
+# The lock is held for one check and one promotion. Beyond this, running the real call is the quicker way.
 TURN_TIMEOUT = 10
 _TURN_POLL = 0.005
-_BUILT_UPON = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENOTEMPTY, errno.EEXIST}
+# Errors from undoing a step which mean that the user has since changed that path.
+_USER_CHANGED_IT = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENOTEMPTY, errno.EEXIST}
 
 
 class Journal:
+    """Makes one workspace's promotions atomic, by recording their steps so that they can be undone."""
+
     def __init__(self, home: Path, workspace: str) -> None:
         self.workspace = workspace
         self.staging = f"{workspace}/{STAGING}"
@@ -45,7 +47,7 @@ class Journal:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """Hold the workspace against other processes, having dealt with any promotion that was cut off.
+        """Lock the workspace against other processes, and first undo any promotion that was cut off.
 
         Raises:
             Refused: another process holds it for too long.
@@ -64,6 +66,7 @@ class Journal:
             os.close(descriptor)
 
     def begin(self) -> None:
+        """Start a promotion: write an empty journal, and make the staging folder."""
         if os.path.lexists(self.staging):
             raise Refused(f"{self.staging} was left by a proxy with another state folder; start that one")
         self._write([])
@@ -71,9 +74,11 @@ class Journal:
         Path(self.staging, ".gitignore").write_text("*\n")
 
     def new_file(self, number: int) -> str:
+        """Where the file for the step with this number is staged."""
         return f"{self.staging}/{number}.new"
 
     def commit(self, planned: Sequence[Step]) -> None:
+        """Record the steps, take them, and mark the promotion as done."""
         self._write(planned)
         for number, step in enumerate(planned):
             steps.apply(step, self.workspace, self.new_file(number), self._old_file(number))
@@ -90,7 +95,7 @@ class Journal:
             try:
                 steps.undo(step, self.workspace, self._old_file(number))
             except OSError as error:
-                if error.errno not in _BUILT_UPON:
+                if error.errno not in _USER_CHANGED_IT:
                     raise
         if recorded:
             self._write([])
@@ -108,6 +113,9 @@ class Journal:
 
 
 def try_lock(descriptor: int) -> bool:
+    """Take an exclusive lock on an open file or folder without waiting, and return whether that worked."""
+    import fcntl  # Not at the top, so that this package can be imported on Windows.
+
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -1,8 +1,8 @@
 """The parent of a sandboxed command, run as a script. It sees to it that no process outlives its run.
 
-It reads the command from a socket and writes the exit status back. When the socket closes, also because
-the other side was killed, it ends every descendant. Only then does it let go of the fork's lock.
-It stands before every run, so it imports little until then.
+It reads the command from a socket, traces it if it is to be observed, and writes the exit status back. When
+the socket closes, also because the other side was killed, it ends every descendant. Only then does it let go
+of the fork's lock. It stands before every run, so it imports little until then.
 """
 
 import marshal
@@ -22,14 +22,64 @@ def _adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def _report(control: int, status: int) -> None:
+    try:  # noqa: SIM105
+        os.write(control, b"%d\n" % os.waitstatus_to_exitcode(status))
+    except OSError:
+        pass
+
+
 def _reap(command: int, control: int) -> None:
     try:
         while True:
             ended, status = os.wait()
             if ended == command:
-                os.write(control, b"%d\n" % os.waitstatus_to_exitcode(status))
+                _report(control, status)
     except OSError:
         return
+
+
+def _start(program: str, argv: list[str], env: dict[str, str], control: int) -> None:
+    # Python ignores these two signals, and a child would inherit that.
+    command = os.posix_spawn(program, argv, env, setsigdef=(_SIGPIPE, _SIGXFSZ))
+    start_new_thread(_reap, (command, control))
+
+
+def _start_observed(
+    program: str, argv: list[str], env: dict[str, str], control: int, record: int, fields: tuple[object, ...]
+) -> None:
+    import signal
+
+    from specproxy_sandbox.observing import landlock, tracer
+    from specproxy_sandbox.observing.view import View
+
+    view, (attached, go) = View._make(fields), os.pipe()
+    os.set_inheritable(record, False)
+    outputs = [os.dup(1), os.dup(2)] if view.keeps_order else []
+    if not (command := os.fork()):
+        try:
+            os.close(go)
+            for number in (_SIGPIPE, _SIGXFSZ):
+                signal.signal(number, signal.SIG_DFL)
+            if os.read(attached, 1):
+                if view.landlock:
+                    landlock.restrict(view)
+                tracer.submit_to_tracing(output=view.keeps_order)
+                os.execve(program, argv, env)
+        finally:
+            os.kill(os.getpid(), _SIGKILL)
+
+    def trace() -> None:
+        try:
+            with open(go, "wb") as ready:
+                follower = tracer.Tracer(view, command, record, outputs)
+                ready.write(b"\n")
+            follower.follow(lambda status: _report(control, status))
+        finally:
+            # Should the tracer fail, nobody may go on waiting for a status.
+            _report(control, _SIGKILL)
+
+    start_new_thread(trace, ())
 
 
 def _has_children() -> bool:
@@ -63,20 +113,22 @@ def _end_all(stop: list[str]) -> None:
 
 
 def main(control: int, lock: int, *handed_on: int) -> None:
+    """Start the command that comes over the `control` socket, and end all descendants when that closes."""
     _adopt_orphans()
     os.set_inheritable(control, False)
     os.set_inheritable(lock, False)
-    with open(control, "rb", closefd=False) as orders:
-        program, argv, cwd, env, stop = marshal.load(orders)
+    with open(control, "rb", closefd=False) as requests:
+        program, argv, cwd, env, stop, observed = marshal.load(requests)
         os.chdir(cwd)
-        # Python ignores these two signals, and a child would inherit that.
-        command = os.posix_spawn(program, argv, env, setsigdef=(_SIGPIPE, _SIGXFSZ))
         try:
+            if observed:
+                _start_observed(program, argv, env, control, *observed)
+            else:
+                _start(program, argv, env, control)
             nothing = os.open(os.devnull, os.O_RDWR)
             for stream in (0, 1, 2, *handed_on):
                 os.dup2(nothing, stream, inheritable=False)
-            start_new_thread(_reap, (command, control))
-            orders.read()
+            requests.read()
         finally:
             _end_all(stop)
 

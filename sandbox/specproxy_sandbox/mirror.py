@@ -11,11 +11,13 @@ from specproxy_sandbox.paths import remove
 from specproxy_sandbox.relocation import Relocation
 from specproxy_sandbox.snapshot import Snapshot, Stamp, is_folder
 
+_BLOCK_BYTES, _CHUNK_BYTES = 512, 1 << 16
+
 
 def mirror(
     paths: Sequence[str], source: Snapshot, copy: Snapshot, relocation: Relocation | None
 ) -> list[str]:
-    """Copy or remove `paths`, which are sorted. Returns those that changed meanwhile, and are still owed.
+    """Copy or remove `paths`, which are sorted. Returns those that changed meanwhile and need another try.
 
     All removals come before any creation, and go by what `copy` saw. So no step passes through a symlink,
     whether a run left it or this function has just made it.
@@ -28,7 +30,7 @@ def mirror(
         held = copy.stamp(path)
         if held and not (is_folder(held) and is_folder(source.stamp(path)) and path not in copy.unreadable):
             remove(copy.prefix + path)
-    owed = [
+    unsynced = [
         path
         for path in paths
         if (wanted := source.stamp(path)) and not _create(path, wanted, copy.prefix, relocation)
@@ -36,10 +38,11 @@ def mirror(
     for folder in reversed(folders):
         with suppress(FileNotFoundError):
             shutil.copystat(folder, copy.prefix + folder)
-    return owed
+    return unsynced
 
 
 def touched_folders(paths: Sequence[str], source: Snapshot) -> list[str]:
+    """The folders in `source` that are among `paths`, or directly hold one of them."""
     return sorted({*paths, *map(os.path.dirname, paths)} & source.listings.keys())
 
 
@@ -52,17 +55,37 @@ def _create(path: str, wanted: Stamp, prefix: str, relocation: Relocation | None
             os.symlink(relocation.link_inward(path, target) if relocation else target, prefix + path)
             os.utime(prefix + path, ns=(wanted.modified, wanted.modified), follow_symlinks=False)
         elif stat.S_ISREG(wanted.mode) and (not relocation or relocation.copies(path)):
-            _copy_file(path, prefix + path, relocation)
+            _copy_in(path, prefix + path, relocation)
+        elif stat.S_ISSOCK(wanted.mode) or stat.S_ISFIFO(wanted.mode):
+            # Nobody is at its other end. It is there so that a listing of the folder is the same.
+            with suppress(PermissionError):
+                os.mknod(prefix + path, wanted.mode)
     except OSError:
         if Stamp.at(path) == wanted:
             raise
     return Stamp.at(path) == wanted
 
 
-def _copy_file(path: str, destination: str, relocation: Relocation | None) -> None:
+def _copy_in(path: str, destination: str, relocation: Relocation | None) -> None:
     if not os.access(path, os.R_OK):
         Path(destination).touch(mode=0)
         return
-    shutil.copy2(path, destination, follow_symlinks=False)
+    copy_file(path, destination)
     if relocation and not os.path.islink(destination):
         relocation.file_inward(path)
+
+
+def copy_file(source: str, destination: str) -> None:
+    """Copy a file with its mode and times. A sparse file stays sparse."""
+    found = os.lstat(source)
+    if not stat.S_ISREG(found.st_mode) or found.st_blocks * _BLOCK_BYTES >= found.st_size:
+        shutil.copy2(source, destination, follow_symlinks=False)
+        return
+    with open(source, "rb") as reading, open(destination, "wb") as writing:
+        while chunk := reading.read(_CHUNK_BYTES):
+            if chunk == bytes(len(chunk)):
+                writing.seek(len(chunk), os.SEEK_CUR)
+            else:
+                writing.write(chunk)
+        writing.truncate()
+    shutil.copystat(source, destination)

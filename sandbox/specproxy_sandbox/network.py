@@ -10,6 +10,8 @@ _TABLE_BYTES = 1 << 16
 
 
 class NetworkWatch:
+    """Counts failed attempts to connect in a run's private network, from the kernel's statistics."""
+
     def __init__(self) -> None:
         self._info, info = os.pipe()
         block, self._go = os.pipe()
@@ -18,9 +20,10 @@ class NetworkWatch:
         self._tables: list[int] = []
 
     def attach(self) -> None:
-        """Call once bubblewrap has `child_ends`. It holds the command back until this returns.
+        """Open the statistics of the run's network. Bubblewrap holds the command back until this returns.
 
-        An open table keeps its network alive, so the counters can be read after the last process has gone.
+        Call it once bubblewrap has `child_ends`. An open table keeps its network alive, so the counters can
+        be read after the last process has gone.
         """
         with open(self._info, "rb") as info, open(self._go, "wb"):
             text = b""

@@ -10,6 +10,7 @@ NOT_FILES = ("/dev", "/proc", "/sys")
 
 
 def within(path: str, *folders: str) -> bool:
+    """Whether `path` is one of `folders`, or lies below one."""
     return any(path == folder or path.startswith(folder.rstrip("/") + "/") for folder in folders)
 
 
@@ -20,6 +21,7 @@ def ancestors(path: str) -> Iterator[str]:
 
 
 def outermost(paths: Iterable[str]) -> list[str]:
+    """The paths that lie below no other of them, sorted."""
     distinct = set(paths)
     return sorted(path for path in distinct if distinct.isdisjoint(ancestors(path)))
 

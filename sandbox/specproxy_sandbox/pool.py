@@ -8,11 +8,11 @@ import hashlib
 import os
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from specproxy_sandbox.errors import Refused
-from specproxy_sandbox.fork import Fork
+from specproxy_sandbox.fork import Fork, short_scratch_of
 from specproxy_sandbox.journal import Journal, try_lock
 from specproxy_sandbox.paths import remove
 from specproxy_sandbox.workspace import Workspace
@@ -23,26 +23,33 @@ KEEP_UNUSED = 24 * 3600
 
 @dataclass(frozen=True, slots=True)
 class Pool:
+    """Hands out the forks of one workspace, which are kept in the folder `home`."""
+
     home: Path
     workspace: Workspace
     relocated: bool
     """Whether runs see a fork at its own path, not mounted at the workspace's."""
     max_forks: int = 4
     max_disk: int = 10**10
+    _known: dict[Path, Fork] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def acquire(self) -> Fork:
-        """Raises Refused when every fork is in use."""
+        """Lock and return a free fork. Raises Refused when every fork is in use."""
         home = self.home.resolve()
         name = hashlib.sha256(os.fsencode(f"{self.relocated}{self.workspace.root}")).hexdigest()[:12]
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         for number in range(self.max_forks):
             folder = home / f"fork-{name}-{number}"
             folder.mkdir(mode=0o700, exist_ok=True)
-            if (lock := _hold(folder)) is not None:
+            if (lock := _lock_folder(folder)) is not None:
+                if (fork := self._known.get(folder)) and fork.is_as_released():
+                    fork.lock = lock
+                    return fork
                 journal = Journal(home, self.workspace.path)
-                return Fork(
+                self._known[folder] = Fork(
                     self.workspace, folder, lock, journal, relocated=self.relocated, max_disk=self.max_disk
                 )
+                return self._known[folder]
         raise Refused(f"all {self.max_forks} forks (`max_forks`) are in use")
 
 
@@ -51,14 +58,19 @@ def sweep(home: Path, unused_for: float = KEEP_UNUSED) -> None:
     for folder in home.glob("fork-*"):
         # The age comes first: holding a fork even briefly would send its next user to a cold one.
         with suppress(FileNotFoundError):
-            if time.time() - folder.stat().st_mtime >= unused_for and (lock := _hold(folder)) is not None:
+            if (
+                time.time() - folder.stat().st_mtime >= unused_for
+                and (lock := _lock_folder(folder)) is not None
+            ):
                 try:
                     remove(str(folder))
+                    with suppress(OSError):
+                        remove(short_scratch_of(folder))
                 finally:
                     os.close(lock)
 
 
-def _hold(folder: Path) -> int | None:
+def _lock_folder(folder: Path) -> int | None:
     try:
         descriptor = os.open(folder, os.O_RDONLY)
     except FileNotFoundError:

@@ -1,7 +1,7 @@
-"""Lets a run give way to real work, by those means only that can be taken back when the run is joined.
+"""Lowering a run's priority so that real work goes first, and restoring it when a real call joins the run.
 
-An ordinary user can raise a process's niceness but never lower it again. Linux does let them move a whole
-session's niceness, and its disk priority, both ways.
+Only reversible means are used. An ordinary user can raise a process's niceness but never lower it again.
+Linux does let them move a whole session's niceness, and its disk priority, both ways.
 """
 
 import os
@@ -21,15 +21,16 @@ _SESSION_RETRY, _SESSION_TRIES = 0.05, 20
 
 
 def give_way(leader: psutil.Process) -> None:
-    """Lower the leader of a new session before it has children, which then inherit this."""
+    """Lower the priority of a new session's leader. Call it before there are children, which inherit it."""
     _set_session(leader, NICENESS, tries=1)
-    if _can_take_back():
+    if _can_lower_niceness():
         leader.nice(max(NICENESS, _own_niceness()))
     if sys.platform == "linux":
         leader.ionice(psutil.IOPRIO_CLASS_BE, _LOWEST_DISK_LEVEL)
 
 
 def restore(leader: psutil.Process) -> None:
+    """Give the leader and all its descendants normal priority again."""
     # Twice, for children that were born during the first pass.
     for _ in range(2):
         for thread in _threads([leader, *leader.children(recursive=True)]):
@@ -50,7 +51,7 @@ def _own_niceness() -> int:
     return os.getpriority(os.PRIO_PROCESS, 0)
 
 
-def _can_take_back() -> bool:
+def _can_lower_niceness() -> bool:
     if sys.platform != "linux":
         return os.geteuid() == 0
     limit = psutil.Process().rlimit(psutil.RLIMIT_NICE)[0]

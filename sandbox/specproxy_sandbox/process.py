@@ -1,4 +1,4 @@
-"""A command that runs on a fork, with everything that it starts."""
+"""Starting, watching and ending the processes of a run."""
 
 import marshal
 import os
@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from typing import Any
 
 import psutil
 
@@ -15,7 +16,7 @@ from specproxy_sandbox.backends.interface import Launch
 from specproxy_sandbox.errors import Refused
 from specproxy_sandbox.fork import Fork
 from specproxy_sandbox.network import NetworkWatch
-from specproxy_sandbox.paths import remove
+from specproxy_sandbox.observing.record import Record
 
 # Changing a container's weight is one request to its engine.
 HURRY_TIMEOUT = 10
@@ -25,6 +26,8 @@ _KILLED = range(129, 160)
 
 
 class Process:
+    """A command that runs on a fork, with every process that it starts."""
+
     def __init__(
         self, fork: Fork, launch: Launch, streams: tuple[int, int, int], umask: int = INHERITED_UMASK
     ) -> None:
@@ -36,8 +39,14 @@ class Process:
         self.launch = launch
         argv, cwd, env = list(launch.command.argv), launch.command.cwd, dict(launch.command.env)
         program = _find(argv[0], cwd, env)
-        remove(str(fork.scratch))
-        fork.scratch.mkdir()
+        fork.make_private([*launch.temporary.values(), *launch.folders])
+        self.record = Record(fork.folder) if launch.view else None
+        """What it has touched, if it is observed."""
+        self._fork = fork
+        fork.will_run(self.record)
+        observed: tuple[Any, ...] = (
+            (self.record.file.fileno(), tuple(launch.view or ())) if self.record else ()
+        )
         self.network = NetworkWatch() if launch.watch_network else None
         argv[1:1] = self.network.options if self.network else []
         handed_on = self.network.child_ends if self.network else ()
@@ -49,7 +58,7 @@ class Process:
                 stdin=streams[0],
                 stdout=streams[1],
                 stderr=streams[2],
-                pass_fds=descriptors,
+                pass_fds=(*descriptors, *observed[:1]),
                 start_new_session=True,
                 umask=umask,
             )
@@ -58,7 +67,7 @@ class Process:
         try:
             with suppress(psutil.Error):
                 priority.give_way(self._keeper)
-            self._control.sendall(marshal.dumps((program, argv, cwd, env, list(launch.stop))))
+            self._control.sendall(marshal.dumps((program, argv, cwd, env, list(launch.stop), observed)))
             if self.network:
                 self.network.attach()
         except BaseException:
@@ -66,13 +75,15 @@ class Process:
             raise
 
     def wait(self) -> int:
-        """The command's exit status.
+        """Wait for the command to end, and return its exit status.
 
         Raises:
             Refused: it was stopped or killed, which says nothing of the project.
         """
-        with self._control.makefile("rb") as reports:
-            status = reports.readline()
+        with self._control.makefile("rb") as replies:
+            status = replies.readline()
+        if self.record:
+            self.record.raise_if_ended()
         if not status or int(status) < 0 or int(status) in _KILLED:
             raise Refused("the command did not run to its end")
         return int(status)
@@ -86,7 +97,14 @@ class Process:
                     found[process.pid] = process.as_dict(["cwd"], ad_value="")["cwd"]
         return found
 
+    def overhead(self) -> float:
+        """The seconds that observing has cost so far. The run waits while the keeper works."""
+        with suppress(psutil.Error):
+            return float(sum(self._keeper.cpu_times()[:2])) if self.record else 0.0
+        return 0.0
+
     def hurry(self) -> None:
+        """Give the run normal priority, because a real call now waits for it."""
         with suppress(psutil.Error):
             priority.restore(self._keeper)
         if self.launch.hurry:
@@ -95,17 +113,21 @@ class Process:
             )
 
     def stop(self) -> None:
-        """Have every process ended. Returns at once, and wakes any thread in `wait`."""
+        """Tell the keeper to end every process. Returns at once, and wakes any thread in `wait`."""
         with suppress(OSError):
             self._control.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
+        """End every process, and wait until they are gone."""
         self.stop()
         # At low priority even the end could take long, and the next run waits for this fork.
         with suppress(psutil.Error):
             priority.restore(self._keeper)
         self._keeper.wait()
         self._control.close()
+        if self.record:
+            self.record.close()
+        self._fork.has_run(self.record)
         if self.network:
             self.network.close()
 

@@ -1,22 +1,35 @@
-"""From what a run changed in its fork to the same changes in the workspace."""
+"""Promotion: applying what a run changed in its fork to the workspace."""
 
 import os
-import shutil
+import signal
 import stat
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
+
+import psutil
 
 from specproxy_sandbox.errors import Refused
 from specproxy_sandbox.journal import Journal
+from specproxy_sandbox.mirror import copy_file
 from specproxy_sandbox.relocation import Relocation
 from specproxy_sandbox.snapshot import Difference, Stamp, is_folder
 from specproxy_sandbox.steps import Step
 
 
 def promote(
-    changes: Sequence[Difference], prefix: str, journal: Journal, relocation: Relocation | None
+    changes: Sequence[Difference],
+    prefix: str,
+    journal: Journal,
+    relocation: Relocation | None,
+    kept_alive: Container[str] | None = None,
+    linked: Mapping[int, str] | None = None,
 ) -> None:
-    """Apply sorted `changes`, from the workspace's stamps to the fork's. The caller holds the journal's turn.
+    """Apply the sorted `changes` to the workspace, all or none. The caller holds `journal.turn()`.
+
+    Files are replaced. `kept_alive` are those that a direct run would instead have written into, or moved;
+    by default, all that have changed. `linked` has unchanged files to which the run made hard links, by their
+    inodes in the fork.
 
     Raises:
         Refused: nothing was applied.
@@ -24,13 +37,21 @@ def promote(
     if not changes:
         return
     try:
+        for path, old, new in changes:
+            if old and stat.S_ISREG(old.mode) and (bool(new) if kept_alive is None else path in kept_alive):
+                require_unshared(path)
         journal.begin()
-        planned = list(_plan(changes, journal.workspace))
+        planned, staged = list(_plan(changes, journal.workspace)), dict(linked or {})
         for number, step in enumerate(planned):
-            if step.action == "put":
-                _stage(f"{journal.workspace}/{step.path}", prefix, journal.new_file(number), relocation)
-                planned[number] = step._replace(new=Stamp.at(journal.new_file(number)))
-        journal.commit(planned)
+            if step.action == "put" and step.new:
+                path, file = f"{journal.workspace}/{step.path}", journal.new_file(number)
+                if step.new.inode in staged:
+                    os.link(staged[step.new.inode], file, follow_symlinks=False)
+                else:
+                    copy_out(prefix + path, staged.setdefault(step.new.inode, file), path, relocation)
+                    _keep_owner(path, file)
+                planned[number] = step._replace(new=Stamp.at(file))
+        journal.commit([_without_shared_time(step, journal.workspace) for step in planned])
     except BaseException as error:
         journal.unwind()
         if isinstance(error, OSError):
@@ -39,6 +60,17 @@ def promote(
     # The changes are in, so the result must be served. The next turn tidies what this cannot.
     with suppress(OSError):
         journal.unwind()
+
+
+def copy_out(source: str, target: str, path: str, relocation: Relocation | None) -> None:
+    """Copy a file or symlink out of the sandbox. `path` is its name for the user."""
+    if os.path.islink(source):
+        leads_to = os.readlink(source)
+        os.symlink(relocation.outward(leads_to) if relocation else leads_to, target)
+        return
+    copy_file(source, target)
+    if relocation:
+        relocation.file_outward(path, target)
 
 
 def _plan(changes: Sequence[Difference], workspace: str) -> Iterator[Step]:
@@ -55,24 +87,40 @@ def _plan(changes: Sequence[Difference], workspace: str) -> Iterator[Step]:
             yield Step("put", path, None if is_folder(old) else old, new)
 
 
-def _stage(path: str, prefix: str, staged: str, relocation: Relocation | None) -> None:
-    if os.path.islink(prefix + path):
-        target = os.readlink(prefix + path)
-        os.symlink(relocation.outward(target) if relocation else target, staged)
-        return
-    shutil.copy2(prefix + path, staged, follow_symlinks=False)
-    if relocation:
-        relocation.file_outward(path, staged)
+def _without_shared_time(step: Step, workspace: str) -> Step:
+    """A step on one name of a file moves the change time that its other names show."""
+    if step.old and not is_folder(step.old) and os.lstat(f"{workspace}/{step.path}").st_nlink > 1:
+        return step._replace(old=step.old._replace(changed=0))
+    return step
+
+
+def _keep_owner(path: str, staged: str) -> None:
     with suppress(FileNotFoundError, NotADirectoryError):
-        _inherit(path, staged)
+        old, new = os.lstat(path), os.lstat(staged)
+        if stat.S_ISREG(old.st_mode) and (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
+            os.chown(staged, old.st_uid, old.st_gid, follow_symlinks=False)
 
 
-def _inherit(path: str, staged: str) -> None:
-    """A direct run would have written into the old file, which keeps its owner and its other names."""
-    old, new = os.lstat(path), os.lstat(staged)
-    if not stat.S_ISREG(old.st_mode):
-        return
-    if old.st_nlink > 1:
+def require_unshared(path: str) -> None:
+    """Raises Refused for a file with other names, or that is open: nobody there would see its replacement."""
+    if os.lstat(path).st_nlink > 1:
         raise Refused(f"{path} has hard links, which a promotion would break")
-    if (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
-        os.chown(staged, old.st_uid, old.st_gid)
+    if _is_open(path):
+        raise Refused(f"another process has {path} open, and would not see the run's changes")
+
+
+def _is_open(path: str) -> bool:
+    if sys.platform == "linux":
+        import fcntl
+
+        # The kernel grants a lease only on a file that nobody else has open or mapped.
+        with suppress(OSError), open(path, "rb") as file:
+            # Its notice that someone has opened the file meanwhile is SIGIO, which would end the proxy.
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+            with suppress(BlockingIOError):
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+                return False
+            return True
+    # Leases are Linux's, and only for a file's owner.
+    everyone = psutil.process_iter(["open_files"])
+    return any(file.path == path for process in everyone for file in process.info["open_files"] or ())

@@ -1,74 +1,118 @@
-"""For a fork that is not mounted at the workspace's path: the paths in text and files, mapped both ways."""
+"""Mapping paths in text and files, for a fork that is not mounted at the workspace's path."""
 
 import os
 import re
-import shutil
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote
 
 from specproxy_sandbox.errors import Refused
 from specproxy_sandbox.paths import within
 
 # Files that would lead a run back to the workspace: editable installs, scripts' first lines, git's pointers.
 _POINTER = re.compile(
-    r"(\.pth|\.egg-link|/__editable__[^/]*\.py|/\.?bin/[^/]+|/\.git|/\.git/(.+/)?(config|config\.worktree|gitdir))$"
+    r"(\.pth|\.egg-link|/__editable__[^/]*\.py|/direct_url\.json|/\.?bin/[^/]+"
+    r"|/\.git|/\.git/(.+/)?(config|config\.worktree|gitdir))$"
 )
 # pytest keeps a test's path in its bytecode, and would print the workspace's as a foreign one.
 _PYTEST_BYTECODE = re.compile(r"-pytest-[^/]*\.pyc$")
 # A script or a pointer is never larger than this; a binary in bin/ often is.
 _MAX_POINTER_BYTES = 1_000_000
 _CHUNK_BYTES = 1 << 20
+# A folder with more entries, such as a crowded /tmp, is not imitated. A run that looks there is refused.
+MAX_NEIGHBOURS = 1000
 
 
 class Relocation:
-    def __init__(self, prefix: str, trees: Sequence[str], aliases: Mapping[str, str]) -> None:
-        """The fork of a path in `trees` lies at `prefix + path`. `aliases` are other names of such paths."""
+    """Maps the workspace's paths to the fork's (inward) and back (outward)."""
+
+    def __init__(
+        self, prefix: str, trees: Sequence[str], aliases: Mapping[str, str], *, has_neighbours: bool = False
+    ) -> None:
+        """The fork of a path in `trees` lies at `prefix + path`. `aliases` are other names of such paths.
+
+        With `has_neighbours`, a relative path that leaves the fork leads where it does from the workspace.
+        """
+        self._has_neighbours = has_neighbours
         self._prefix = prefix
         self._trees = trees
-        self._real = {**{tree: tree for tree in trees}, **aliases}
+        self._others: dict[str, str] = {}
+        # In a `file:` URL, as an editable install's note has one, spaces and the like are escaped.
+        spellings = (name for tree in trees for name in (tree, quote(os.fsencode(tree), "/!$&'()*+,;=:@")))
+        self._real = {**{name: name for name in spellings}, **aliases}
         names = "|".join(map(re.escape, sorted([prefix, *self._real], key=len, reverse=True)))
         self._names = re.compile(rf"(?:(?<![\w.~-])|(?<=\B-[A-Za-z]))(?:{names})(?![\w-]|\.\w)")
 
     def inward(self, text: str) -> str:
+        """The text with the workspace's paths replaced by the fork's."""
         return self._names.sub(lambda found: self._prefix + self._real.get(found[0], ""), text)
 
     def outward(self, text: str) -> str:
+        """The text with the fork's paths replaced by the workspace's."""
+        for private, real in self._others.items():
+            text = text.replace(private, real)
         return text.replace(self._prefix + "/", "/")
 
+    def add(self, private: str, real: str) -> None:
+        """Another private folder that the run is given in place of a real one. It is only mapped outward."""
+        self._others[private] = real
+
+    def link_neighbours(self, above: Iterable[str]) -> None:
+        """Put symlinks in the folders above the fork, so that `../other` leads where it really does.
+
+        Without `has_neighbours` they are removed, as an unobserved run could write through them.
+        """
+        for folder in above:
+            with suppress(OSError):
+                names = set(os.listdir(folder or "/")) if self._has_neighbours else set()
+                held = set(os.listdir(self._prefix + folder))
+                for name in names - held if len(names) <= MAX_NEIGHBOURS else ():
+                    os.symlink(f"{folder}/{name}", f"{self._prefix}{folder}/{name}")
+                for name in held - names:
+                    if os.path.islink(link := f"{self._prefix}{folder}/{name}"):
+                        os.unlink(link)
+
     def copies(self, path: str) -> bool:
+        """Whether this file is copied into the fork."""
         return not _PYTEST_BYTECODE.search(path)
 
     def promotes(self, path: str) -> bool:
-        """Bytecode holds the fork's path, and Python writes it again when it is missing."""
-        return "/__pycache__/" not in f"{path}/"
+        """Whether this path is promoted. Some caches are not: they hold the fork's path, and are remade."""
+        return not any(f"/{cache}/" in f"{path}/" for cache in ("__pycache__", ".ruff_cache", ".mypy_cache"))
 
     def link_inward(self, link: str, target: str) -> str:
+        """The target for the fork's copy of a symlink."""
         if os.path.isabs(target):
             return self.inward(target)
         reached = os.path.normpath(os.path.join(os.path.dirname(link), target))
-        return target if within(reached, *self._trees) else reached
+        return target if self._has_neighbours or within(reached, *self._trees) else reached
 
     def file_inward(self, path: str) -> None:
-        """Adapt the fresh copy of `path`."""
+        """Map the paths in the fork's fresh copy of `path`, if it could lead a run back to the workspace."""
         copy = self._prefix + path
         if _POINTER.search(path) and os.path.getsize(copy) <= _MAX_POINTER_BYTES:
             content = Path(copy).read_bytes()
             if b"\0" not in content:
-                _rewrite(copy, path, os.fsencode(self.inward(os.fsdecode(content))))
+                _rewrite(copy, os.fsencode(self.inward(os.fsdecode(content))))
 
     def file_outward(self, path: str, staged: str) -> None:
-        """Adapt `staged`, the copy of the fork's `path` that is about to be promoted.
+        """Map the paths in `staged`, the copy of the fork's `path` that is about to be promoted.
 
         Raises:
             Refused: a binary file holds the fork's path.
         """
-        if not _holds(staged, os.fsencode(self._prefix)):
-            return
-        content = Path(staged).read_bytes()
-        if b"\0" in content:
+        if self.needs_mapping(path, staged):
+            _rewrite(staged, os.fsencode(self.outward(os.fsdecode(Path(staged).read_bytes()))))
+
+    def needs_mapping(self, path: str, copy: str) -> bool:
+        """Whether `copy`, the run's `path`, holds a private path. Raises as `file_outward` does."""
+        if not any(_holds(copy, os.fsencode(private)) for private in (self._prefix, *self._others)):
+            return False
+        if _holds(copy, b"\0"):
             raise Refused(f"the binary file {path} holds the fork's path; use the bubblewrap back end")
-        _rewrite(staged, self._prefix + path, os.fsencode(self.outward(os.fsdecode(content))))
+        return True
 
 
 def _holds(file: str, wanted: bytes) -> bool:
@@ -81,7 +125,9 @@ def _holds(file: str, wanted: bytes) -> bool:
     return False
 
 
-def _rewrite(file: str, original: str, content: bytes) -> None:
+def _rewrite(file: str, content: bytes) -> None:
+    old = os.stat(file)
     os.chmod(file, stat.S_IRUSR | stat.S_IWUSR)
     Path(file).write_bytes(content)
-    shutil.copystat(original, file)
+    os.chmod(file, old.st_mode)
+    os.utime(file, ns=(old.st_atime_ns, old.st_mtime_ns))

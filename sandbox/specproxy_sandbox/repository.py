@@ -3,6 +3,7 @@
 import hashlib
 import os
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 from specproxy_sandbox.paths import ancestors
@@ -10,7 +11,7 @@ from specproxy_sandbox.paths import ancestors
 # Reading an index takes milliseconds, and hashing a large work tree some seconds.
 GIT_TIMEOUT = 120
 # The user's hooks and file monitor must not learn of a fork.
-_QUIETLY = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false")
+_NO_HOOKS = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false")
 
 
 def top_level(folder: str) -> str:
@@ -35,6 +36,7 @@ def _named_in(file: str, label: str) -> str | None:
 
 
 def is_git_state(path: str) -> bool:
+    """Whether `path` is a `.git`, or lies in one."""
     return "/.git/" in f"{path}/"
 
 
@@ -45,17 +47,26 @@ def staged(index: str) -> bytes | None:
 
 
 def refresh(index: str, work_tree: str) -> None:
-    """Copies have new inodes. Until the index has them, git's plumbing reports every file as changed."""
+    """Update a copied index with the new inodes, or git's plumbing would report every file as changed."""
     _git(os.path.dirname(index), work_tree, "update-index", "-q", "--ignore-submodules", "--refresh")
 
 
-def _git(folder: str, work_tree: str, *arguments: str) -> bytes | None:
+def ignored(work_tree: str, paths: Iterable[str]) -> set[str]:
+    """Those of these absolute paths that git ignores."""
+    asked = b"".join(os.fsencode(path) + b"\0" for path in paths if path.startswith(work_tree + "/"))
+    for folder in git_folders(work_tree)[:1] if asked else ():
+        found = _git(folder, work_tree, "check-ignore", "--no-index", "--stdin", "-z", given=asked)
+        return set(os.fsdecode(found or b"").split("\0"))
+    return set()
+
+
+def _git(folder: str, work_tree: str, *arguments: str, given: bytes = b"") -> bytes | None:
     try:
         return subprocess.run(
-            ["git", *_QUIETLY, f"--git-dir={folder}", f"--work-tree={work_tree}", *arguments],
+            ["git", *_NO_HOOKS, f"--git-dir={folder}", f"--work-tree={work_tree}", *arguments],
             cwd=work_tree,
             env={name: value for name, value in os.environ.items() if not name.startswith("GIT_")},
-            stdin=subprocess.DEVNULL,
+            input=given,
             capture_output=True,
             timeout=GIT_TIMEOUT,
             check=True,

@@ -1,61 +1,167 @@
-"""One guess on one fork: what it may depend on, what it did, and whether that can stand in for a real run."""
+"""One command on one fork: what it depends on, what it did, and whether that can stand in for a real run."""
 
 import os
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
-from specproxy_sandbox.backends.interface import Backend, Command
+import psutil
+
+from specproxy_sandbox import repository
+from specproxy_sandbox.backends.interface import Backend, Command, observes
 from specproxy_sandbox.errors import Refused, Stale
-from specproxy_sandbox.fork import Fork
-from specproxy_sandbox.paths import within
+from specproxy_sandbox.fork import EarlierRun, Fork
+from specproxy_sandbox.observing.harmless import is_harmless
+from specproxy_sandbox.observing.record import Read, Record
+from specproxy_sandbox.paths import ancestors, within
 from specproxy_sandbox.process import Process
+from specproxy_sandbox.pytest_cache import PytestNotes
+from specproxy_sandbox.reads import changed_reads
 from specproxy_sandbox.snapshot import Difference, is_folder
-from specproxy_sandbox.surroundings import Surroundings
+from specproxy_sandbox.surroundings import Surroundings, sign_of_a_service
+from specproxy_sandbox.temporary import Leftovers
 
 # Workers and the like end a moment after the command that started them.
 STRAGGLER_GRACE = 0.5
 _STRAGGLER_POLL = 0.005
+MAX_REMEMBERED = 16
+# What an unobserved run prints when it meets the sandbox's walls.
 _BLOCKED = re.compile(
-    r"(?i)read-only file system|\bEROFS\b|network is unreachable|\bbwrap: |\b(docker|podman): "
+    r"(?i)read-only file system|\bEROFS\b|network is unreachable|\b(bwrap|docker|podman|sandbox-exec): "
+    r"|Killed: 9|connection refused|\bECONNREFUSED\b"
 )
+# A socket's path may have about 100 bytes, and a fork's is longer than the workspace's.
+_TOO_LONG = re.compile(r"(?i)(AF_UNIX|socket) path.{0,20}too long|shorter than SUN_LEN")
+_LOG = re.compile(r"\.(log|out)$")
 
 
 class Run:
+    """One sandboxed run, from syncing its fork to promoting its changes. A `Process` executes it.
+
+    An observed run depends on what its record shows. Any other is taken to depend on the whole workspace and
+    on its `Surroundings`.
+    """
+
     def __init__(self, backend: Backend, fork: Fork, command: Command, texts: Iterable[str]) -> None:
-        """Bring `fork` level for `command`. `texts` are the arguments of the guess.
+        """Sync `fork`, and work out how to launch `command`. `texts` are the arguments of the guess.
 
         Raises:
-            Refused: the fork failed, or the guess names a folder or an output outside the workspace.
+            Refused: the fork failed; or nothing would show what the guess does with a folder, an output or a
+                service that it names.
         """
-        fork.level()
+        self.observed, texts = observes(backend), list(texts)
+        fork.level(observed=self.observed)
         self.fork = fork
         self.changes: list[Difference] = []
-        self._confined = not backend.relocates
-        self._surroundings = Surroundings(command, texts, fork.survey.trees)
-        self.launch = backend.launch(fork, command, [*self._surroundings.reads, *fork.survey.inputs])
+        self._name = (tuple(command.argv), command.cwd, tuple(texts))
+        self._confined = backend.name != "worktree"
+        self._surroundings = Surroundings(command, texts, fork.survey.trees, watch=not self.observed)
+        reads = [*self._surroundings.reads, *fork.survey.inputs, *sorted(fork.wanted)]
+        self.launch = backend.launch(fork, command, reads)
+        if not self.observed:
+            self._refuse_the_unseen(command, texts)
+        self._leftovers = Leftovers(self.launch.temporary, self.launch.mounted)
+        self._notes = PytestNotes(fork, command)
+        self._record: Record | None = None
+        self._members: dict[int, str] = {}
+        self._failed_attempts = self._reads_checked = 0
+        self._is_finished = False
+        self._overhead = self._overhead_before = 0.0
+
+    def _refuse_the_unseen(self, command: Command, texts: list[str]) -> None:
         for path in self._surroundings.named:
-            if not os.path.isfile(path) and not within(os.path.realpath(path), *fork.survey.inputs):
+            if not os.path.isfile(path) and not within(os.path.realpath(path), *self.fork.survey.inputs):
                 raise Refused(
                     f"the call names {path}, outside the workspace; if it is only read, see `inputs`"
                 )
-        self._members: dict[int, str] = {}
-        self._failed_attempts = 0
-        self._scratch: set[str] = set()
+        if sign := sign_of_a_service(command, texts):
+            raise Refused(f"runs are not observed here, and this one may use a service: {sign}")
+
+    @property
+    def unseen_state(self) -> str | None:
+        """What the result may depend on that no check can see, so that any write may have changed it."""
+        if not self._record:
+            return "what an unobserved run reads"
+        self._record.update()
+        return self._record.service
+
+    @property
+    def usual_overhead(self) -> float:
+        """The seconds that observing added to the last run of this command."""
+        earlier = self.fork.earlier_runs.get(self._name)
+        return earlier.overhead if earlier else 0.0
+
+    @property
+    def overhead(self) -> float:
+        """The seconds that observing added to this run, once it has ended."""
+        return self._overhead
+
+    # While it runs
+
+    def follow(self, process: Process) -> None:
+        """Say which process executes this run."""
+        self._record = process.record
 
     def note_state(self, process: Process) -> None:
-        """For a server that is up and idle: what it has done so far is not the guess's doing."""
-        self._members = process.members()
-        self._failed_attempts = process.network.failed_attempts() if process.network else 0
-        self._scratch = set(os.listdir(self.fork.scratch))
-
-    def check_state(self, process: Process) -> None:
-        """Look at the process, which has answered.
+        """Record an idle server's state, so that only later changes count against the guess.
 
         Raises:
-            Refused: the run left state that is not in files, or needed the network.
+            Refused: the server has a file open that the sync has replaced.
         """
-        self._check_members(process)
+        self.follow(process)
+        self._members = process.members()
+        self._failed_attempts = process.network.failed_attempts() if process.network else 0
+        self._leftovers.note_state()
+        if process.record:
+            process.record.mark()
+        self._overhead_before = process.overhead()
+        if replaced := next(self._replaced_under(self._members), None):
+            raise Stale(f"{replaced} has changed since the server opened it")
+
+    def _replaced_under(self, members: Iterable[int]) -> Iterator[str]:
+        for pid in members if psutil.LINUX else ():
+            with suppress(OSError):
+                for number in os.listdir(f"/proc/{pid}/fd"):
+                    target = os.readlink(f"/proc/{pid}/fd/{number}").removeprefix(self.fork.prefix)
+                    path = target.removesuffix(" (deleted)")
+                    if path != target and self.fork.survey.files.stamp(path):
+                        yield path
+
+    def check_progress(self, process: Process, *, thorough: bool = False) -> None:
+        """Raises Refused as soon as a run in flight cannot be served.
+
+        It looks only at what the run has read since the last time, unless `thorough`.
+        """
+        self._check_walls(process)
+        if thorough and (why := self.why_stale()):
+            raise Stale(why)
+        if self._record:
+            reads = self._record.snapshot()[0]
+            new, self._reads_checked = reads[self._reads_checked :], len(reads)
+            if changed := self._first_changed(new):
+                raise Stale(f"{changed} changed after the fork")
+
+    def check_state(self, process: Process) -> None:
+        """Check, once the process has answered, that all the run's effects are in files.
+
+        Raises:
+            Refused: the run left state that is not in files, or needed something that the sandbox withheld.
+        """
+        self.follow(process)
+        self._check_walls(process)
+        self._overhead = process.overhead() - self._overhead_before
+        deadline = time.monotonic() + STRAGGLER_GRACE
+        while left := dict(process.members().items() - self._members.items()):
+            if time.monotonic() > deadline:
+                raise Refused(
+                    f"the run left a process running, or in another directory: {_name_of(max(left))}"
+                )
+            time.sleep(_STRAGGLER_POLL)
+
+    def _check_walls(self, process: Process) -> None:
+        if process.record:
+            process.record.raise_if_ended()
         if process.network and process.network.failed_attempts() > self._failed_attempts:
             raise Refused("the run tried to use the network; set `network: true` if guesses may")
 
@@ -63,39 +169,114 @@ class Run:
         """Find the changes of a run that has ended, and whose answer was `output`.
 
         Raises:
-            Refused: the run did something that cannot be promoted, or met the sandbox's walls.
+            Refused: the run did something that cannot be promoted, or that the sandbox blocked.
         """
-        if self._confined and (blocked := _BLOCKED.search(output)):
-            raise Refused(f"the run met the sandbox's walls ({blocked[0]!r}); see `writable` and `network`")
-        self._check_scratch()
+        if self._record:
+            self._record.raise_if_ended(finished=True)
+            if not self._record.has_begun:
+                raise Refused(f"the sandbox did not start: {output[-500:].strip()}")
+        elif self._confined and (blocked := _first_line_with(_BLOCKED, output)):
+            raise Refused(f"the run met the sandbox's walls ({blocked!r}); see `writable` and `network`")
+        if self.fork.relocation and (too_long := _TOO_LONG.search(output)):
+            raise Refused(f"{self.fork.prefix} is too long a path for the run's socket ({too_long[0]!r})")
+        self._leftovers.collect()
         self.changes = self.fork.changes()
+        self._is_finished = True
+        if self._record:
+            remembered = self.fork.earlier_runs
+            remembered.pop(self._name, None)
+            remembered[self._name] = EarlierRun(self._record.snapshot()[0], self._overhead)
+            if len(remembered) > MAX_REMEMBERED:
+                del remembered[next(iter(remembered))]
 
-    def _check_members(self, process: Process) -> None:
-        deadline = time.monotonic() + STRAGGLER_GRACE
-        while not process.members().items() <= self._members.items():
-            if time.monotonic() > deadline:
-                raise Refused("the run left a process running, or in another directory")
-            time.sleep(_STRAGGLER_POLL)
-
-    def _check_scratch(self) -> None:
-        """A file with a chosen name in /tmp is an output that someone will look for."""
-        for file in self.fork.scratch.iterdir():
-            is_mount_point = any(os.path.basename(path) == file.name for path in self._surroundings.reads)
-            is_temporary = file.name.startswith(("tmp", ".")) or file.name in self._scratch
-            if file.is_file() and not is_mount_point and not is_temporary:
-                raise Refused(f"the run wrote /tmp/{file.name}, which is private to the sandbox")
-
-    def differing_paths(self) -> list[str]:
-        """After the same command has really run: the paths that only one of the two runs changed."""
-        ignores = self.fork.workspace.ignores
-        ours = {path for path, old, new in self.changes if not ignores(path, folder=is_folder(new or old))}
-        return sorted(filter(self.fork.promotes, ours.symmetric_difference(self.fork.outside_changes())))
+    # Checking and promoting
 
     def fresh(self) -> bool:
-        return not self._surroundings.changes() and not self.fork.outside_changes()
+        """Whether all that the run may depend on is unchanged since the fork was synced."""
+        return self.why_stale() is None
+
+    def why_stale(self) -> str | None:
+        """The first change that makes the run stale, in words."""
+        if not self.observed:
+            changed = next(iter(self._surroundings.changes() or self.fork.outside_changes()), None)
+            return changed and f"{changed} changed after the fork"
+        reads = self._record.snapshot()[0] if self._record else []
+        reads += [(change.path, "stamp") for change in self.changes]
+        if changed := self._first_changed(reads) or self._likely_to_be_read():
+            return f"{changed} changed after the fork"
+        return next(self._record.changes_outside(), None) if self._record else None
+
+    def _first_changed(self, reads: Sequence[Read]) -> str | None:
+        for path in changed_reads(self.fork, reads):
+            so_far = self._record.snapshot()[0] if self._record else reads
+            if path not in self._notes.unused(read[0] for read in so_far):
+                return path
+        return None
+
+    def _likely_to_be_read(self) -> str | None:
+        """A changed path that a run in flight has yet to read. No real call should wait to find that out."""
+        if self._is_finished:
+            return None
+        if earlier := self.fork.earlier_runs.get(self._name):
+            return self._first_changed(earlier.reads)
+        changed = [path for path in self.fork.outside_changes() if not _LOG.search(path)]
+        sources = set(changed) - repository.ignored(self.fork.workspace.root, changed)
+        return min((path for path in sources if not repository.is_git_state(path)), default=None)
+
+    def differing_paths(self) -> list[str]:
+        """The paths that only one of two runs changed: this one, and a real run of the command since.
+
+        Build products do not count, as tools name them at random, and nor do the digits in a name. A path
+        that an observed run never looked at was changed by somebody else.
+        """
+        fork = self.fork
+        ours = {
+            path
+            for path, old, new in self.changes
+            if not fork.workspace.ignores(path, folder=is_folder(new or old))
+        }
+        theirs = set(fork.outside_changes())
+        only_ours, only_theirs = _unmatched(ours, theirs), _unmatched(theirs, ours)
+        if self._record:
+            only_theirs &= {path for path, aspect in self._record.snapshot()[0] if aspect == "stamp"}
+        differing = [p for p in only_ours | only_theirs if fork.promotes(p) and not _is_in_a_cache(p)]
+        return sorted(set(differing) - repository.ignored(fork.workspace.root, differing))
 
     def promote(self, *, just_checked: bool = False) -> None:
-        """Raises Refused if anything that matters has changed. The workspace is then as it was."""
-        if changed := self._surroundings.changes():
+        """Apply the run's changes to the workspace.
+
+        Raises:
+            Refused: something that matters has changed. The workspace is then as it was.
+        """
+        if not self.observed and (changed := self._surroundings.changes()):
             raise Stale(f"{changed[0]} changed after the fork")
-        self.fork.promote(self.changes, just_checked=just_checked)
+        self.fork.promote(
+            self._notes.merged(self.changes) if self._record else self.changes,
+            just_checked=just_checked,
+            why_stale=self.why_stale if self._record else None,
+            alongside=self._leftovers.promoting(self.fork.relocation),
+        )
+
+
+def _first_line_with(pattern: re.Pattern[str], output: str) -> str | None:
+    found = pattern.search(output)
+    return (
+        None if found is None else output[output.rfind("\n", 0, found.start()) + 1 :].partition("\n")[0][:300]
+    )
+
+
+def _name_of(pid: int) -> str:
+    with suppress(psutil.Error):
+        return " ".join(psutil.Process(pid).cmdline())[:200]
+    return f"process {pid}"
+
+
+def _unmatched(paths: set[str], others: set[str]) -> set[str]:
+    shapes = {re.sub(r"\d+", "0", path) for path in others}
+    return {path for path in paths if re.sub(r"\d+", "0", path) not in shapes}
+
+
+def _is_in_a_cache(path: str) -> bool:
+    return bool(is_harmless(path)) or any(
+        os.path.exists(f"{above}/CACHEDIR.TAG") for above in ancestors(path)
+    )

@@ -10,18 +10,18 @@ import os
 import stat
 import time
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 from specproxy_sandbox.errors import Unavailable
+from specproxy_sandbox.observing.view import CLOCK_TICK_NS
+from specproxy_sandbox.paths import outermost
 from specproxy_sandbox.repository import is_git_state
 
 # Checking more than this takes several seconds, which few runs would win back.
 MAX_ENTRIES = 1_000_000
-# Kernels stamp files from a clock that advances every 1 to 10 ms.
-CLOCK_TICK_NS = 12_000_000
 # FAT, HFS+ and some network file systems keep whole seconds, or pairs of them.
 COARSE_TICK_NS = 2_000_000_000
 # Later versions of the format give different bytes for equal values.
@@ -33,6 +33,8 @@ Listings: TypeAlias = dict[str, bytes]
 
 
 class Stamp(NamedTuple):
+    """The fields of `lstat` that show whether a path has changed. Times are in nanoseconds."""
+
     mode: int
     size: int = 0
     modified: int = 0
@@ -41,6 +43,7 @@ class Stamp(NamedTuple):
 
     @classmethod
     def at(cls, path: str, folder: int | None = None) -> "Stamp | None":
+        """The stamp of `path`, relative to the open `folder` if given. None if nothing is there."""
         try:
             found = os.lstat(path, dir_fd=folder)
         except (FileNotFoundError, NotADirectoryError):
@@ -50,11 +53,18 @@ class Stamp(NamedTuple):
         return cls(found.st_mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
 
 
+def same_file(found: Stamp | None, expected: Stamp | None) -> bool:
+    """Whether both stamps are equal but for the change time, which linking and renaming move."""
+    return bool(found and expected and found._replace(changed=0) == expected._replace(changed=0))
+
+
 def is_folder(stamp: Stamp | None) -> bool:
     return stamp is not None and stat.S_ISDIR(stamp.mode)
 
 
 class Difference(NamedTuple):
+    """A path with its old and new stamp. None means that the path did not exist on that side."""
+
     path: str
     old: Stamp | None
     new: Stamp | None
@@ -62,6 +72,8 @@ class Difference(NamedTuple):
 
 @dataclass(slots=True)
 class Snapshot:
+    """The stamps of every path in the trees that were scanned."""
+
     prefix: str = ""
     """Where the paths really lie. A fork's snapshot holds the workspace's paths, so that the two compare."""
     skipped: Container[str] = ()
@@ -74,6 +86,9 @@ class Snapshot:
     count: int = 0
     edited: int = 0
     """The latest change time outside git's folders. It counts folders, and so removals too."""
+    subfolders: dict[str, list[str]] = field(default_factory=dict)
+    times: dict[str, int] = field(default_factory=dict)
+    """Each folder's modification time."""
 
     def scan(self, *roots: str) -> "Snapshot":
         """Add everything at and below `roots`, following no symlink.
@@ -110,6 +125,7 @@ class Snapshot:
         descriptor = os.open(self.prefix + folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
             found = os.fstat(descriptor)
+            self.times[folder] = found.st_mtime_ns
             stamps: dict[str, tuple[int, ...]] = {_ITSELF: (found.st_mode,)}
             names, folders, size, edited = os.listdir(descriptor), [], 0, found.st_ctime_ns
             for name in names:
@@ -136,7 +152,27 @@ class Snapshot:
             self.edited = max(self.edited, edited)
         self.size += size
         self.count += len(names)
+        self.subfolders[folder] = folders
         return folders
+
+    def rescan(self, paths: Iterable[str]) -> "Snapshot":
+        """A copy in which these paths, and all below them, are read anew. Nothing else may have changed."""
+        new = replace(self, listings=dict(self.listings), times=dict(self.times), unreadable=set(), count=0)
+        new.subfolders, new.links, new.work_trees = dict(self.subfolders), [], []
+        roots = outermost(paths)
+        forgotten = list(roots)
+        while forgotten:
+            new.listings.pop(folder := forgotten.pop(), None)
+            forgotten += new.subfolders.pop(folder, ())
+        for folder in {path.rpartition("/")[0] for path in roots}:
+            new.read_folder(folder)
+        new.scan(*(path for path in roots if is_folder(Stamp.at(self.prefix + path))))
+        new.size = self.size
+        return new
+
+    def names(self, folder: str) -> set[str]:
+        below = (path.rpartition("/")[2] for path in self.subfolders.get(folder, ()))
+        return {*_unpack(self.listings.get(folder)), *below} - {_ITSELF}
 
     def stamp(self, path: str) -> Stamp | None:
         folder, _, name = (path, "", _ITSELF) if path in self.listings else path.rpartition("/")
@@ -150,7 +186,7 @@ def _unpack(listing: bytes | None) -> dict[str, tuple[int, ...]]:
 
 
 def differences(old: Listings, new: Listings) -> list[Difference]:
-    """Sorted, so that a folder comes before what is in it."""
+    """Every path whose stamp differs, sorted so that a folder comes before what is in it."""
     before, after = dict(_missing_from(new, old)), dict(_missing_from(old, new))
     return [
         Difference(path, before.get(path), after.get(path)) for path in sorted(before.keys() | after.keys())
@@ -158,7 +194,10 @@ def differences(old: Listings, new: Listings) -> list[Difference]:
 
 
 def changed_paths(old: Listings, new: Listings) -> set[str]:
-    """Without the stamps, which for a whole new tree would take more memory than the rest of the proxy."""
+    """The paths of `differences`, without the stamps.
+
+    For a whole new tree, those would take more memory than the rest of the proxy.
+    """
     return {path for path, _ in chain(_missing_from(new, old), _missing_from(old, new))}
 
 

@@ -11,16 +11,20 @@ from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 from specproxy_sandbox.errors import Refused
-from specproxy_sandbox.snapshot import Stamp, is_folder
+from specproxy_sandbox.snapshot import Stamp, is_folder, same_file
 
-_FOLDER_ONLY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+# Windows lacks these flags, and has no sandbox; but its commands import this package too.
+_FOLDER_ONLY = os.O_RDONLY | getattr(os, "O_DIRECTORY", 0) | getattr(os, "O_NOFOLLOW", 0)
 
 
 class Step(NamedTuple):
+    """One change to one path of the workspace."""
+
     action: Literal["put", "remove", "make_folder", "remove_folder", "set_mode"]
     path: str
     """Relative to the workspace."""
     old: Stamp | None
+    """A change time of 0 is not compared."""
     new: Stamp | None
 
 
@@ -32,7 +36,8 @@ def apply(step: Step, workspace: str, new_file: str, old_file: str) -> None:
         OSError: the step failed, or a symlink is in the way.
     """
     with _folder_of(step.path, workspace) as (folder, name):
-        if Stamp.at(name, folder) != step.old:
+        found = Stamp.at(name, folder)
+        if found != step.old and not (step.old and not step.old.changed and same_file(found, step.old)):
             raise Refused(f"{step.path} changed during the promotion")
         match step.action:
             case "put" if step.old:
@@ -51,18 +56,18 @@ def apply(step: Step, workspace: str, new_file: str, old_file: str) -> None:
                 os.rmdir(name, dir_fd=folder)
             case "set_mode":
                 _set_mode(name, folder, step.new)
-    if step.action in ("put", "remove") and step.old and not _same_file(Stamp.at(old_file), step.old):
+    if step.action in ("put", "remove") and step.old and not same_file(Stamp.at(old_file), step.old):
         raise Refused(f"{step.path} changed during the promotion")
 
 
 def undo(step: Step, workspace: str, old_file: str) -> None:
-    """Raises OSError where the user's later changes are in the way."""
+    """Reverse a step, if it was taken. Raises OSError where the user's later changes are in the way."""
     with _folder_of(step.path, workspace) as (folder, name):
         now = Stamp.at(name, folder)
         match step.action:
-            case "put" if _same_file(now, step.new) and step.old:
+            case "put" if same_file(now, step.new) and step.old:
                 os.rename(old_file, name, dst_dir_fd=folder)
-            case "put" if _same_file(now, step.new):
+            case "put" if same_file(now, step.new):
                 os.unlink(name, dir_fd=folder)
             case "remove" if now is None:
                 os.rename(old_file, name, dst_dir_fd=folder)
@@ -73,11 +78,6 @@ def undo(step: Step, workspace: str, old_file: str) -> None:
                 _set_mode(name, folder, step.old)
             case "set_mode" if now == step.new:
                 _set_mode(name, folder, step.old)
-
-
-def _same_file(found: Stamp | None, expected: Stamp | None) -> bool:
-    # Linking and renaming move the change time.
-    return bool(found and expected and found._replace(changed=0) == expected._replace(changed=0))
 
 
 def _set_mode(name: str, folder: int, stamp: Stamp | None) -> None:

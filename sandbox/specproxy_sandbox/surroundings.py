@@ -1,6 +1,7 @@
-"""What a command reads outside the workspace, as far as that can be known without running it.
+"""What a command uses outside the workspace, as far as that can be known without running it.
 
-A run outlives the agent's other commands. So `pip install` into an environment elsewhere, or an edit of a
+It tells a sandbox what not to hide. Where runs cannot be observed, it also stands in for their record:
+a run outlives the agent's other commands. So `pip install` into an environment elsewhere, or an edit of a
 library that is installed from its source, must make it stale just as an edit of the workspace does.
 """
 
@@ -20,10 +21,39 @@ _ON_A_LINE_OR_QUOTED = re.compile(r"""^/.*\S|(?<=['"])/[^'"\n]+""", re.MULTILINE
 # An install or a removal changes these.
 _PACKAGES = ("lib/python*/*-packages", "lib/node_modules", "conda-meta")
 _SYSTEM = ("/var/lib/dpkg", "/var/lib/rpm", "/var/lib/pacman/local", "/usr/lib/python3/dist-packages")
+_SERVICE = re.compile(
+    r"\b(postgres(ql)?|mysql|mariadb|rediss?|mongodb|amqps?|nats|kafka)(\+\w+)?://|\b(PG|MYSQL_|REDIS_|DB_)(HOST|PORT)="
+    r"|\b(localhost|127\.0\.0\.1):\d+|[\w/.-]{0,100}\.sock\b|\b(docker|podman|kubectl|psql)\b"
+)
+# A desktop sets these for every command, and they name sockets and local ports.
+_SET_FOR_EVERYONE = re.compile(
+    r"(?i).*(proxy|path|_sock|socket|_ipc|_address|_endpoint|_base_url).*|(vscode|claude)_.*"
+)
+
+
+def sign_of_a_service(command: Command, texts: Iterable[str]) -> str | None:
+    """What suggests that a command talks to a database or another server, in words that quote no secret."""
+    places = [("the command", text) for text in (*command.argv, *texts)]
+    places += [
+        (f"${name}", f"{name}={value}")
+        for name, value in command.env.items()
+        if not _SET_FOR_EVERYONE.fullmatch(name)
+    ]
+    for file in (f"{command.cwd}/{name}" for name in (".env", ".env.test")):
+        if os.path.isfile(file):
+            places.append((file, Path(file).read_text(errors="replace")))
+    for place, text in places:
+        if found := _SERVICE.search(text):
+            return f"{place} has {found[0]!r}"
+    return None
 
 
 class Surroundings:
-    def __init__(self, command: Command, texts: Iterable[str], trees: Sequence[str]) -> None:
+    """Watches what a command may read outside the workspace: programs, packages and named files."""
+
+    def __init__(
+        self, command: Command, texts: Iterable[str], trees: Sequence[str], *, watch: bool = True
+    ) -> None:
         """`texts` are a call's arguments, in which paths are looked for. `trees` are watched elsewhere."""
         self._trees = trees
         self.named = self._outside(_paths_in(texts, command.cwd))
@@ -43,10 +73,11 @@ class Surroundings:
         home = command.env.get("HOME", "/")
         self.reads = self._outside([*beside, command.cwd, home, *self._watched, *self._sources])
         """What a sandbox must not hide."""
-        self._stamps = self._read()
+        self._stamps = self._read() if watch else {}
         outlast_tick(self._stamps.values())
 
     def changes(self) -> list[str]:
+        """The watched paths that have changed since this object was made."""
         now = self._read()
         return sorted(
             path for path in now.keys() | self._stamps.keys() if now.get(path) != self._stamps.get(path)
@@ -98,7 +129,10 @@ def _editable_sources(packages: Iterable[str]) -> Iterator[str]:
 
 
 def _stamp(path: str) -> Stamp | None:
-    """Unlike in a snapshot, links are followed, and a folder's times stand for its list of names."""
+    """The stamp of a watched path.
+
+    Unlike in a snapshot, links are followed, and a folder's times stand for its list of names.
+    """
     try:
         found = os.stat(path)
     except OSError:

@@ -14,6 +14,8 @@ from specproxy_sandbox.snapshot import Snapshot
 
 @dataclass(frozen=True, slots=True)
 class Survey:
+    """One scan of a workspace: what a fork must copy, and what is only watched for changes."""
+
     trees: list[str]
     """What is copied: the work tree around the workspace, and the git folders that it keeps elsewhere."""
     files: Snapshot
@@ -23,6 +25,8 @@ class Survey:
 
 
 class Workspace:
+    """The user's project folder, with the settings for what to copy, watch and ignore in it."""
+
     def __init__(
         self,
         path: str | os.PathLike[str],
@@ -49,6 +53,7 @@ class Workspace:
             raise Unavailable(f"`ignore` has a malformed pattern: {error}") from error
 
     def ignores(self, path: str, *, folder: bool = False) -> bool:
+        """Whether `path` matches `ignore`, so that a change to it makes no run stale."""
         if not self._ignore.patterns or not path.startswith(self.path + "/"):
             return False
         relative = path[len(self.path) + 1 :]
@@ -56,15 +61,16 @@ class Workspace:
         return any(map(self._ignore.match_file, names))
 
     def survey(self) -> Survey:
+        """Scan the workspace, its git folders and its inputs as they are now."""
         files = Snapshot(skipped=self.excluded).scan(self.root)
         git_folders = (folder for tree in files.work_trees for folder in repository.git_folders(tree))
         trees = outermost([self.root, *git_folders])
         files.scan(*(tree for tree in trees if tree != self.root))
-        outside = [*self._inputs, *self._led_out_to(files.links, trees)]
+        outside = [*self._inputs, *self._outside_link_targets(files.links, trees)]
         inputs = outermost(path for path in outside if not within(path, *trees, *NOT_FILES))
         return Survey(trees, files, inputs, Snapshot(skipped=self.excluded.union(trees)).scan(*inputs))
 
-    def _led_out_to(self, links: Iterable[str], trees: Sequence[str]) -> Iterator[str]:
+    def _outside_link_targets(self, links: Iterable[str], trees: Sequence[str]) -> Iterator[str]:
         for link in links:
             try:
                 target = os.path.normpath(os.path.join(os.path.dirname(link), os.readlink(link)))

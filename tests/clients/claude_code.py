@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 from mcp_specproxy.cli import main
+from mcp_specproxy.faults import LOG_VARIABLE
 from tests.support.programs import claude_code, missing
 
 SCRIPTED_API = Path(__file__).with_name("scripted_api.py")
@@ -73,6 +75,7 @@ class User:
             "CLAUDE_CONFIG_DIR": str(self.claude),
             "SPECPROXY_STATE_DIR": str(self.state),
             "SPECPROXY_CONFIG": str(self.config),
+            LOG_VARIABLE: os.environ.get(LOG_VARIABLE, ""),
         }
 
     def run(self, command, *, typed="", **environ):
@@ -106,30 +109,25 @@ class User:
         write_json(path, known)
 
     def session(self, prompt, turns, *flags):
-        client = claude_code()
-        if not shutil.which("unshare") or self.run([*PRIVATE_NETWORK, "ip", "link"]).returncode:
-            missing("unshare with user namespaces, or ip,")
-        script, requests = self.root / "script.json", self.root / "requests.jsonl"
-        write_json(script, turns)
-        requests.write_text("")
         output = ["--output-format", "stream-json", "--verbose", "--include-hook-events"]
-        done = self.run(
-            [
-                *PRIVATE_NETWORK,
-                sys.executable,
-                SCRIPTED_API,
-                script,
-                requests,
-                client,
-                "-p",
-                prompt,
-                *output,
-                *flags,
-            ],
+        return self.scripted(
+            [claude_code(), "-p", prompt, *output, *flags],
+            turns,
             ANTHROPIC_API_KEY="dummy",
             CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
             DISABLE_AUTOUPDATER="1",
         )
+
+    def offline(self, command, **environ):
+        if not shutil.which("unshare") or self.run([*PRIVATE_NETWORK, "ip", "link"]).returncode:
+            missing("unshare with user namespaces, or ip,")
+        return self.run([*PRIVATE_NETWORK, *command], **environ)
+
+    def scripted(self, command, turns, **environ):
+        script, requests = self.root / "script.json", self.root / "requests.jsonl"
+        write_json(script, turns)
+        requests.write_text("")
+        done = self.offline([sys.executable, SCRIPTED_API, script, requests, *command], **environ)
         assert done.returncode == 0, done.stdout[-2000:] + done.stderr
         return Session(
             [json.loads(line) for line in done.stdout.splitlines()],

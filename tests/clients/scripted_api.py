@@ -1,9 +1,12 @@
-"""A scripted Messages API with a client run against it, inside a network namespace that holds only loopback.
+"""A scripted model with a client run against it, inside a network namespace that holds only loopback.
 
     python scripted_api.py SCRIPT.json REQUESTS.jsonl COMMAND...
 
+It speaks the Messages API, and the Responses API for Codex. `@URL` in the command stands for its address.
+
 The script is a list of turns. A turn thinks, for `think_s` or until the file `until[0]` holds the text
-`until[1]`, and then makes its `calls`. After the last turn the model says "done".
+`until[1]`, or until its `log` has the `news`, and then
+makes its `calls`. After the last turn the model says "done".
 """
 
 import json
@@ -22,7 +25,19 @@ LONGEST_THOUGHT_S = 40
 POLL_S = 0.02
 
 
-def think(turn):
+def wait_for_news(turn, offsets):
+    """Wait until each of the texts has been added to the log since the last turn's calls."""
+    log, texts = Path(turn["log"]), turn.get("news", ())
+    since = offsets.get(log, 0)
+    deadline = time.monotonic() + LONGEST_THOUGHT_S
+    while time.monotonic() < deadline and not all(text in log.read_text()[since:] for text in texts):
+        time.sleep(POLL_S)
+    offsets[log] = len(log.read_text())
+
+
+def think(turn, offsets):
+    if "log" in turn:
+        wait_for_news(turn, offsets)
     if "until" in turn:
         path, text = Path(turn["until"][0]), turn["until"][1]
         deadline = time.monotonic() + LONGEST_THOUGHT_S
@@ -54,6 +69,19 @@ def stream(calls, model):
     yield {"type": "message_stop"}
 
 
+def responses_stream(calls, model):
+    """A call's name is `namespace.tool`."""
+    items = [
+        {"type": "function_call", "call_id": uuid.uuid4().hex, "arguments": json.dumps(arguments)}
+        | dict(zip(("namespace", "name"), name.split(".", 1), strict=True))
+        for name, arguments in calls
+    ] or [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "done"}]}]
+    response = {"id": f"resp_{uuid.uuid4().hex}"}
+    yield {"type": "response.created", "response": response}
+    yield from ({"type": "response.output_item.done", "item": item} for item in items)
+    yield {"type": "response.completed", "response": response}
+
+
 class Model(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -63,11 +91,12 @@ class Model(BaseHTTPRequestHandler):
             with self.server.requests.open("a") as log:
                 print(json.dumps(request), file=log)
             turn = next(self.server.turns, {})
-            think(turn)
+            think(turn, self.server.offsets)
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
-        for event in stream(turn.get("calls", []), request.get("model")):
+        events = responses_stream if self.path.endswith("/responses") else stream
+        for event in events(turn.get("calls", []), request.get("model")):
             self.wfile.write(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
 
     def log_message(self, *_):
@@ -80,9 +109,10 @@ def main(script, requests, *command):
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     with ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
         server.turns = iter(json.loads(Path(script).read_text()))
-        server.requests = Path(requests)
+        server.requests, server.offsets = Path(requests), {}
         threading.Thread(target=server.serve_forever, daemon=True).start()
         address = {"ANTHROPIC_BASE_URL": f"http://127.0.0.1:{server.server_port}"}
+        command = [word.replace("@URL", address["ANTHROPIC_BASE_URL"]) for word in command]
         return subprocess.run(command, env=os.environ | address, stdin=subprocess.DEVNULL).returncode
 
 

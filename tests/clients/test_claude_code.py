@@ -152,7 +152,7 @@ def test_a_built_in_edit_is_followed_by_a_fresh_read_and_a_denied_tool_never_rea
 
 
 def test_a_built_in_edit_is_followed_by_a_shell_pytest_that_was_run_ahead(user):
-    # A run ahead is stale once a folder on its PATH changes, so the checkout's own stays off it.
+    # The pauses are long because a run ahead gives way to the other tests.
     (own := user.root / "bin").mkdir()
     (own / "specproxy").symlink_to(shutil.which("specproxy"))
     user.environ["PATH"] = f"{Path(program('mcp-shell-server')).parent}:{own}:/usr/bin:/bin:/usr/sbin:/sbin"
@@ -164,7 +164,7 @@ def test_a_built_in_edit_is_followed_by_a_shell_pytest_that_was_run_ahead(user):
     test = {"command": "pytest -q"}
     turns = [turn("Read", {"file_path": str(code)}, think_s=2), turn("Bash", test)]
     for version in range(3):
-        turns += [edit(code, f"'v{version}' ==", f"'v{version + 1}' =="), turn("Bash", test, think_s=1.5)]
+        turns += [edit(code, f"'v{version}' ==", f"'v{version + 1}' =="), turn("Bash", test, think_s=6)]
     turns.append(turn("Bash", {"command": "pytest -x"}))
 
     session = user.session("Mend the test", turns, *ASKING)

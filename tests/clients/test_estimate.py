@@ -3,9 +3,6 @@ import os
 
 import pytest
 
-from mcp_specproxy.config.sandbox import ExecConfig
-from mcp_specproxy.estimate.shell import command_of
-from mcp_specproxy.traces.format import ActionEvent
 from tests.clients.claude_code import write_json
 from tests.clients.transcript import TranscriptWriter
 
@@ -44,7 +41,7 @@ def test_each_server_gets_its_figures_and_a_verdict_and_nothing_is_stored(user):
     assert not user.state.exists()
 
 
-def test_a_tools_name_is_no_evidence_until_a_config_or_a_tool_list_says_that_it_reads(user):
+def test_a_tool_counts_as_a_read_by_config_or_tool_list_and_never_by_its_name(user):
     write_sessions(user, journal=False)
     shop = user.report("estimate")["servers"]["shop"]
     assert (shop["saved_s"], shop["verdict"]) == (0, "depends on which tools are read-only")
@@ -92,25 +89,9 @@ def test_a_test_command_gains_only_the_time_between_an_edit_and_its_run(user):
 
     (tests,) = report["shell"]
     assert (tests["command"], tests["runs"], tests["hits"]) == ("pytest -q", 6, 4)
-    assert tests["saved_s"] == pytest.approx(4 * 3 - 6 * 0.1, abs=0.01)
+    assert tests["saved_s"] == pytest.approx(4 * (3.3 - 0.6 - 0.05 * 10) - 6 * 0.05, abs=0.01)
     assert report["built_in"]["Bash"] == {"calls": 7, "waited_s": 64}
     assert "Skipped: 1 unknown rows" in user.specproxy("estimate", path).stdout
-
-
-@pytest.mark.parametrize(
-    ("typed", "command"),
-    [
-        ("CI=1 npm run test:unit", "npm run test:unit"),
-        (".venv/bin/python -m pytest -k 'a or b' > out.txt", ".venv/bin/python -m pytest -k 'a or b'"),
-        ("./check.sh all", "./check.sh all"),
-        ("make deploy", None),
-        ("pip install . && pytest", None),
-        ("echo 'pytest", None),
-    ],
-)
-def test_only_a_lone_test_or_build_command_counts(typed, command):
-    action = ActionEvent(tool="Bash", input={"command": typed})
-    assert command_of(action, ExecConfig(commands=["./check.sh *"])) == command
 
 
 def test_only_the_latest_transcripts_are_read_unless_more_are_asked_for(user, monkeypatch):

@@ -29,7 +29,7 @@ def test_an_edit_is_a_write_with_its_input_decoded(given):
 @pytest.mark.parametrize(
     ("tool", "writes"), [("Bash", True), ("NewTool", True), ("mcp__other__get", True), ("Grep", False)]
 )
-def test_only_known_readers_are_no_write(tool, writes):
+def test_every_tool_writes_unless_it_is_known_to_only_read(tool, writes):
     assert context_of(report(event="PostToolUse", tool=tool, input="{cut"), 0, ["shop"]).writes is writes
 
 
@@ -76,3 +76,14 @@ def test_shell_functions_route_only_the_listed_commands(tmp_path, typed, printed
     script = f'{hook["command"]}\ndirname() {{ echo mine; }}; . "$CLAUDE_ENV_FILE"; {typed}'
     environ = {"CLAUDE_ENV_FILE": str(tmp_path / "my env"), "PATH": "/usr/bin:/bin"}
     assert subprocess.check_output(["bash", "-c", script], env=environ, text=True) == printed
+
+
+def test_the_shell_hook_writes_its_functions_once_and_a_missing_program_stays_missing(tmp_path):
+    (hook,) = shell_hook([["made-up"], ["basename"]], ["printf"])["SessionStart"]["hooks"]
+    (file := tmp_path / "env").write_text("export THEIRS=1\n")
+    environ = {"CLAUDE_ENV_FILE": str(file), "PATH": "/usr/bin:/bin"}
+    for _ in range(3):
+        subprocess.run(["sh", "-c", hook["command"]], env=environ, check=True)
+    assert len(file.read_text().splitlines()) == 3
+    script = '. "$CLAUDE_ENV_FILE"; type -t made-up || echo missing; type -t basename'
+    assert subprocess.check_output(["bash", "-c", script], env=environ, text=True) == "missing\nfunction\n"

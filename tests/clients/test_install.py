@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from mcp_specproxy.clients.catalog import CLIENTS, SCOPES, Target
-from mcp_specproxy.clients.editing import changes, jsonc
+from mcp_specproxy.clients.editing import document, jsonc
 from mcp_specproxy.errors import UserError
 from tests.clients.claude_code import write_json
 
@@ -93,7 +93,8 @@ def test_servers_are_wrapped_once_under_their_names_and_the_same_bytes_come_back
     assert config.install().returncode == 0
 
     installed, files = config.text, config.servers["files"]
-    assert files["args"] == ["wrap", "--name", "files", "--", "npx", "-y", "${env:HOME}/my files"]
+    flags = ["--withhold-env", ",".join(files["env_vars"])] if client == "codex" else []
+    assert files["args"] == ["wrap", "--name", "files", *flags, "--", "npx", "-y", "${env:HOME}/my files"]
     assert files["env"] == {"TOKEN": "${TOKEN:-none}"}
     assert config.servers["bare"]["args"][-2:] == ["--", "/opt/my tools/bare"]
     assert files["command"] == ("specproxy" if scope == "project" else shutil.which("specproxy"))
@@ -228,7 +229,8 @@ def test_codex_is_told_to_pass_on_the_variables_of_a_remote_server(user):
     config.install()
     assert config.servers["r"].keys() == {"command", "args", "env", "env_vars"}
     assert "# mine" in config.text and config.text.endswith("# next\n[other]\n")
-    assert config.servers["r"]["env_vars"] == ["TEAM", "T"]
+    assert config.servers["r"]["env_vars"][:2] == ["TEAM", "T"]
+    assert {"XDG_CONFIG_HOME", "HTTPS_PROXY", "no_proxy"} < set(config.servers["r"]["env_vars"])
     shutil.rmtree(user.state)
     config.uninstall()
     assert config.servers == original
@@ -288,7 +290,7 @@ def test_nothing_is_written_over_a_file_that_changed_while_the_user_read_the_dif
     first, second = tmp_path / "first", tmp_path / "second"
     second.write_text("theirs")
     with pytest.raises(UserError, match="changed in the meantime"):
-        changes.apply([changes.Change(first, None, "ours"), changes.Change(second, "old", "ours")])
+        document.apply_changes([document.Change(first, None, "ours"), document.Change(second, "old", "ours")])
     assert not first.exists() and second.read_text() == "theirs"
 
 
@@ -296,5 +298,7 @@ def test_a_write_that_fails_takes_back_the_earlier_ones(tmp_path):
     first = tmp_path / "first"
     first.write_text("old")
     with pytest.raises(UserError, match="nothing was changed"):
-        changes.apply([changes.Change(first, "old", "new"), changes.Change(first / "below", None, "new")])
+        document.apply_changes(
+            [document.Change(first, "old", "new"), document.Change(first / "below", None, "new")]
+        )
     assert first.read_text() == "old"

@@ -4,11 +4,11 @@ import sys
 
 import pytest
 
-from mcp_specproxy.clients.claude_code.launch import Launch
-from mcp_specproxy.clients.claude_code.places import Places
+from mcp_specproxy.clients.claude_code.flags import ClientFlags
+from mcp_specproxy.clients.claude_code.paths import ClaudePaths
 from mcp_specproxy.clients.claude_code.rules import NEEDS_USER, PermissionRules
 from mcp_specproxy.clients.permissions import client_restrictions
-from mcp_specproxy.policy.facts import ASKS_BY_DEFAULT
+from mcp_specproxy.policy.decision import ASKS_BY_DEFAULT
 from tests.clients.claude_code import SHOP, turn, write_json
 
 TOOLS = {
@@ -40,11 +40,11 @@ CASES = {
 
 
 def rules_of(user, *flags):
-    return PermissionRules(Places.find(user.environ, user.project), Launch(flags))
+    return PermissionRules(ClaudePaths.find(user.environ, user.project), ClientFlags(flags))
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_tool_is_free_exactly_where_the_real_client_calls_it_without_asking(user, case):
+def test_a_tool_is_unrestricted_exactly_where_the_real_client_calls_it_without_asking(user, case):
     settings, flags, expected = CASES[case]
     for name, permissions in settings.items():
         write_json(user.project / name.replace("~", str(user.claude)), {"permissions": permissions})
@@ -61,7 +61,7 @@ def test_a_tool_is_free_exactly_where_the_real_client_calls_it_without_asking(us
     assert {tool["name"] for tool in TOOLS.values() if not rules.restriction("my.shop", tool)} == expected
 
 
-def test_an_edit_of_the_settings_binds_the_next_guess(user):
+def test_an_edit_of_the_settings_applies_to_the_next_guess(user):
     restriction = client_restrictions("claude-code", "shop", user.environ, user.project)
     assert restriction(TOOLS["get_order"]) == ASKS_BY_DEFAULT
     write_json(user.project / PROJECT, {"permissions": {"allow": ["mcp__shop"]}})
@@ -86,7 +86,7 @@ def test_rules_apply_under_the_clients_name_for_the_server_whatever_the_proxy_is
     assert restriction(TOOLS["get_invoice"]) is None
 
 
-def test_a_cloned_project_cannot_switch_the_questions_off(user):
+def test_a_cloned_project_cannot_switch_permission_prompts_off(user):
     write_json(
         user.project / LOCAL, {"permissions": {"allow": ["mcp__shop"], "defaultMode": "bypassPermissions"}}
     )

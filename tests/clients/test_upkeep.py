@@ -7,11 +7,12 @@ import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import pytest
 import yaml
 
+from mcp_specproxy.records.store.database import FILE_NAME, open_store
+from mcp_specproxy.records.store.experience import Experience, exchange
 from mcp_specproxy.state import pause_file
-from mcp_specproxy.store.database import FILE_NAME, open_store
-from mcp_specproxy.store.experience import Experience, exchange
 from tests.clients.claude_code import SHOP, write_json
 
 CLIENT = ["--client", "claude-code", "--scope", "project"]
@@ -64,7 +65,20 @@ def test_hooks_are_added_once_and_follow_which_servers_are_wrapped(user):
     assert not (user.claude / ".claude.json").exists()
 
 
-def test_a_wrong_wish_is_refused_before_anything_is_written(user):
+@pytest.mark.parametrize(
+    ("sandbox", "said"),
+    [
+        ("{backend: worktree, observe: false}", "To change that: remove `observe: false`"),
+        ("{backend: docker, image: no-such-image}", "For now, nothing is run ahead in a sandbox"),
+    ],
+)
+def test_install_says_what_keeps_commands_from_running_ahead(user, sandbox, said):
+    user.config.write_text(f"defaults: {{sandbox: {sandbox}}}")
+    notes = user.report("install", *CLIENT, "--exec", "pytest *")["notes"]
+    assert any(said in note for note in notes), notes
+
+
+def test_a_wrong_option_is_refused_before_anything_is_written(user):
     add_servers(user)
     assert "needs a shell" in user.specproxy("install", *CLIENT, "--yes", "--exec", "a | b").stderr
     assert "lists no commands" in user.specproxy("install", *CLIENT, "--yes", "--exec").stderr
@@ -89,7 +103,7 @@ def test_doctor_starts_each_wrapped_server_and_gives_each_problem_its_fix(user):
     assert "--exec" in found["hooks", "warning"]["fix"]
     assert "specproxy forget" in found["store", "problem"]["fix"]
     assert "specproxy resume" in found["speculation", "warning"]["fix"]
-    assert "worktree" in found["sandbox", "ok"]["detail"]
+    assert "worktree" in found["sandbox", "warning"]["detail"]
     assert not (user.project / "shop.log").exists()
 
 

@@ -5,8 +5,8 @@ import pytest
 import yaml
 
 from mcp_specproxy.config.load import load_config
+from mcp_specproxy.config.location import default_name, server_name
 from mcp_specproxy.config.root import json_schema
-from mcp_specproxy.config.selection import default_name, server_name
 from mcp_specproxy.errors import UserError
 from tests.support.programs import ROOT
 from tests.support.wire import Client, wrap_command

@@ -6,9 +6,9 @@ from functools import partial
 
 from mcp_specproxy.calls import Call, Guess
 from mcp_specproxy.config.servers import ServerSettings
-from mcp_specproxy.engine.commands import Forward, Launch, Serve
 from mcp_specproxy.engine.engine import Engine
 from mcp_specproxy.engine.records import CallRecord, SpeculationRecord
+from mcp_specproxy.engine.states import Forward, Launch, Serve
 from mcp_specproxy.policy.policy import Policy
 from tests.support.scripted import TOOLS
 
@@ -22,8 +22,8 @@ def get(item):
 class Simulation:
     """`crowding` is how much longer a call takes for each other one that the server is working on."""
 
-    def __init__(self, seconds=0.5, *, serial=False, crowding=0.0, shadow=False, **settings):
-        self.policy = Policy("s", ServerSettings(tools={"get": "full"}, **settings), TOOLS)
+    def __init__(self, seconds=0.5, *, serial=False, crowding=0.0, shadow=False, rule="full", **settings):
+        self.policy = Policy("s", ServerSettings(tools={"get": rule}, **settings), TOOLS)
         self.engine = Engine(self.policy, seed=0, shadow=shadow)
         self.seconds, self.serial, self.crowding = seconds, serial, crowding
         self.now, self.size = 0.0, 10
@@ -77,7 +77,7 @@ class Simulation:
         for command in engine.commands():
             match command:
                 case Launch(speculation):
-                    self.launched.append(speculation.candidate.sends.arguments["id"])
+                    self.launched.append(speculation.allowed.sends.arguments["id"])
                     engine.sent(self.now, speculation)
                     self._send(
                         partial(

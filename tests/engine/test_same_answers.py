@@ -20,9 +20,9 @@ from hypothesis.stateful import (
 
 from mcp_specproxy.calls import Call, Guess
 from mcp_specproxy.config.servers import ServerSettings
-from mcp_specproxy.engine.commands import Compare, Forward, Launch, Release, Serve
 from mcp_specproxy.engine.engine import Engine
 from mcp_specproxy.engine.records import CallRecord, SpeculationRecord
+from mcp_specproxy.engine.states import Compare, Forward, Launch, Release, Serve
 from mcp_specproxy.policy.policy import Policy
 from tests.support.scripted import TOOLS
 
@@ -199,9 +199,9 @@ class Session(RuleBasedStateMachine):
         for command in self.engine.commands():
             match command:
                 case Launch(speculation):
-                    assert speculation.candidate.sends.tool != "set", "a write was run ahead"
+                    assert speculation.allowed.sends.tool != "set", "a write was run ahead"
                     self.launched.add(speculation)
-                    self.flights.append(Flight(speculation.candidate.sends, speculation))
+                    self.flights.append(Flight(speculation.allowed.sends, speculation))
                     self.engine.sent(self.now, speculation)
                 case Release(speculation):
                     self.launched.remove(speculation)
@@ -230,7 +230,7 @@ def test_every_answer_is_one_that_a_direct_connection_could_give():
 
 def test_the_machine_finds_a_stale_answer_once_the_barrier_is_removed():
     class WithoutBarrier(Engine):
-        def barrier(self, now):
+        def barrier(self, now, write=None):
             for real in self.real_calls.values():
                 real.overtaken = True
 

@@ -2,14 +2,21 @@
 
 import json
 import socket
+from contextlib import nullcontext
+from types import SimpleNamespace
 
+import anyio
 import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from starlette.responses import PlainTextResponse
 
-from mcp_specproxy.gateway.splice import spliced
-from mcp_specproxy.transports.message import Message
+from mcp_specproxy.gateway.front import http as front
+from mcp_specproxy.gateway.front.validation import check_mirrored
+from mcp_specproxy.wire.message import Message
+from mcp_specproxy.wire.remote.headers import Mirror
+from tests.remote.hosting import hosted
 from tests.remote.peer import MODERN, PATIENCE_S, opening
 
 PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
@@ -133,4 +140,50 @@ def test_splicing_replaces_one_value_and_no_other_byte(outer, inner, new, indent
         text = json.dumps(outer | {"params": {"id": 0, "n": "@n"} | inner | {"id": "@id"}}, indent=indent)
         return text.replace('"@n"', "0.10000000000000000001").replace('"@id"', json.dumps(value)).encode()
 
-    assert spliced(Message.parse(written(7)), new, "params", "id") == Message.parse(written(new))
+    assert Message.parse(written(7)).with_value(new, "params", "id") == Message.parse(written(new))
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        b"",
+        b"POST /mcp HTTP/1.1\r\nHost: loc",
+        b"GET / HTTP/1.1\r\n\r\nGET / HT",
+        b"POST / HTTP/1.1\r\nContent-Length: 900000\r\n\r\n",
+    ],
+    ids=["nothing", "half a head", "half a second request", "a body that nobody reads"],
+)
+@pytest.mark.anyio
+async def test_a_request_that_is_never_finished_is_dropped_though_it_trickles(monkeypatch, sent):
+    monkeypatch.setattr(front, "HEAD_S", 0.2)
+    monkeypatch.setattr(front, "BODY_S", 0)
+    with hosted(PlainTextResponse("ok"), http=front.Connection) as origin:
+        async with await anyio.connect_tcp("127.0.0.1", httpx.URL(origin).port) as connection:
+            with anyio.fail_after(PATIENCE_S), pytest.raises((anyio.BrokenResourceError, anyio.EndOfStream)):
+                await connection.send(sent)
+                while True:
+                    with anyio.move_on_after(0.05):
+                        await connection.receive()
+                    await connection.send(b"x" * (sent.endswith((b"loc", b"\n"))))
+
+
+@pytest.mark.parametrize(
+    ("value", "header", "agrees"),
+    [
+        (42, "42.0", True),
+        (42.0, "42", True),
+        (42, "4.2e1", True),
+        (42, "42.5", False),
+        (42, "4_2", False),
+        (2**53 + 1, str(2**53), False),
+        ("42", "42.0", False),
+        (True, "true", True),
+        (True, "1", False),
+    ],
+)
+def test_a_mirrored_number_is_compared_by_value_and_all_else_as_text(value, header, agrees):
+    schema = {"properties": {"n": {"type": ["integer", "string", "boolean"], "x-mcp-header": "N"}}}
+    (mirror := Mirror()).learn(Message.of(id=1, result={"tools": [{"name": "echo", "inputSchema": schema}]}))
+    body = Message.of(**CALL | {"params": CALL["params"] | {"arguments": {"n": value}}})
+    with nullcontext() if agrees else pytest.raises(front.Refused):
+        check_mirrored(SimpleNamespace(headers=MIRRORED | {"mcp-param-n": header}), body, mirror)

@@ -4,7 +4,7 @@ import httpx
 import psutil
 import pytest
 
-from mcp_specproxy.gateway.backends.backoff import Backoff
+from mcp_specproxy.gateway.targets import Backoff
 from tests.gateway.running import eventually, logged, notes, serving, value
 from tests.remote.peer import opening
 
@@ -85,7 +85,7 @@ async def test_a_vanished_clients_session_is_freed_and_a_waiting_ones_is_not(tmp
 
 
 def test_the_back_off_doubles_to_a_ceiling_and_counts_a_common_death_once(monkeypatch):
-    monkeypatch.setattr("mcp_specproxy.gateway.backends.backoff.monotonic", lambda: 100.0)
+    monkeypatch.setattr("mcp_specproxy.gateway.targets.monotonic", lambda: 100.0)
     backoff, waits = Backoff(), []
     for _ in range(11):
         backoff.failed(started_at=100)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from types import SimpleNamespace
 
 import anyio
@@ -10,11 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mcp import Client, StdioServerParameters
 
-from mcp_specproxy.gateway.backends.backoff import Backoff
-from mcp_specproxy.gateway.merged.backend import Merged
-from mcp_specproxy.gateway.merged.names import prefixed
-from mcp_specproxy.transports.message import Message
-from mcp_specproxy.transports.remote.mailbox import Mailbox
+from mcp_specproxy.gateway.merged.catalog import prefixed
+from mcp_specproxy.gateway.merged.routing import Merged
+from mcp_specproxy.gateway.supervisor import Supervisor
+from mcp_specproxy.gateway.targets import Backoff
+from mcp_specproxy.wire.handshake import SetupMessages
+from mcp_specproxy.wire.message import Message
+from mcp_specproxy.wire.transport import Closed, Mailbox
 from tests.gateway.running import notes, value
 from tests.remote.peer import Peer
 from tests.support.programs import SPECPROXY, program
@@ -100,13 +103,11 @@ async def test_a_server_that_is_slow_to_start_holds_up_nobody_and_joins_later(mo
 
         async def relay(self, client, on_gone):
             await self.started.wait()
-            while True:
-                if (message := await client.receive()).is_request:
-                    client.send(
-                        Message.of(
-                            id=message.id, result={"capabilities": {"tools": {}}, "tools": [{"name": "t"}]}
-                        )
-                    )
+            result = {"capabilities": {"tools": {}}, "tools": [{"name": "t"}]}
+            with suppress(Closed):
+                while True:
+                    if (message := await client.receive()).is_request:
+                        client.send(Message.of(id=message.id, result=result))
 
     async def names():
         return [tool["name"] for tool in (await peer.ask("tools/list")).result["tools"]]
@@ -115,7 +116,12 @@ async def test_a_server_that_is_slow_to_start_holds_up_nobody_and_joins_later(mo
     servers, inbox = {"quick": Echo(), "slow": Echo()}, Mailbox()
     servers["quick"].started.set()
     async with anyio.create_task_group() as tasks:
-        merged = Merged(lambda: servers, inbox, tasks)
+        merged = Merged(
+            lambda: servers,
+            lambda name, client: Supervisor(name, lambda: servers, client, tasks, SetupMessages()),
+            inbox,
+            tasks,
+        )
         peer = Peer(SimpleNamespace(send=merged.send, receive=inbox.receive))
         await peer.open()
         assert await names() == ["quick__t"]

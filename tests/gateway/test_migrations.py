@@ -1,17 +1,24 @@
 """The schema, on both databases."""
 
+import gzip
 import importlib
 import pkgutil
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from mcp_specproxy import store
 from mcp_specproxy.errors import UserError
-from mcp_specproxy.store.database import metadata, open_store
+from mcp_specproxy.records import store
+from mcp_specproxy.records.reports.summary import summarize
+from mcp_specproxy.records.store.database import FILE_NAME, metadata, open_store
+from mcp_specproxy.records.store.ledger import Selection
+from mcp_specproxy.runtime.barriers import roster  # noqa: F401  (it declares a table too)
 from tests.support.databases import *  # noqa: F403
 
 
@@ -36,3 +43,21 @@ def test_a_store_of_a_newer_version_is_refused(tmp_path, store_url, database):
         connection.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
     with pytest.raises(UserError, match="upgrade specproxy"):
         open_store(tmp_path, store_url)
+
+
+def test_a_released_store_opens_whole(tmp_path):
+    """The dump is of the store that `specproxy demo --tasks 3` wrote at 653e221."""
+    dump = gzip.decompress(Path(__file__).with_name("store_0004.sql.gz").read_bytes()).decode()
+    with closing(sqlite3.connect(tmp_path / FILE_NAME)) as old:
+        old.executescript(dump)
+        tables = [name for (name,) in old.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        rows = {name: old.execute(f"SELECT * FROM {name}").fetchall() for name in tables}
+    del rows["alembic_version"]
+    rows["ledger"] = [(*row, "", "") for row in rows["ledger"]]
+
+    database = open_store(tmp_path, None)
+    with database.connect() as new:
+        assert {name: list(new.exec_driver_sql(f"SELECT * FROM {name}")) for name in rows} == rows
+    total = summarize(database, Selection()).real.total
+    database.dispose()
+    assert (total.calls, total.hits, total.unused) == (14, 7, 5)

@@ -8,7 +8,7 @@ from mcp_specproxy.config.gateway import GatewaySettings
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.gateway.front.access import Access
-from mcp_specproxy.gateway.plan.plan import read_plan
+from mcp_specproxy.gateway.plan import read_plan
 
 SERVER = "servers: {s: {command: c}}\n"
 

@@ -7,10 +7,10 @@ import anyio
 import pytest
 from starlette.responses import Response
 
-from mcp_specproxy.domains.files import FileDomains
-from mcp_specproxy.gateway.domains import link, shared
-from mcp_specproxy.live.services import Store
-from mcp_specproxy.store.barriers import Replica
+from mcp_specproxy.runtime.barriers import replicas
+from mcp_specproxy.runtime.barriers.domains import FileDomains
+from mcp_specproxy.runtime.barriers.roster import Replica
+from mcp_specproxy.runtime.services import Store
 from tests.gateway.database import Cable
 from tests.remote.hosting import free_port, hosted
 from tests.remote.peer import PATIENCE_S
@@ -22,13 +22,13 @@ pytestmark = pytest.mark.anyio
 @pytest.fixture
 def replica(tmp_path, postgres, monkeypatch):  # noqa: F811
     for name, seconds in ("LEASE_S", 0.8), ("HEARTBEAT_S", 0.1), ("ROUND_S", 1), ("VIEW_S", 1):
-        monkeypatch.setattr(link, name, seconds)
+        monkeypatch.setattr(replicas, name, seconds)
 
     @asynccontextmanager
     async def start(name, url=postgres, port=None):
         with closing(Store(tmp_path, url)) as store:
-            async with link.open_link(Replica(name, "here", None, port), store.open) as joined:
-                yield shared.SharedDomains(FileDomains(tmp_path / name), joined)
+            async with replicas.open_link(Replica(name, "here", None, port), store.open) as joined:
+                yield replicas.SharedDomains(FileDomains(tmp_path / name), joined)
 
     start.url = postgres
     return start
@@ -91,5 +91,5 @@ async def test_a_dead_replica_holds_up_only_the_domain_of_its_unfinished_write(r
             await a.end_write(await a.begin_write(["mail"]))
             assert await stamp(b, "mail") != before
             assert await b.stamp(["shop"]) is None
-            monkeypatch.setattr(shared, "ORPHAN_S", 0)
+            monkeypatch.setattr(replicas, "ORPHAN_S", 0)
             await stamp(b, "shop")

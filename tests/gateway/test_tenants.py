@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from contextlib import nullcontext
 
 import httpx
 import jwt
@@ -11,13 +12,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from starlette.responses import JSONResponse
 
 from mcp_specproxy.config.gateway import OidcSettings
-from mcp_specproxy.gateway.front import oidc
+from mcp_specproxy.gateway.front import access
 from mcp_specproxy.gateway.front.http import Refused
 from mcp_specproxy.gateway.front.limits import Shares
 from tests.gateway.running import notes, serving, value
 from tests.remote.hosting import hosted
 from tests.remote.peer import PATIENCE_S, opening
 from tests.remote.test_faults import Script, reply
+from tests.remote.test_network import cookies, setting_cookies
 
 pytestmark = pytest.mark.anyio
 HELLO = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": opening()}
@@ -122,8 +124,8 @@ def test_a_jwt_must_be_the_issuers_current_and_meant_for_one_tenant_here(team, i
 
 
 async def test_an_issuers_new_key_is_fetched(issuer, monkeypatch):
-    monkeypatch.setattr(oidc, "REFETCH_S", 0)
-    checker = oidc.Issuer(OidcSettings(issuer=issuer.origin, audience="gateway"))
+    monkeypatch.setattr(access, "REFETCH_S", 0)
+    checker = access.Issuer(OidcSettings(issuer=issuer.origin, audience="gateway"))
     await checker.check(issuer.token())
     issuer.keys["second"] = new_key()
     assert await checker.check(issuer.token(kid="second")) == ("ann", ["ann"])
@@ -194,3 +196,39 @@ def test_a_greedy_tenant_leaves_the_others_their_reserved_part():
 def test_metrics_take_their_own_token(team):
     for token, status in ("token-a", 401), ("token-metrics", 200):
         assert team.get("/metrics", headers={"authorization": f"Bearer {token}"}).status_code == status
+
+
+async def test_an_upstreams_cookie_stays_with_the_session_that_got_it(tmp_path):
+    with hosted(setting_cookies()) as origin:
+        config = {"servers": {"web": {"url": origin}}, "tenants": {"a": {"token": "a"}, "b": {"token": "b"}}}
+        with serving(tmp_path, config) as gateway:
+            async with gateway.client("web", "a") as first:
+                await cookies(first, set="replica=1")
+                for token in "a", "b":
+                    async with gateway.client("web", token) as other:
+                        assert await cookies(other) is None
+                assert await cookies(first) == "replica=1"
+
+
+@pytest.mark.parametrize(
+    ("place", "names", "works"),
+    [
+        ("/.well-known/oauth-authorization-server/realm", "/realm", True),
+        ("/.well-known/openid-configuration/realm", "/realm", True),
+        ("/realm/.well-known/openid-configuration", "/realm", True),
+        ("/.well-known/oauth-authorization-server/realm", "/another", False),
+    ],
+)
+async def test_an_issuers_metadata_is_found_in_each_standard_place(place, names, works):
+    issuer = Issuer()
+
+    async def app(scope, receive, send):
+        metadata = JSONResponse({"issuer": origin + names, "jwks_uri": f"{origin}/keys"})
+        routes = {place: metadata, "/keys": issuer}
+        await routes.get(scope.get("path"), JSONResponse({}, 404))(scope, receive, send)
+
+    with hosted(app) as origin:
+        issuer.origin = f"{origin}/realm"
+        checker = access.Issuer(OidcSettings(issuer=issuer.origin, audience="gateway"))
+        with nullcontext() if works else pytest.raises(Refused):
+            assert (await checker.check(issuer.token()))[0] == "ann"

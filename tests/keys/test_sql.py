@@ -1,12 +1,16 @@
 """The SQL condition and layout, held against what a real PostgreSQL does."""
 
+import sqlite3
+from contextlib import closing
+
 import psycopg
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from specproxy_canonicalizers import Canonicalizer
 from specproxy_canonicalizers.sql.functions import FUNCTIONS
-from specproxy_canonicalizers.sql.layout import plain_layout
+from specproxy_canonicalizers.sql.layout import plain_layout, portable_layout
 from specproxy_canonicalizers.sql.reads import why_not_a_read
 from tests.support.postgres import postgres_cluster  # noqa: F401
 
@@ -27,6 +31,8 @@ READS = [
     "SELECT name, sum(id) FILTER (WHERE id IN (1, 2)) FROM t GROUP BY name ORDER BY name",
     "SELECT EXTRACT(YEAR FROM DATE '2024-01-01'), n FROM generate_series(1, 2) AS g(n)",
     "SELECT table_name FROM information_schema.tables WHERE table_name ~ '^\\w$'",
+    "SELECT t.id, g.n, j.key, s.one FROM t, generate_series(1, 2) g(n), json_each('{}') j, (SELECT 1 one) s",
+    "SELECT public.t.id FROM public.t WHERE name LIKE '%now%' OR name = 'known'",
     "VALUES (1, E'a\\nb')",
 ]
 WRITES = [
@@ -50,6 +56,12 @@ WRITES = [
     "SELECT public.upper('a')",
     "SELECT query_to_xml('SELECT bump()', true, true, '')",
     "EXPLAIN ANALYZE DELETE FROM t",
+    "SELECT ('s'::regclass).nextval",
+    "SELECT ('a'::text).soundex",
+    "SELECT r.nextval FROM unnest(ARRAY['s'::regclass]) r",
+    "SELECT r.soundex FROM lower('a') AS r",
+    "SELECT lower.soundex FROM lower('a')",
+    "SELECT r.soundex FROM t, LATERAL lower(name) r",
 ]
 
 
@@ -91,6 +103,9 @@ def test_what_postgresql_finds_to_write_is_refused(database, sql):
         "SELECT current_setting('statement_timeout')",
         "SELECT CURRENT_TIMESTAMP",
         "SELECT random()",
+        "SELECT CURRENT_DATE",
+        "SELECT (1).pg_sleep",
+        "SELECT 1 /*! INTO OUTFILE 'x' */",
         "SELECT * FROM pg_stat_activity",
         "SELECT FROM WHERE",
         "-- nothing",
@@ -160,3 +175,66 @@ GAPS = ["", " ", "\n", "/* c */", "-- c\n"]
 def test_any_statement_answers_as_its_plain_layout_does(database, parts):
     sql = f"SELECT {''.join(term + gap for term, gap in parts)} FROM t"
     assert answer(database, sql) == answer(database, plain_layout(sql))
+
+
+@pytest.mark.parametrize(
+    "moment",
+    ["' NOW '", "'now()'", "E'now'", r"E'\x6eow'", r"E'n\ow'", "'no'\n'w'", "'no' || 'w'", "'today 10:00'"],
+)
+def test_every_spelling_of_the_time_that_postgresql_takes_is_refused(database, moment):
+    sql = f"SELECT ({moment})::timestamptz::date = current_date"
+    assert answer(database, sql)[1] == [(True,)]
+    assert why_not_a_read(f"SELECT ({moment})::timestamptz")
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "are_equal"),
+    [
+        (
+            "-- All\nSELECT a, b\n  FROM t  WHERE a IN (1) ORDER BY a;",
+            "select a, b from t where a in (1) order by a",
+            True,
+        ),
+        ("select * from Users", "select * from users", False),
+        ("select COUNT(*) from t", "select count(*) from t", False),
+        ("select a+1 from t", "select a + 1 from t", False),
+        ("select (select 1 FROM t) from t", "select (select 1 from t) from t", False),
+        ("select * from t where a=1--1", "select * from t where a=1", False),
+        ("select * from [a  b]", "select * from [a b]", False),
+    ],
+)
+def test_without_a_dialect_keys_are_equal_only_where_every_database_would_agree(one, other, are_equal):
+    keys = Canonicalizer({}, {"q": "sql"})
+    assert (keys.key({"q": one}) == keys.key({"q": other})) == are_equal
+
+
+def test_the_postgres_dialect_folds_names():
+    keys = Canonicalizer({}, {"q": {"sql": "postgres"}})
+    assert keys.key({"q": "select COUNT(*) from Users"}) == keys.key({"q": "select count(*) from users"})
+
+
+@settings(max_examples=300)
+@given(
+    parts=st.lists(
+        st.tuples(st.sampled_from([*TERMS, "NULL", "(", ")"]), st.sampled_from(GAPS)), min_size=1, max_size=4
+    ),
+    form=st.sampled_from(
+        [
+            "SELECT {} FROM t",
+            "SELECT {}",
+            "SELECT {};",
+            "SELECT * FROM (SELECT {}) WHERE 1",
+            "SELECT * FROM t WHERE {}",
+        ]
+    ),
+)
+def test_sqlite_names_and_answers_any_statement_as_it_does_its_portable_layout(parts, form):
+    sql, answers = form.format("".join(term + gap for term, gap in parts)), []
+    with closing(sqlite3.connect(":memory:")) as connection:
+        connection.execute("CREATE TABLE t AS SELECT 1 id, 'a' Name")
+        for text in (sql, portable_layout(sql)):
+            try:
+                answers.append(((cursor := connection.execute(text)).description, cursor.fetchall()))
+            except sqlite3.Error:
+                answers.append("error")
+    assert answers[0] == answers[1]

@@ -23,7 +23,7 @@ class Issuer:
         self.approves = True
         self.lifetime_s = 3600
 
-    def app(self):
+    def app(self, host="127.0.0.1"):
         settings = AuthSettings(
             issuer_url=self.origin,
             resource_server_url=self.url,
@@ -33,7 +33,7 @@ class Issuer:
         )
         server = MCPServer("private", auth_server_provider=self, auth=settings)
         server.add_tool(lambda: "private data", name="read")
-        return server.streamable_http_app()
+        return server.streamable_http_app(host=host)
 
     async def get_client(self, client_id):
         return self.clients.get(client_id)

@@ -1,4 +1,5 @@
 import json
+import ssl
 import stat
 import webbrowser
 
@@ -10,6 +11,7 @@ from mcp_specproxy.cli import main
 from mcp_specproxy.state import state_dir
 from tests.oauth.issuer import Issuer
 from tests.remote.hosting import free_port, hosted
+from tests.remote.network import PROXIED_HOST, Proxy, certificate, set_network
 from tests.remote.peer import PATIENCE_S, connected, text
 
 pytestmark = pytest.mark.anyio
@@ -95,3 +97,30 @@ async def test_a_refusal_or_a_missing_url_is_a_clear_error(issuer, capsys):
     errors = capsys.readouterr().err
     assert "access_denied" in errors
     assert "give it with --url" in errors
+
+
+async def test_signing_in_and_refreshing_use_the_extra_certificates_and_the_proxy(monkeypatch, tmp_path):
+    own, port = certificate(tmp_path), free_port(PROXIED_HOST)
+    browser = {"follow_redirects": True, "trust_env": False, "verify": ssl.create_default_context(cafile=own)}
+    monkeypatch.setattr(webbrowser, "open", lambda url: httpx.get(url, **browser))
+    issuer = Issuer(f"https://{PROXIED_HOST}:{port}")
+    app, direct = issuer.app(PROXIED_HOST), []
+
+    async def watched(scope, receive, send):
+        if scope["type"] == "http" and scope["client"] not in proxy.sources:
+            direct.append(scope["path"])
+        await app(scope, receive, send)
+
+    with Proxy() as proxy, hosted(watched, port, host=PROXIED_HOST, certificate=own):
+        set_network(monkeypatch, NODE_EXTRA_CA_CERTS=own, HTTPS_PROXY=f"socks://{proxy.address}")
+        assert await login("--url", issuer.url) == 0
+        issuer.access.clear()
+        assert text(await read(issuer.url)) == "private data"
+    assert issuer.refreshes == 1
+    assert direct == ["/authorize"], "only the browser goes around the proxy"
+
+
+async def test_signing_in_with_a_malformed_proxy_is_a_clear_error(monkeypatch, capsys):
+    set_network(monkeypatch, HTTPS_PROXY="socks4://127.0.0.1")
+    assert await login("--url", f"https://{PROXIED_HOST}:{free_port(PROXIED_HOST)}/mcp") == 2
+    assert "HTTPS_PROXY" in capsys.readouterr().err

@@ -8,14 +8,12 @@ import pytest
 import yaml
 
 from mcp_specproxy.cli import main
-from mcp_specproxy.config.root import Config
-from mcp_specproxy.config.statistics import StatisticsSettings
-from mcp_specproxy.reports.advice import UNDECLARED
-from mcp_specproxy.reports.summary import summarize
-from mcp_specproxy.reports.timelines import timelines
-from mcp_specproxy.store.ledger import Selection, enter, latest_sessions, own_calls
-from mcp_specproxy.telemetry.batches import Batches
-from mcp_specproxy.telemetry.entries import HIT, PENDING, Entry
+from mcp_specproxy.config.root import Config, StatisticsSettings
+from mcp_specproxy.records.batches import Batches
+from mcp_specproxy.records.entries import HIT, PENDING, Entry
+from mcp_specproxy.records.reports.page import timelines
+from mcp_specproxy.records.reports.summary import UNDECLARED, summarize
+from mcp_specproxy.records.store.ledger import Selection, latest_sessions, proxy_calls, write_entries
 from tests.observe.commands import as_json, output
 from tests.support.databases import *  # noqa: F403
 from tests.support.programs import SPECPROXY
@@ -33,21 +31,21 @@ def entry(kind="call", ago=0, **fields):
 
 
 def advice_for(database, *entries):
-    enter(database, entries, KEEP)
+    write_entries(database, entries, KEEP)
     return summarize(database, Selection()).real.advice
 
 
 def test_an_outcome_replaces_its_pending_entry_and_a_follower_sees_both(database):
-    enter(database, [entry("speculation", number=1, outcome=PENDING)], KEEP)
-    (seen,) = own_calls(database, Selection())
-    enter(database, [entry("speculation", number=1, outcome=HIT)], KEEP)
+    write_entries(database, [entry("speculation", number=1, outcome=PENDING)], KEEP)
+    (seen,) = proxy_calls(database, Selection())
+    write_entries(database, [entry("speculation", number=1, outcome=HIT)], KEEP)
     for after in (0, seen):
-        assert [one.outcome for one in own_calls(database, Selection(), after=after).values()] == [HIT]
+        assert [one.outcome for one in proxy_calls(database, Selection(), after=after).values()] == [HIT]
 
 
 def test_entries_are_bounded_by_age_and_by_number(database):
     retention = StatisticsSettings(keep="1h", max_entries=3)
-    enter(database, [*(entry(number=n) for n in range(5)), entry(ago=7200)], retention)
+    write_entries(database, [*(entry(number=n) for n in range(5)), entry(ago=7200)], retention)
     assert [one.number for one in latest_sessions(database, Selection(), 1)] == [3, 4]
 
 
@@ -58,7 +56,7 @@ def test_shadow_mode_tenants_servers_and_times_are_kept_apart(database):
         replace(hit, scope="a", server="T"),
         entry(ago=9000, outcome="policy"),
     ]
-    enter(database, [hit, *others, entry("prediction", predictor="model", tokens=7, money=0.5)], KEEP)
+    write_entries(database, [hit, *others, entry("prediction", predictor="model", tokens=7, money=0.5)], KEEP)
     everything = json.loads(json.dumps(summarize(database, Selection()).as_json()))
     assert (everything["calls"], everything["net_saved_s"], everything["shadow"]["hits"]) == (3, 3.0, 1)
     assert (everything["model_requests"], everything["tokens"], everything["money"]) == (1, 7, 0.5)
@@ -82,7 +80,7 @@ def test_the_advice_is_valid_config_for_the_costliest_miss(database):
     assert advice.setting == 'servers: {"s": {tools: {"get": {mode: full}}}}'
 
 
-def test_a_declared_write_or_a_sandboxed_command_is_never_put_forward_as_a_read(database):
+def test_a_declared_write_or_a_sandboxed_command_is_never_suggested_as_a_read(database):
     declared = entry(outcome="policy", mode="never", reason="the config's rule for get", missed_s=50.0)
     assert advice_for(database, declared, entry(outcome="probation", mode="sandbox", missed_s=50.0)) is None
 
@@ -94,6 +92,7 @@ def test_a_long_pause_is_cut_short_on_the_timeline():
 
 
 @pytest.mark.anyio
+@pytest.mark.breaks("a test")
 async def test_a_batch_that_fails_is_tried_again_in_order():
     taken, failures = [], [OSError("away")]
 

@@ -3,11 +3,10 @@ import socket
 
 import pytest
 
-from mcp_specproxy.telemetry.checkup import check_telemetry
-from mcp_specproxy.telemetry.propagation import with_traceparent
-from mcp_specproxy.telemetry.settings import exporter_names
-from mcp_specproxy.telemetry.spans import Place
-from mcp_specproxy.transports.message import Message
+from mcp_specproxy.records.telemetry.export import check_collector
+from mcp_specproxy.records.telemetry.settings import exporter_names
+from mcp_specproxy.records.telemetry.spans import Place
+from mcp_specproxy.wire.message import Message
 from tests.observe.collector import over_grpc, over_http
 from tests.observe.commands import as_json
 from tests.observe.conftest import SECRET
@@ -30,6 +29,7 @@ def test_a_burst_is_one_trace_in_which_a_hit_and_its_speculation_link_to_each_ot
     assert any(w.started <= speculation.ended <= w.ended == call.started for w in collector.named("window"))
     assert collector.resource["service.name"] == "specproxy"
     conventions = {"mcp.method.name": "tools/call", "gen_ai.tool.name": "get", "specproxy.outcome": "hit"}
+    conventions["network.transport"] = "pipe"
     assert call.about.items() >= conventions.items()
     assert speculation.about.items() >= conventions.items()
     assert (speculation.about["specproxy.predictor"], speculation.about["specproxy.probability"]) == (
@@ -87,7 +87,7 @@ def test_without_variables_nothing_of_opentelemetry_is_imported_and_requests_kee
         client.write(line.encode())
         client.reply_to(77)
         eventually(lambda: as_json(tmp_path, "stats")["calls"])
-        assert "mcp_specproxy.store.ledger" in client.stderr and "opentelemetry" not in client.stderr
+        assert "mcp_specproxy.records.store.ledger" in client.stderr and "opentelemetry" not in client.stderr
     assert f"{line}\n" in [entry.get("raw") for entry in server.log()]
 
 
@@ -117,7 +117,7 @@ def test_a_collector_that_never_answers_holds_up_neither_calls_nor_the_end(tmp_p
 )
 def test_a_traceparent_is_put_in_without_touching_the_arguments(params):
     request = Message.parse(f'{{"id":1,"method":"tools/call","params": {params}}}'.encode())
-    edited = with_traceparent(request, TRACEPARENT)
+    edited = request.with_value(TRACEPARENT, "params", "_meta", "traceparent")
     assert Message.parse(edited.raw).meta == {**request.meta, "traceparent": TRACEPARENT}
     assert edited.params["arguments"] == request.params["arguments"]
     assert b"0.10000000000000000000001" in edited.raw
@@ -147,12 +147,12 @@ def test_the_standard_variables_choose_the_exporters(monkeypatch, variables, tra
 
 
 def test_the_checkup_tells_a_live_collector_from_a_dead_one_and_from_a_wrong_name(monkeypatch):
-    assert check_telemetry() is None
+    assert check_collector() is None
     for name in ("OTEL_EXPORTER_OTLP_TIMEOUT", "OTEL_EXPORTER_ZIPKIN_TIMEOUT"):
         monkeypatch.setenv(name, "1")
     with over_http() as collector:
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", f"{collector.url}/v1/traces")
-        assert check_telemetry()[0] and collector.named("specproxy doctor")
-    assert not check_telemetry()[0]
+        assert check_collector()[0] and collector.named("specproxy doctor")
+    assert not check_collector()[0]
     monkeypatch.setenv("OTEL_TRACES_EXPORTER", "jeager")
-    assert "no exporter jeager" in check_telemetry()[1]
+    assert "no exporter jeager" in check_collector()[1]

@@ -25,5 +25,5 @@ def decide(policy, tool, /, **arguments):
     return policy.decide(Call("s", tool, arguments))
 
 
-def candidate(policy, tool, /, **arguments):
+def allowed(policy, tool, /, **arguments):
     return next(iter(policy.candidates([Guess(Call("s", tool, arguments), 1, "test")])), None)

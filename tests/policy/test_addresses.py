@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.policy.building import candidate, decide, policy_of
+from mcp_specproxy.policy.addresses import forbidden_address
+from tests.policy.building import allowed, decide, policy_of
 
 
 @pytest.mark.parametrize(
@@ -32,7 +33,7 @@ from tests.policy.building import candidate, decide, policy_of
     ],
 )
 def test_a_guess_does_not_carry_a_private_address_a_token_or_a_secret_file(text):
-    assert candidate(policy_of(), "get", deep=[{"value": text}]) is None
+    assert allowed(policy_of(), "get", deep=[{"value": text}]) is None
 
 
 @pytest.mark.parametrize(
@@ -46,16 +47,38 @@ def test_a_guess_does_not_carry_a_private_address_a_token_or_a_secret_file(text)
     ],
 )
 def test_ordinary_text_passes(text):
-    assert candidate(policy_of(), "get", value=text)
+    assert allowed(policy_of(), "get", value=text)
 
 
 @pytest.mark.parametrize(
     "config", ["allow_addresses: localhost", "tools: {get: {mode: full, when: {url: {host: localhost}}}}"]
 )
 def test_the_user_can_allow_a_host(config):
-    assert candidate(policy_of(config), "get", url="http://localhost:3000/")
-    assert candidate(policy_of(config), "get", url="http://ann:secret@localhost:3000/") is None
+    assert allowed(policy_of(config), "get", url="http://localhost:3000/")
+    assert allowed(policy_of(config), "get", url="http://ann:secret@localhost:3000/") is None
 
 
 def test_the_guard_leaves_real_calls_alone():
     assert not decide(policy_of(), "get", url="http://localhost/").writes
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cat .env",
+        "cat .env | head",
+        "grep KEY <'app/.env.local'",
+        'cat .e"nv"',
+        "docker run --env-file=.env app",
+        "echo $(cat ~/.ssh/id_rsa) done",
+        "ls\ncat server.key",
+        "HEAD:.env",
+    ],
+)
+def test_a_secret_file_is_found_inside_a_command(text):
+    assert forbidden_address({"command": text}, []) == "a path to a secret file"
+
+
+def test_a_command_may_name_an_example_an_allowed_file_or_a_column():
+    for text in ("cat .env.example", "pytest --env-file .env.test", "select j.key from jsonb_each(x) j"):
+        assert forbidden_address({"command": text}, [".env.test"]) is None

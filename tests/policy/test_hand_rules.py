@@ -1,7 +1,7 @@
 from mcp_specproxy.calls import Call
 from mcp_specproxy.config.tools import HandRule
-from mcp_specproxy.predictors.by_hand import HandPredictor
 from mcp_specproxy.predictors.interface import CallEnded, CallStarted, UserPrompt
+from mcp_specproxy.predictors.rules import RulePredictor
 
 READ_LISTED = {
     "after": "list",
@@ -12,7 +12,7 @@ READ_LISTED = {
 
 
 def predictor_of(**changes):
-    return HandPredictor("s", lambda: [HandRule(**{**READ_LISTED, "limit": 2, **changes})])
+    return RulePredictor("s", lambda: [HandRule(**{**READ_LISTED, "limit": 2, **changes})])
 
 
 def call(predictor, tool, writes=False, **arguments):

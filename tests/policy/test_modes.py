@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import pytest
 
-from mcp_specproxy.calls import Call
-from mcp_specproxy.policy.facts import ASKS_BY_DEFAULT, Facts
-from mcp_specproxy.profiles.fingerprint import fingerprint
-from tests.policy.building import TOOLS, candidate, decide, policy_of
+from mcp_specproxy.calls import Call, Guess
+from mcp_specproxy.policy.decision import ASKS_BY_DEFAULT, Facts
+from mcp_specproxy.policy.profiles import FileLocation, fingerprint
+from tests.policy.building import TOOLS, allowed, decide, policy_of
 
 
 def test_without_a_config_only_a_hinted_tool_runs_ahead_and_on_probation():
@@ -11,7 +13,7 @@ def test_without_a_config_only_a_hinted_tool_runs_ahead_and_on_probation():
     assert policy.eligible == {"get"}
     assert (decide(policy, "get").checks, decide(policy, "get").writes) == (2, False)
     assert decide(policy, "get_other").writes
-    assert candidate(policy, "get_other") is None
+    assert allowed(policy, "get_other") is None
 
 
 @pytest.mark.parametrize(
@@ -46,6 +48,14 @@ def test_a_declared_read_that_is_not_run_ahead_is_no_barrier():
         ("{path: 'docs/*'}", "./docs/a.md", "docs/../.ssh/config"),
         ("{host: '*.example.com'}", "https://A.example.com/x", "https://a.example.com@other.org/"),
         ("{command: 'git status*'}", "git  status -s", "git status; rm x"),
+        ("{glob: '*'}", "a", 1),
+        ("{glob: '*'}", ["a"], []),
+        ("{path: '*.md'}", "a/../b.md", "../b.md"),
+        ("{host: '*'}", "http://example.com", 5),
+        ("{host: example.com}", "https://example.com", "https://other.org\\@example.com/"),
+        ("{host: example.com}", "https://example.com", "ftp://example.com/"),
+        ("{command: 'git status*'}", "git status", "git push"),
+        ("{command: 'git status *'}", "git status -s", "git status $(rm x)"),
         ("{sql: read}", "-- why\nSELECT 1", "SELECT 1; DROP TABLE t"),
     ],
 )
@@ -54,6 +64,52 @@ def test_a_call_that_fails_its_condition_is_a_write_even_for_a_hinted_tool(condi
     assert decide(policy, "get", a={"b": passes}).mode == "full"
     assert decide(policy, "get", a={"b": fails}).writes
     assert decide(policy, "get").writes
+
+
+def test_a_condition_can_ask_for_an_argument_to_be_absent():
+    policy = policy_of("tools: {send: {mode: full, when: {dry: {absent: true}}}}")
+    assert [decide(policy, "send", **given).mode for given in ({}, {"dry": None})] == ["full", "never"]
+
+
+def test_a_guess_at_another_servers_tool_of_the_same_name_is_not_launched():
+    assert policy_of().candidates([Guess(Call("other", "get", {}), 1, "test")]) == []
+
+
+@pytest.mark.parametrize(("mode", "failed"), [("full", True), ("sandbox", False)])
+def test_only_a_sandbox_may_serve_errors(mode, failed):
+    decision = decide(policy_of(f"tools: {{get: {{mode: {mode}, serve_errors: true}}}}"), "get")
+    assert decision.failed({"isError": True}) == failed
+
+
+@pytest.mark.parametrize(
+    ("rule", "timeout"),
+    [("", None), ("when: {q: {sql: read}}", 5), ("when: {q: {sql: read}}, timeout: 9s", 9)],
+)
+def test_a_guessed_query_has_a_time_limit_of_its_own(rule, timeout):
+    assert (
+        decide(policy_of(f"tools: {{get: {{mode: full, {rule}}}}}"), "get", q="SELECT 1").timeout == timeout
+    )
+
+
+@pytest.mark.parametrize(("mode", "sent"), [("full", "x1"), ("sandbox", "1")])
+def test_a_prefix_and_a_witness_are_for_reads_alone(mode, sent):
+    rule = f"mode: {mode}, prefix: {{q: x}}, witness: {{kind: file, argument: q}}"
+    guess = allowed(policy_of(f"tools: {{get: {{{rule}}}}}"), "get", q="1")
+    assert (guess.sends.arguments["q"], bool(guess.decision.witness)) == (sent, mode == "full")
+
+
+def test_a_secret_file_is_guessed_only_where_the_config_allows_it():
+    assert allowed(policy_of(), "get", path="app/.env") is None
+    assert allowed(policy_of("allow_addresses: ['app/*']"), "get", path="app/.env")
+
+
+@pytest.mark.parametrize(("local", "certain"), [(True, True), (True, False), (False, False)])
+def test_a_profiles_witness_is_complete_only_where_the_servers_files_are_known(local, certain):
+    policy = policy_of("tools: {get: {mode: full, witness: {kind: file, argument: q, complete: true}}}")
+    policy.sources.location = FileLocation(local=local, certain=certain)
+    tool = policy.tool("get")
+    witness = tool.decide(replace(tool.ruling({}), witness_from_profile=True), {"q": "a"}).witness
+    assert (witness.local, witness.complete) == (local, certain)
 
 
 def test_a_condition_sees_the_schemas_default():
@@ -68,19 +124,19 @@ def test_a_rule_that_is_pinned_to_a_definition_lapses_with_it():
 
 def test_a_dry_run_is_sent_only_with_arguments_that_the_tool_declares():
     config = "tools: {send: {mode: dry_run, dry_run: {%s: true}}}"
-    assert candidate(policy_of(config % "dry"), "send", dry=False).sends.arguments == {"dry": True}
-    assert candidate(policy_of(config % "preview"), "send") is None
+    assert allowed(policy_of(config % "dry"), "send", dry=False).sends.arguments == {"dry": True}
+    assert allowed(policy_of(config % "preview"), "send") is None
 
 
 def test_a_warm_up_may_only_make_a_call_that_could_run_ahead():
     config = "tools: {send: {mode: warmup, warmup: {tool: %s}}}"
-    assert candidate(policy_of(config % "get"), "send").sends == Call("s", "get", {})
-    assert candidate(policy_of(config % "get_other"), "send") is None
+    assert allowed(policy_of(config % "get"), "send").sends == Call("s", "get", {})
+    assert allowed(policy_of(config % "get_other"), "send") is None
 
 
 def test_a_guess_that_does_not_fit_the_schema_is_not_launched():
-    assert candidate(policy_of(), "get", n=1)
-    assert candidate(policy_of(), "get", n="one") is None
+    assert allowed(policy_of(), "get", n=1)
+    assert allowed(policy_of(), "get", n="one") is None
 
 
 @pytest.mark.parametrize(
@@ -95,10 +151,12 @@ def test_a_guess_that_does_not_fit_the_schema_is_not_launched():
 )
 def test_the_clients_permissions_bind_unless_the_config_names_the_tool(restriction, tools, launched):
     policy = policy_of(f"tools: {tools}", facts=Facts(restrictions=lambda tool: restriction))
-    assert bool(candidate(policy, "get")) == launched
+    assert bool(allowed(policy, "get")) == launched
 
 
 def test_an_error_in_plain_text_counts_as_a_failure_where_that_is_declared():
+    declared = decide(policy_of("tools: {get: {failure: 'Error:'}}"), "get")
+    assert not declared.failed({"content": [{"type": "text", "text": "no Error: here"}]})
     result = {"content": [{"type": "text", "text": "Error: no such row"}]}
     assert decide(policy_of("tools: {get: {failure: 'Error:'}}"), "get").failed(result)
     assert not decide(policy_of(), "get").failed(result)
@@ -116,10 +174,10 @@ def test_a_name_seen_in_a_result_shares_its_ids_key_until_a_write():
 def test_the_nearest_guess_of_the_same_tool_is_matched_but_never_a_sandboxed_one():
     policy = policy_of("tools: {'*': {mode: full, keys: {q: fuzzy}}, send: sandbox}")
     held = [
-        candidate(policy, "get_other", q="kubernetes ingress"),
-        candidate(policy, "get", q="kuberentes ingress"),
-        candidate(policy, "get", q="ingress kubernetes"),
-        candidate(policy, "send", q="ingress kubernetes"),
+        allowed(policy, "get_other", q="kubernetes ingress"),
+        allowed(policy, "get", q="kuberentes ingress"),
+        allowed(policy, "get", q="ingress kubernetes"),
+        allowed(policy, "send", q="ingress kubernetes"),
     ]
     assert policy.nearest(Call("s", "get", {"q": "kubernetes ingress"}), held) is held[2]
     assert policy.nearest(Call("s", "send", {"q": "kubernetes ingress"}), held) is None

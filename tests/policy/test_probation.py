@@ -1,8 +1,9 @@
 import json
 from random import Random
 
-from mcp_specproxy.policy.comparison import same_answer
-from mcp_specproxy.policy.probation import RETRY_AFTER_S, Probation
+import pytest
+
+from mcp_specproxy.policy.probation import RETRY_AFTER_S, Probation, same_answer
 from tests.policy.building import TOOLS, decide, policy_of
 
 GET = decide(policy_of(), "get")
@@ -50,3 +51,23 @@ def test_volatile_fields_are_left_out_of_the_comparison_inside_json_text_too():
     assert not same_answer(one, other, ())
     assert same_answer(one, other, ["request_*"])
     assert not same_answer(one, text({"n": 2, "request_id": "a"}), ["request_*"])
+
+
+def test_a_stored_failure_outranks_a_later_pass_until_it_expires():
+    decision = decide(policy_of(), "get")
+    failure = Probation(Random(0)).failed(0, decision, "why")
+    for passed_at, expected in ((10, "why"), (10**6, None)):
+        probation = Probation(Random(0))
+        probation.passed(passed_at, decision, 0)
+        probation.recall([failure])
+        assert probation.failure(20, decision) == expected
+
+
+@pytest.mark.parametrize(("rule", "is_error"), [("full", False), ("sandbox", False), ("{}", True)])
+def test_declared_reads_sandboxed_runs_and_errors_may_differ_from_call_to_call(rule, is_error):
+    probation, decision = Probation(Random(0)), decide(policy_of(f"tools: {{get: {rule}}}"), "get")
+    assert not any(probation.contradicts(decision, text(n) | {"isError": is_error}) for n in "12")
+
+
+def test_a_declared_read_is_not_checked_for_its_age():
+    assert not Probation(Random(0)).must_check(0, decide(policy_of("tools: {get: full}"), "get"), 20, 0)

@@ -73,7 +73,9 @@ class Agent:
         return started
 
     def call(self, name, answer="done", /, failed=False, **arguments):
-        started = self.start(name, **arguments)
+        self.end(self.start(name, **arguments), answer, failed)
+
+    def end(self, started, answer="done", failed=False):
         answer = answer if isinstance(answer, dict) and "content" in answer else result(answer, failed)
         self.see(CallEnded(self._now, started.call_id, started.call, answer))
 

@@ -6,7 +6,7 @@ from mcp_specproxy.predictors.interface import CallEnded, Prediction, Speculatio
 from mcp_specproxy.predictors.patterns.knowledge import Knowledge
 from mcp_specproxy.traces.format import Session
 from mcp_specproxy.traces.replay import Replay
-from mcp_specproxy.traces.subject import Subject
+from mcp_specproxy.traces.timeline import Subject
 from tests.prediction.agent import SERVER, tool
 from tests.prediction.shop import TOOLS, browsing, call
 

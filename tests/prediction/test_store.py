@@ -5,8 +5,8 @@ import pytest
 
 from mcp_specproxy.predictors.patterns import knowledge as knowledge_module
 from mcp_specproxy.predictors.patterns.predictor import PatternPredictor
-from mcp_specproxy.store import patterns
-from mcp_specproxy.store.patterns import PatternStore, open_patterns
+from mcp_specproxy.records.store import patterns
+from mcp_specproxy.records.store.patterns import PatternStore, open_patterns
 from tests.prediction.agent import A_HANDFUL, SERVER, Agent, taught, tool
 from tests.support.databases import *  # noqa: F403
 
@@ -84,6 +84,19 @@ def test_proxies_that_save_at_once_lose_no_counts_and_do_not_overshoot(database)
     weight, single = (k.weights.tables["tool beta"]["after alpha"] for k in (merged, alone))
     assert weight[0] == pytest.approx(single[0], abs=0.05)
     assert weight[1] == pytest.approx(8 * single[1], rel=0.2)
+
+
+def test_scores_follow_what_is_learned_here_and_what_comes_from_the_store():
+    knowledge, tables = knowledge_module.Knowledge(), [("value", 1.0), ("value x", 1.0)]
+
+    def score():
+        return knowledge.weights.scorer(tables).score(["new feature"])
+
+    assert score() == 0
+    knowledge.weights.learn_outcome([("value", 1.0), ("value y", 1.0)], {"new feature": 1}, True)
+    assert (general := score()) > 0
+    knowledge.adopt({("weights", "value x"): {"new feature": [2, 1]}})
+    assert score() == pytest.approx(general + 2)
 
 
 def test_a_name_that_no_database_takes_does_not_stop_the_saving(database):

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mcp_specproxy.calls import Call
-from mcp_specproxy.policy.facts import Facts
-from mcp_specproxy.transports.program import program_for
+from mcp_specproxy.policy.decision import Facts
+from mcp_specproxy.wire.process import program_for
 from tests.policy.building import policy_of
 from tests.support.programs import program
 from tests.support.repository import git, make_repository

@@ -8,7 +8,7 @@ import pytest
 from tests.profiles.watched import Watched
 from tests.support.postgres import postgres, postgres_cluster  # noqa: F401
 from tests.support.programs import program
-from tests.support.wire import text_of
+from tests.support.wire import eventually, text_of
 
 SETUP = """
 CREATE TABLE items AS SELECT 1 AS id;
@@ -76,3 +76,39 @@ def test_the_schema_is_explored_ahead_without_a_config_and_sql_is_a_barrier(tmp_
         client.await_guess("get_object_details", schema_name="public", object_name="items")
         client.call("execute_sql", sql="ALTER TABLE items ADD added text")
         assert "added" in client.text("get_object_details", schema_name="public", object_name="items")
+
+
+def test_guesses_that_fail_leave_real_calls_and_their_pool_alone(tmp_path, database):
+    failing = [
+        {"after": "list_schemas", "call": "execute_sql", "arguments": {"sql": f"SELECT * FROM missing{n}"}}
+        for n in range(4)
+    ]
+    with Watched(tmp_path, [program("postgres-mcp"), database[0]], SETTINGS | {"rules": failing}) as client:
+        client.call("list_schemas")
+        client.await_guess("execute_sql", count=2)
+        together = [client.begin_call("execute_sql", sql=f"SELECT {n} AS n") for n in range(4)]
+        assert [text_of(client.reply_to(one)["result"]) for one in together] == [
+            f"[{{'n': {n}}}]" for n in range(4)
+        ]
+    instances = [path.read_text() for path in tmp_path.glob("*.asked")]
+    assert [("missing" in asked, "AS n" in asked) for asked in instances].count((True, True)) == 0
+
+
+def test_a_real_query_does_not_come_under_its_guess_and_its_time_limit(tmp_path, database):
+    url, _ = database
+    rule = {
+        "after": "list_schemas",
+        "call": "execute_sql",
+        "arguments": {"sql": (sql := "SELECT * FROM limits, items")},
+    }
+    with (
+        psycopg.connect(url) as blocker,
+        Watched(tmp_path, [program("postgres-mcp"), url], SETTINGS | {"rules": rule}) as client,
+    ):
+        blocker.execute("LOCK items")
+        client.call("list_schemas")
+        eventually(lambda: any(sql in path.read_text() for path in tmp_path.glob("*.asked")))
+        request = client.begin_call("execute_sql", sql=sql)
+        client.request("ping")
+        blocker.rollback()
+        assert text_of(client.reply_to(request)["result"]) == "[{'timeout': '0', 'id': 1}]"

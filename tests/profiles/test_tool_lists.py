@@ -2,10 +2,10 @@
 
 import pytest
 
-from mcp_specproxy.policy.facts import Facts
-from mcp_specproxy.profiles.profile import BUILT_IN, read_profile
-from mcp_specproxy.transports.program import program_for
-from tests.policy.building import candidate, decide, policy_of
+from mcp_specproxy.policy.decision import Facts
+from mcp_specproxy.policy.profiles import BUILT_IN, read_profile
+from mcp_specproxy.wire.process import program_for
+from tests.policy.building import allowed, decide, policy_of
 from tests.support.postgres import postgres, postgres_cluster  # noqa: F401
 from tests.support.programs import program
 from tests.support.wire import OLDER, Client
@@ -48,11 +48,11 @@ def test_a_profile_describes_its_servers_tools_as_they_are(name, command, tmp_pa
     words = [program(first), *(request.getfixturevalue("postgres") if w == "DATABASE" else w for w in rest)]
     identity, tools = listing(words, tmp_path)
     policy = policy_of(tools=tools, facts=Facts(identity))
-    profile = policy.grounds.profile
+    profile = policy.sources.profile
     arguments = {tool["name"]: set(tool["inputSchema"].get("properties", ())) for tool in tools}
     assert profile.name == name
-    assert policy.grounds.trusted == set(profile.tools) - {"*"}
-    for tool in policy.grounds.trusted:
+    assert policy.sources.trusted == set(profile.tools) - {"*"}
+    for tool in policy.sources.trusted:
         for rule in profile.tools[tool]:
             named = {*rule.when, *rule.keys, *rule.prefix, *(rule.witness.argument if rule.witness else ())}
             assert named <= arguments[tool]
@@ -108,12 +108,12 @@ def test_a_changed_tool_keeps_the_profiles_cautions_and_loses_its_trust(filesyst
 
 
 def test_another_server_with_the_same_tools_gets_no_profile(filesystem):
-    assert filesystem(identity="look-alike").grounds.profile is None
-    assert filesystem(identity=None).grounds.profile.name == "filesystem"
+    assert filesystem(identity="look-alike").sources.profile is None
+    assert filesystem(identity=None).sources.profile.name == "filesystem"
 
 
 def test_the_config_outranks_the_profile(filesystem):
-    assert filesystem("profile: false").grounds.profile is None
+    assert filesystem("profile: false").sources.profile is None
     assert filesystem("min_duration: 1s").settings.min_duration == 1
     assert decide(filesystem("tools: {'read_*': never}"), "read_file").mode == "never"
     assert decide(filesystem("tools: {read_file: {witness: false}}"), "read_file").witness is None
@@ -125,7 +125,7 @@ def test_the_config_outranks_the_profile(filesystem):
 def test_the_clients_first_root_replaces_the_command_lines(filesystem, tmp_path):
     (root := tmp_path / "a b").mkdir()
     policy = filesystem(roots=((tmp_path / "missing").as_uri(), root.as_uri()))
-    assert candidate(policy, "read_file", path="a.txt").sends.arguments == {"path": str(root / "a.txt")}
+    assert allowed(policy, "read_file", path="a.txt").sends.arguments == {"path": str(root / "a.txt")}
 
 
 @pytest.mark.parametrize(

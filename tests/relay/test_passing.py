@@ -6,7 +6,8 @@ import signal
 import psutil
 import pytest
 
-from mcp_specproxy.transports.message import MAX_MESSAGE_BYTES, Message
+from mcp_specproxy.wire.message import MAX_MESSAGE_BYTES, Message
+from mcp_specproxy.wire.protocol import has_next_page
 from tests.support.scripted import Scripted
 from tests.support.wire import Client, eventually, wrap_command
 
@@ -162,9 +163,28 @@ def test_a_message_too_deep_to_parse_keeps_its_id():
 
 def test_a_served_reply_keeps_every_byte_but_its_id():
     reply = Message.parse(b'{"id": "specproxy-1", "result": {"n": 0.10000000000000000001}}')
-    assert reply.readdressed(5).raw == b'{"id": 5, "result": {"n": 0.10000000000000000001}}'
+    assert reply.with_id(5).raw == b'{"id": 5, "result": {"n": 0.10000000000000000001}}'
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        b'{"id": %s, "result": {"echo": "specproxy-1", "n": 0.10000000000000000001}}',
+        b'{"result": {"id": "specproxy-1", "n": 1e400}, "id" :%s }',
+        b'{"result": {"text": "\\"id\\": \\"specproxy-1\\"", "\xc3\xa9": 1.0}, "id": %s}',
+    ],
+)
+def test_an_id_that_also_stands_in_the_body_is_replaced_only_where_it_is_the_id(line):
+    assert Message.parse(line % b'"specproxy-1"').with_id(5).raw == line % b"5"
+
+
+@pytest.mark.parametrize("last", [{}, {"nextCursor": None}, {"nextCursor": ""}])
+def test_a_list_ends_at_a_missing_or_empty_cursor(last):
+    assert has_next_page({"nextCursor": "2"})
+    assert not has_next_page(last)
+
+
+@pytest.mark.breaks("the store", "statistics", "sharing context")
 def test_a_broken_state_folder_is_reported_once_and_calls_are_still_relayed(server, tmp_path):
     (tmp_path / "state").write_text("a file where the folder should be")
     with server.proxied() as client:

@@ -18,21 +18,29 @@ net.Server.prototype.listen = function (port) {
 };"""
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+def free_port(host="127.0.0.1"):
+    with socket.create_server((host, 0)) as probe:
         return probe.getsockname()[1]
 
 
 @contextmanager
-def hosted(app, port=0):
-    """Yield the origin of an ASGI app that runs in a thread."""
-    with socket.create_server(("127.0.0.1", port)) as listener:
-        config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=0, ws="none", loop="asyncio")
+def hosted(app, port=0, *, host="127.0.0.1", certificate=None, http="auto"):
+    """Yield the origin of an ASGI app that runs in a thread. With a `certificate` it speaks TLS."""
+    with socket.create_server((host, port)) as listener:
+        config = uvicorn.Config(
+            app,
+            http=http,
+            log_config=None,
+            timeout_graceful_shutdown=0,
+            ws="none",
+            loop="asyncio",
+            ssl_certfile=certificate,
+        )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+            yield f"{'https' if certificate else 'http'}://{host}:{listener.getsockname()[1]}"
         finally:
             server.should_exit = True
             thread.join()

@@ -1,6 +1,8 @@
 """The remote transport against scripted servers that misbehave."""
 
+import gzip
 import json
+import tracemalloc
 from contextlib import asynccontextmanager
 
 import anyio
@@ -9,8 +11,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response, StreamingResponse
 
 from mcp_specproxy.errors import UserError
-from mcp_specproxy.transports.message import Message
-from mcp_specproxy.transports.remote import endpoint
+from mcp_specproxy.wire.message import Message
+from mcp_specproxy.wire.remote import endpoint, sse
 from tests.remote.hosting import free_port, hosted
 from tests.remote.peer import connected
 
@@ -130,6 +132,12 @@ async def test_a_redirect_to_another_origin_is_not_followed():
     assert elsewhere.seen == []
 
 
+@pytest.mark.parametrize("location", ["http://[", "http://127.0.0.1:x", "//xn--/", "mailto:a", "http:?a"])
+async def test_a_redirect_to_a_malformed_address_is_an_error(location):
+    async with session(Script(lambda *_: Response(None, 307, {"location": location}))) as peer:
+        assert "error" in (await peer.call("t")).body
+
+
 async def test_a_redirect_within_the_origin_is_followed():
     def on_call(request, body):
         return reply(body, {}) if request.url.path == "/new" else RedirectResponse("/new")
@@ -144,6 +152,50 @@ async def test_a_reply_over_the_limit_is_refused_by_name(monkeypatch):
         assert "limit of 1000 bytes" in (await peer.call("t")).body["error"]["message"]
 
 
+def compressed(data, media_type="application/json"):
+    return Response(gzip.compress(data), media_type=media_type, headers={"content-encoding": "gzip"})
+
+
+async def test_a_reply_that_is_compressed_unasked_is_read():
+    async with session(Script(lambda *_: compressed(b'{"id":2,"result":{}}'))) as peer:
+        assert (await peer.call("t")).result == {}
+
+
+@pytest.mark.parametrize("media_type", ["application/json", "text/event-stream"])
+async def test_a_compressed_reply_is_not_expanded_far_past_the_limit(monkeypatch, media_type):
+    monkeypatch.setattr(endpoint, "MAX_MESSAGE_BYTES", 100_000)
+    monkeypatch.setattr(sse, "MAX_MESSAGE_BYTES", 100_000)
+    response = compressed(b"x" * 50_000_000, media_type)
+    async with session(Script(lambda *_: response)) as peer:
+        tracemalloc.start()
+        try:
+            assert "limit of 100000 bytes" in (await peer.call("t")).body["error"]["message"]
+            assert tracemalloc.get_traced_memory()[1] < 10_000_000
+        finally:
+            tracemalloc.stop()
+
+
+async def test_a_call_may_take_longer_than_connecting_may(monkeypatch):
+    async def slowly(scope, receive, send):
+        await anyio.sleep(1.5)
+        await reply({"id": 2}, {})(scope, receive, send)
+
+    async with session(Script(lambda *_: slowly)) as peer:
+        monkeypatch.setattr(endpoint, "CONNECT_S", 1)
+        assert (await peer.call("t")).result == {}
+
+
+async def test_a_user_and_password_in_the_url_are_sent_and_never_shown():
+    script = Script(lambda *_: Response(status_code=500))
+    with hosted(script) as origin:
+        async with connected(origin.replace("//", "//ann:s%40cret@"), {"X-City": "São Paulo"}) as peer:
+            await peer.open()
+            assert "cret" not in (await peer.call("t")).body["error"]["message"]
+    [(headers, _)] = script.requests("tools/call")
+    assert headers["authorization"] == "Basic YW5uOnNAY3JldA=="
+    assert headers["x-city"].encode("latin-1").decode() == "São Paulo"
+
+
 async def test_a_server_that_is_down_gives_an_error_and_works_once_it_is_up():
     port = free_port()
     async with connected(f"http://127.0.0.1:{port}/mcp") as peer:
@@ -154,7 +206,13 @@ async def test_a_server_that_is_down_gives_an_error_and_works_once_it_is_up():
 
 @pytest.mark.parametrize(
     ("url", "headers"),
-    [("ftp://127.0.0.1", {}), ("http://127.0.0.1:x", {}), ("http://127.0.0.1", {"A": "b\r\nC: d"})],
+    [
+        ("ftp://127.0.0.1", {}),
+        ("http://127.0.0.1:x", {}),
+        ("http://127.0.0.1:99999", {}),
+        ("http://", {}),
+        ("http://127.0.0.1", {"A": "b\r\nC: d"}),
+    ],
 )
 async def test_a_malformed_url_or_header_is_refused_before_anything_is_sent(url, headers):
     with pytest.raises(UserError, match=r"URL|header"), anyio.fail_after(5):

@@ -1,25 +1,11 @@
-import os
-import sys
-
 import pytest
 
-from specproxy_sandbox.backends.choice import choose
-from specproxy_sandbox.backends.interface import Confinement
-from specproxy_sandbox.errors import Unavailable
-from tests.sandbox.projects import Sandbox, repository
-from tests.support.programs import missing, program
+from tests.sandbox.projects import Sandbox, repository, working_backend
 
 
-@pytest.fixture(params=["worktree", "bubblewrap"])
+@pytest.fixture(params=["worktree", "bubblewrap", "landlock"])
 def backend(request, monkeypatch):
-    if request.param == "bubblewrap":
-        if sys.platform != "linux":
-            pytest.skip("bubblewrap is for Linux")
-        monkeypatch.setenv("PATH", os.path.dirname(program("bwrap")), prepend=os.pathsep)
-    try:
-        return choose(request.param, Confinement())
-    except Unavailable as problem:
-        missing(f"a working bubblewrap ({problem})")
+    return working_backend(request.param, monkeypatch)
 
 
 @pytest.fixture

@@ -25,4 +25,4 @@ def kill_before_change(number, first_path=""):
 
 
 if __name__ == "sitecustomize":
-    kill_before_change(int(os.environ["KILL_BEFORE"]), "journals")
+    kill_before_change(int(os.environ["KILL_BEFORE"]), "sandboxes/journals")

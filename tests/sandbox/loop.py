@@ -5,10 +5,13 @@ import os
 import re
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
 from mcp_specproxy.calls import OBSERVE_TOOL
+from mcp_specproxy.faults import LOG_VARIABLE
+from specproxy_sandbox.snapshot import Stamp, outlast_tick
 from tests.sandbox.projects import ENV
 from tests.support.programs import ROOT, SPECPROXY, missing
 from tests.support.wire import OLDER, Client, eventually, text_of
@@ -53,7 +56,7 @@ def write_number(project, number):
 
 
 def environment():
-    return {**ENV, "PATH": f"{TOOLS}:{ENV['PATH']}"}
+    return {**ENV, "PATH": f"{TOOLS}:{ENV['PATH']}", LOG_VARIABLE: os.environ.get(LOG_VARIABLE, "")}
 
 
 def shell_server(project, backend):
@@ -76,11 +79,22 @@ def shell_server(project, backend):
 class Agent:
     def __init__(self, client, project, state, route):
         self.client, self.project, self.state, self._route = client, project, state, route
+        self._ran_at = 0
 
     def report(self, tool, **given):
         self.client.call(OBSERVE_TOOL, event="PostToolUse", tool=tool, input=json.dumps(given))
 
+    def _run_by_mcp(self, tool, command):
+        result = self.client.call(tool, command=command)
+        self._ran_at = time.time_ns()
+        return result
+
+    def outlast_tick(self):
+        """Wait until an edit's file time cannot be that of a write by the last run."""
+        outlast_tick([Stamp(0, changed=self._ran_at)])
+
     def edit(self, number):
+        self.outlast_tick()
         write_number(self.project, number)
         self.report("Edit", file_path=str(self.project / "shop.py"))
 
@@ -101,7 +115,7 @@ class Agent:
     def shell(self, script):
         """The exit status and the output of a script."""
         if self._route == "mcp":
-            result = self.client.call("run", command=script)
+            result = self._run_by_mcp("run", script)
             return result["structuredContent"]["exit_code"], text_of(result)
         done = run(self.exec_command("sh", "-c", script), self.project, stderr=subprocess.STDOUT)
         return done.returncode, done.stdout.decode()
@@ -112,7 +126,7 @@ class Agent:
     def test(self):
         """Whether the suite is green, and its output."""
         if self._route == "mcp":
-            result = self.client.call("shell_execute", command=PYTEST)
+            result = self._run_by_mcp("shell_execute", PYTEST)
             return not result.get("isError"), text_of(result)
         done = run(self.exec_command(*PYTEST), self.project)
         self.report("Bash", command=" ".join(PYTEST))

@@ -3,16 +3,21 @@
 import os
 import stat
 import subprocess
+import sys
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import pytest
 
-from specproxy_sandbox.backends.interface import Command
+from specproxy_sandbox.backends.choice import choose
+from specproxy_sandbox.backends.interface import Command, Confinement
 from specproxy_sandbox.capture import capture
+from specproxy_sandbox.errors import Unavailable
 from specproxy_sandbox.pool import Pool
 from specproxy_sandbox.run import Run
 from specproxy_sandbox.workspace import Workspace
+from tests.support.programs import missing, program
 
 ENV = {
     "PATH": "/usr/bin:/bin",
@@ -95,6 +100,30 @@ class Sandbox:
             return outcome
 
 
-def only(name):
-    """For a test that concerns one back end, or none in particular."""
-    return pytest.mark.parametrize("backend", [name], indirect=True)
+@cache
+def _proven(name, observe):
+    return choose(name, Confinement(observe=observe))
+
+
+def working_backend(wanted, monkeypatch):
+    """A back end by name. With `-unobserved` after the name, it runs as where nothing can trace."""
+    name, _, unobserved = wanted.partition("-")
+    if name != "worktree" and sys.platform != "linux":
+        pytest.skip(f"{name} is for Linux")
+    if name == "bubblewrap":
+        monkeypatch.setenv("PATH", os.path.dirname(program("bwrap")), prepend=os.pathsep)
+    try:
+        return _proven(name, not unobserved)
+    except Unavailable as problem:
+        missing(f"a working {name} back end ({problem})")
+
+
+def python(workspace, code):
+    """A script that runs this code."""
+    (workspace / "script.py").write_text(code)
+    return f"{os.path.realpath(sys.executable)} -S script.py"
+
+
+def only(*names):
+    """For a test that concerns some back ends, or none in particular."""
+    return pytest.mark.parametrize("backend", names, indirect=True)

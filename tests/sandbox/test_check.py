@@ -1,3 +1,5 @@
+"""What a run is taken to depend on where nothing observes it."""
+
 import os
 
 import pytest
@@ -5,7 +7,7 @@ import pytest
 from specproxy_sandbox.errors import Refused, Unavailable
 from tests.sandbox.projects import Sandbox, every_trace, only, sh
 
-pytestmark = only("worktree")
+pytestmark = only("worktree-unobserved")
 
 
 @pytest.mark.parametrize(

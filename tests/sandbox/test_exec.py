@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from mcp_specproxy.config.sandbox import ExecConfig
-from mcp_specproxy.sandboxing.exec.sockets import nearest_first
+from mcp_specproxy.runtime.exec.sockets import nearest_first
 from tests.sandbox.loop import FINISHED, STARTED, environment, proxied, run, script_loop
 from tests.sandbox.projects import only
 from tests.support.programs import SPECPROXY
@@ -45,7 +45,9 @@ def test_it_imports_nothing_slow(backend, tmp_path):
     ]
 
 
-def test_a_hit_needs_the_same_directory_environment_and_streams(backend, tmp_path, workspace):
+def test_a_hit_needs_the_same_directory_and_environment_but_not_the_same_streams(
+    backend, tmp_path, workspace
+):
     with script_loop(tmp_path, workspace, "exec", backend.name) as agent:
         command, env = agent.exec_command("sh", "-c", REPORT), {"COLOUR": "secret-red"}
         agent.edit(0)
@@ -64,7 +66,7 @@ def test_a_hit_needs_the_same_directory_environment_and_streams(backend, tmp_pat
             if number == 0:
                 assert (done.returncode, done.stdout, done.stderr) == (7, first.stdout, b"secret-red\n")
         assert run(agent.exec_command("echo", "unlisted"), workspace).stdout == b"unlisted\n"
-        assert agent.outcomes() == ["not_guessed", "hit", "not_guessed", "not_guessed", "not_guessed"]
+        assert agent.outcomes() == ["not_guessed", "hit", "not_guessed", "not_guessed", "hit"]
     assert (workspace / "log").read_text().count("return") == 3
     assert not [
         file for file in agent.state.rglob("*") if file.is_file() and b"secret-red" in file.read_bytes()

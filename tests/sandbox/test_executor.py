@@ -1,18 +1,20 @@
 """`mode: sandbox` through a real proxy."""
 
+import os
+import re
+import socket
 import sys
-from types import SimpleNamespace
+import time
+from contextlib import nullcontext
 
 import pytest
 
 from mcp_specproxy.calls import Call, Guess
 from mcp_specproxy.config.servers import ServerSettings
-from mcp_specproxy.engine.engine import Engine
 from mcp_specproxy.policy.policy import Policy
-from mcp_specproxy.sandboxing.agreement import same_ending
-from mcp_specproxy.sandboxing.history import History
+from mcp_specproxy.runtime.executors.sandbox_history import History, same_ending
 from tests.sandbox.loop import FINISHED, STARTED, script_loop
-from tests.sandbox.projects import every_trace, only
+from tests.sandbox.projects import every_trace, only, sh
 from tests.support.wire import STATELESS, eventually
 
 SLOW = "sleep 0.06; "
@@ -50,7 +52,7 @@ def test_a_burst_of_edits_starts_one_run(backend, tmp_path, workspace):
 def test_a_discarded_guess_leaves_nothing_in_the_workspace_or_the_servers_memory(
     backend, tmp_path, workspace
 ):
-    script = SLOW + "echo $CALLS; date +%N > src/a.txt; rm -rf build; mkdir build"
+    script = SLOW + "test -s shop.py; echo $CALLS; date +%N > src/a.txt; rm -rf build; mkdir build"
     with script_loop(tmp_path, workspace, "mcp", backend.name) as agent:
         agent.shell(script)
         with agent.until(FINISHED):
@@ -64,8 +66,8 @@ def test_a_discarded_guess_leaves_nothing_in_the_workspace_or_the_servers_memory
 
 @only("worktree")
 def test_a_joined_run_passes_on_its_progress(backend, tmp_path, workspace, monkeypatch):
-    gate = tmp_path / "gate"
-    # A path that the call names would be watched, and opening the gate would make the run stale.
+    # Anywhere else, opening the gate would make the run stale.
+    gate = tmp_path / "__pycache__"
     monkeypatch.setenv("GATE", str(gate))
     script = SLOW + 'until [ -e "$GATE" ]; do echo; sleep 0.01; done'
     gate.touch()
@@ -98,15 +100,104 @@ def test_a_server_that_has_changed_its_directory_is_not_stood_in_for(backend, tm
 
 @only("bubblewrap")
 def test_a_failure_that_the_sandbox_causes_is_never_served(backend, tmp_path, workspace):
-    (tmp_path / "hidden").touch()
-    script = SLOW + "test -e $(dirname $PWD)/hidden"
-    with script_loop(tmp_path, workspace, "mcp", backend.name, probation=1) as agent:
+    script = SLOW + f"kill -0 {os.getpid()}"
+    with script_loop(tmp_path, workspace, "mcp", backend.name, probation=1, observe=False) as agent:
         agent.shell(script)
         for number in range(3):
             with agent.until(FINISHED):
                 agent.edit(number)
             assert agent.shell(script) == (0, "")
         eventually(lambda: agent.logged("distrusted, because in the sandbox, it ended otherwise"))
+
+
+def waiting_for(service):
+    code = f"import socket, time\nwhile socket.socket().connect_ex({service.getsockname()}): time.sleep(.1)"
+    return f'{os.path.realpath(sys.executable)} -S -c "{code}"; echo reached'
+
+
+@pytest.mark.parametrize("route", ["exec", "mcp"])
+@only("bubblewrap", "bubblewrap-unobserved", "landlock")
+def test_a_joined_run_that_meets_a_wall_gives_way_to_the_real_call(backend, tmp_path, workspace, route):
+    script = SLOW + ". ./steps"
+    (workspace / "steps").write_text("true")
+    with (
+        socket.create_server(("127.0.0.1", 0)) as service,
+        script_loop(tmp_path, workspace, route, backend.name, observe=backend.observes) as agent,
+    ):
+        agent.shell(script)
+        (workspace / "steps").write_text("sleep 1; " + waiting_for(service))
+        with agent.until(STARTED):
+            agent.edit(1)
+        assert agent.shell(script) == (0, "reached\n")
+        assert len(re.findall("not served: .*set `network: true`", agent.client.stderr)) == 1
+
+
+@only("bubblewrap")
+def test_a_joined_run_that_waits_for_a_file_gives_way_once_the_real_one_is_there(
+    backend, tmp_path, workspace
+):
+    script = SLOW + "until [ -e ready ]; do sleep 0.05; done; echo go"
+    (workspace / "ready").touch()
+    with script_loop(tmp_path, workspace, "mcp", backend.name) as agent:
+        agent.shell(script)
+        (workspace / "ready").unlink()
+        with agent.until(STARTED):
+            agent.edit(1)
+        with agent.until("joined in its fork"):
+            call = agent.client.begin_call("run", command=script)
+        (workspace / "ready").touch()
+        agent.client.reply_to(call)
+        assert agent.outcomes()[-1] == "stale"
+
+
+@only("landlock")
+def test_a_run_that_writes_into_an_open_file_is_ended_at_once(backend, tmp_path, workspace):
+    with script_loop(tmp_path, workspace, "exec", backend.name) as agent, open(workspace / "c.txt"):
+        agent.shell(SLOW + "test -e shop.py || exit; echo more >> c.txt; sleep 100")
+        with agent.until(f"has {workspace}/c.txt open"):
+            agent.edit(1)
+
+
+@only("landlock")
+@pytest.mark.parametrize(("reaches", "runs"), [(False, 1), (True, 2)])
+def test_any_write_spoils_a_run_that_reached_a_service(backend, tmp_path, workspace, reaches, runs):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as service,
+        script_loop(tmp_path, workspace, "exec", backend.name, network=True) as agent,
+    ):
+        agent.shell(script := SLOW + (waiting_for(service) if reaches else "true"))
+        with agent.until(FINISHED):
+            agent.edit(1)
+        agent.report("Bash", command="psql -c 'delete from orders'")
+        eventually(lambda: agent.logged(FINISHED) == runs)
+        agent.shell(script)
+        assert (agent.logged(STARTED), agent.outcomes()[-1]) == (runs, "hit")
+
+
+@only("bubblewrap")
+def test_any_write_spoils_an_unobserved_run(backend, tmp_path, workspace):
+    (tmp_path / "rate").write_text("good")
+    with script_loop(tmp_path, workspace, "exec", backend.name, observe=False) as agent:
+        agent.shell(script := SLOW + "cat $(dirname $PWD)/rate")
+        with agent.until(FINISHED):
+            agent.edit(1)
+        (tmp_path / "rate").write_text("broken")
+        agent.report("Write", file_path=str(tmp_path / "rate"))
+        assert agent.shell(script) == (0, "broken")
+
+
+@only("bubblewrap")
+def test_a_server_that_lives_through_a_sync_follows_a_changed_symlink(backend, tmp_path, workspace):
+    (workspace / "build/a.txt").write_text("built\n")
+    with script_loop(tmp_path, workspace, "mcp", backend.name) as agent:
+        for number, folder in enumerate(["src", "src", "build"]):
+            sh(workspace, f"ln -sfn {folder} current")
+            with agent.until(FINISHED) if number else nullcontext():
+                agent.edit(number)
+            if folder == "build":
+                (workspace / "build/a.txt").write_text("rebuilt\n")
+            answer = agent.shell(SLOW + "cat current/a.txt")
+        assert (answer, agent.outcomes()[1:]) == ((0, "rebuilt\n"), ["hit", "stale"])
 
 
 @only("worktree")
@@ -133,16 +224,28 @@ def test_a_missing_back_end_gives_a_message_and_no_speculation(tmp_path, workspa
         with agent.until("1 guesses"):
             agent.edit(1)
         assert "return 1" in agent.shell(COPY)[1]
-        assert (agent.logged("install the bubblewrap package"), agent.logged(STARTED)) == (1, 0)
+        warnings = re.findall("nothing was run ahead: .*install the bubblewrap package", agent.client.stderr)
+        assert (len(warnings), agent.logged(STARTED)) == (1, 0)
 
 
 def test_only_a_command_that_has_really_run_or_that_the_user_wrote_down_is_run_ahead():
     policy = Policy("s", ServerSettings(tools={"run": "sandbox"}), [{"name": "run"}])
-    history, call = History(SimpleNamespace(engine=Engine(policy))), Call("s", "run", {"command": "rm x"})
+    history, call = History(lambda subject: False, None), Call("s", "run", {"command": "rm x"})
     invented, written = policy.candidates([Guess(call, 0.9, "patterns"), Guess(call, 0.9, "rules")])
     assert (history.vouches_for(invented), history.vouches_for(written)) == (False, True)
     history.real_ended(policy.decide(call))
     assert history.vouches_for(invented)
+
+
+def test_a_rerun_is_needless_only_if_no_file_is_newer_than_the_last_real_run():
+    policy = Policy("s", ServerSettings(tools={"run": "sandbox"}), [{"name": "run"}])
+    history, call = History(lambda subject: False, None), Call("s", "run", {"command": "make"})
+    [again] = policy.candidates([Guess(call, 0.9, "rerun")])
+    before = time.time_ns() - 1
+    assert not history.is_needless(again, before)
+    history.real_ended(policy.decide(call))
+    assert history.is_needless(again, before)
+    assert not history.is_needless(again, time.time_ns())
 
 
 def said(text, is_error=False):
@@ -153,6 +256,8 @@ def said(text, is_error=False):
     ("ahead", "real", "same"),
     [
         (said("passed in 0.1s"), said("passed in 22.5s\nwith a warning"), True),
+        (said("OK (skipped=1)"), said("OK"), False),
+        (said("3 passed, 2 skipped"), said("4 passed, 1 skipped"), False),
         (said("Exit code: 1\nno"), said("Exit code: 0\nno"), False),
         (said("F\n1 failed in 0.1s", True), said("F\n1 failed in 22.5s", True), True),
         (said("FAILED a\nFAILED b\n2 failed", True), said("FAILED a\n1 failed", True), False),

@@ -47,7 +47,7 @@ def test_a_warm_fork_copies_only_what_changed(sandbox, workspace, monkeypatch):
     assert copied == [f"{workspace}/c.txt", f"{workspace}/src/a.txt"]
 
 
-@only("worktree")
+@only("worktree-unobserved")
 def test_a_file_that_is_edited_while_it_is_copied_is_copied_again(sandbox, workspace, monkeypatch):
     copy, edits = shutil.copy2, ["late"]
 

@@ -14,7 +14,7 @@ from tests.support.wire import eventually
 
 EVERY_STEP = "SANDBOX_ROUNDS" in os.environ
 HALF_WAY = 15
-SCRIPT = "sleep 0.06; test -e shop.py || exit 0; echo run | tee -a c.txt >> new; rm -r build"
+SCRIPT = "sleep 0.06; test -s shop.py || exit 0; echo run | tee -a c.txt >> new; rm -r build"
 
 
 @pytest.mark.timeout(3600 if EVERY_STEP else 180)
@@ -38,7 +38,9 @@ def test_the_next_start_finds_the_whole_promotion_or_none_of_it(tmp_path, monkey
                 else:
                     agent.client.begin_call("run", command=SCRIPT)
                     eventually(lambda a=agent: a.client.process.poll() or "hit" in a.outcomes())
-                killed = "hit" not in agent.outcomes()
+                promoted = "hit" in agent.outcomes()
+                # The kill can also fall between the log's line and the reply.
+                killed = not promoted or agent.client.process.poll() is not None
         states = [tree(twin)]
         for _ in range(2):
             sh(twin, SCRIPT, check=False)
@@ -51,5 +53,5 @@ def test_the_next_start_finds_the_whole_promotion_or_none_of_it(tmp_path, monkey
         print(step, killed, runs)
         # A kill after the commit leaves the run's changes in, and takes only its answer.
         assert runs - (route == "exec" and killed) in ((0, 1) if EVERY_STEP else (0,))
-        if not killed:
+        if promoted:
             break

@@ -1,6 +1,7 @@
 """The product's main case, end to end."""
 
 import re
+import time
 
 import pytest
 
@@ -16,12 +17,18 @@ def without_times(output):
 
 @pytest.mark.parametrize("route", ["exec", "mcp"])
 def test_red_and_green_suites_are_served_as_a_direct_run_would_answer(backend, tmp_path, route):
-    project, twin = make_project(tmp_path / "project"), make_project(tmp_path / "twin")
+    work = "time.sleep(2 * (total() == 2))"
+    project, twin = make_project(tmp_path / "project", work), make_project(tmp_path / "twin", work)
     with pytest_loop(tmp_path, project, route, backend.name) as agent:
         agent.test()
+        last_took = 0.0
         for number, moment in [(1, FINISHED), (2, STARTED), (3, FINISHED)]:
+            began = time.monotonic()
             with agent.until(moment):
                 agent.edit(number)
+            # A run is joined only if its head start covers what observing cost the last one.
+            time.sleep(last_took if moment == STARTED else 0)
+            last_took = time.monotonic() - began
             assert (project / "last_run.txt").read_text() == str(number - 1)
             green, output = agent.test()
             assert green == (number == 2)

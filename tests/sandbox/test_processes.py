@@ -14,15 +14,10 @@ from specproxy_sandbox.backends.interface import Confinement
 from specproxy_sandbox.capture import Outcome, Setting
 from specproxy_sandbox.errors import Refused, Unavailable
 from specproxy_sandbox.process import Process
-from tests.sandbox.projects import Sandbox, only
+from tests.sandbox.projects import Sandbox, only, python
 from tests.support.programs import ROOT
 
 CONNECT = "import socket, sys; s = socket.socket({family}); print(s.connect_ex({address!r}) == 0)"
-
-
-def python(workspace, code):
-    (workspace / "script.py").write_text(code)
-    return f"{os.path.realpath(sys.executable)} -S script.py"
 
 
 def test_output_and_status_are_kept_as_they_are(sandbox):
@@ -91,27 +86,22 @@ def test_a_run_gives_way_until_it_is_joined(sandbox):
     assert joined == ({(os.nice(0), psutil.IOPRIO_CLASS_NONE)}, set())
 
 
-@only("bubblewrap")
-def test_bubblewrap_lets_a_run_write_only_the_fork_and_listed_caches(backend, home, workspace, tmp_path):
+@only("bubblewrap", "bubblewrap-unobserved", "landlock")
+def test_a_run_writes_only_the_fork_and_the_listed_folders(backend, home, workspace, tmp_path):
     outside, cache = tmp_path / "outside", tmp_path / "cache"
     outside.mkdir()
     cache.mkdir()
     (workspace / "out").symlink_to(outside)
-    sandbox = Sandbox(choose("bubblewrap", Confinement(writable=[str(cache)])), home, workspace)
-    with pytest.raises(Refused, match="Read-only file system"):
+    sandbox = Sandbox(
+        choose(backend.name, Confinement(writable=[str(cache)], observe=backend.observes)), home, workspace
+    )
+    with pytest.raises(Refused, match="/new"):
         sandbox.promoted("touch out/new")
     sandbox.promoted("touch ../cache/entry")
     assert (os.listdir(outside), os.listdir(cache)) == ([], ["entry"])
 
 
-@only("bubblewrap")
-def test_output_meant_for_the_hosts_tmp_is_not_lost_silently(sandbox):
-    assert sandbox.output("mktemp > /dev/null; echo fine") == "fine\n"
-    with pytest.raises(Refused, match="private to the sandbox"):
-        sandbox.output("echo > $(mktemp -u | cut -c-4)/report.xml")
-
-
-@only("bubblewrap")
+@only("bubblewrap-unobserved")
 def test_bubblewrap_hides_a_socket_even_in_a_folder_that_the_run_can_read(
     backend, home, workspace, tmp_path_factory
 ):
@@ -120,21 +110,24 @@ def test_bubblewrap_hides_a_socket_even_in_a_folder_that_the_run_can_read(
         listener.bind(str(folder / "s"))
         listener.listen()
         script = python(workspace, CONNECT.format(family="socket.AF_UNIX", address=str(folder / "s")))
-        assert Sandbox(choose("worktree", Confinement()), home, workspace).output(script) == "True\n"
+        assert (
+            Sandbox(choose("worktree", Confinement(observe=False)), home, workspace).output(script)
+            == "True\n"
+        )
         assert Sandbox(backend, home, workspace, inputs=[str(folder)]).output(script) == "False\n"
 
 
-@only("bubblewrap")
+@only("bubblewrap-unobserved")
 def test_a_run_that_needs_the_network_is_refused_unless_that_is_allowed(sandbox, home, workspace):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         script = python(workspace, CONNECT.format(family="", address=listener.getsockname()))
         with pytest.raises(Refused, match="tried to use the network"):
             sandbox.output(script)
-        allowed = Sandbox(choose("bubblewrap", Confinement(network=True)), home, workspace)
+        allowed = Sandbox(choose("bubblewrap", Confinement(network=True, observe=False)), home, workspace)
         assert allowed.output(script) == "True\n"
 
 
-@only("bubblewrap")
+@only("bubblewrap-unobserved")
 def test_a_run_may_talk_to_a_server_of_its_own(sandbox, workspace):
     code = """from socket import *
 with create_server(('127.0.0.1', 0)) as own, create_connection(own.getsockname()): print(1)"""
@@ -142,14 +135,27 @@ with create_server(('127.0.0.1', 0)) as own, create_connection(own.getsockname()
 
 
 @pytest.mark.parametrize("name", ["bubblewrap", "docker", "podman"])
-def test_a_named_back_end_that_is_missing_is_never_replaced(name, monkeypatch, tmp_path, caplog):
+def test_a_named_back_end_that_is_missing_is_never_replaced(name, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(Unavailable, match="on PATH"):
         choose(name, Confinement(image="any"))
-    assert choose("auto", Confinement()).name == "worktree"
-    assert "confines nothing" in caplog.text
 
 
 @only("bubblewrap")
 def test_bubblewrap_is_the_default_where_it_works(backend):
     assert choose("auto", Confinement()).name == "bubblewrap"
+
+
+@only("bubblewrap-unobserved")
+@pytest.mark.parametrize(
+    ("script", "env", "named"),
+    [
+        ("make", {"DATABASE_URL": "postgres://user:secret@db/app"}, r"\$DATABASE_URL has 'postgres://'$"),
+        ("curl localhost:8080", {}, "localhost:8080"),
+        ("docker compose run tests", {}, "docker"),
+    ],
+)
+def test_an_unobserved_command_that_may_use_a_service_is_not_run(sandbox, script, env, named):
+    assert sandbox.output("echo 1", env={"SSH_AUTH_SOCK": "/run/agent.sock", "http_proxy": "localhost:3128"})
+    with pytest.raises(Refused, match=named), sandbox.levelled(script, env):
+        pass

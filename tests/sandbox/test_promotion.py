@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 
@@ -117,7 +118,7 @@ def test_of_two_proxies_that_promote_at_once_one_is_refused(backend, workspace, 
     both_ready = threading.Barrier(2)
 
     def proxy(name):
-        script = f"for n in $(seq 50); do echo {name} > {name}$n; done"
+        script = f"ls; for n in $(seq 50); do echo {name} > {name}$n; done"
         with Sandbox(backend, tmp_path / name, workspace).ahead(script) as (run, _):
             both_ready.wait()
             run.promote()
@@ -154,7 +155,79 @@ def test_what_cannot_be_promoted_is_refused_whole(sandbox, workspace, script, re
     with pytest.raises(Refused, match=reason):
         sandbox.promoted(f"touch also; {script}")
     assert tree(workspace, without=()) == before
-    assert sandbox.output("ls $(dirname $PWD)") == "project\n"
+    assert sandbox.output("ls . ..") == sh(workspace, "ls . ..").stdout.decode()
+
+
+EVERY_BACKEND = only("bubblewrap", "bubblewrap-unobserved", "landlock")
+
+
+@EVERY_BACKEND
+def test_a_file_that_someone_has_open_is_not_replaced_under_them(sandbox, workspace):
+    with open(workspace / "c.txt", "a"), pytest.raises(Refused, match=f"has {workspace}/c.txt open"):
+        sandbox.promoted("echo more >> c.txt")
+    sandbox.promoted("echo more >> c.txt")
+    assert (workspace / "c.txt").read_text() == "three\nmore\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "served"),
+    [("rm c.txt; echo new > c.txt", True), ("echo new > n; mv n c.txt", True), ("mv c.txt c.old", False)],
+)
+def test_an_open_file_may_be_replaced_where_a_direct_run_would_replace_it(sandbox, workspace, script, served):
+    with open(workspace / "c.txt") as held, nullcontext() if served else pytest.raises(Refused, match="open"):
+        sandbox.promoted(script)
+        assert (held.read(), (workspace / "c.txt").read_text()) == ("three\n", "new\n")
+
+
+def test_hard_links_are_made_and_removed_as_in_a_direct_run(sandbox, workspace):
+    sandbox.promoted("echo new > one; ln one two; ln c.txt three")
+    assert (workspace / "one").samefile(workspace / "two")
+    assert (workspace / "c.txt").samefile(workspace / "three")
+    sandbox.promoted("rm one two three; echo other > three")
+    assert sh(workspace, "cat c.txt three one", check=False).stdout == b"three\nother\n"
+
+
+@EVERY_BACKEND
+def test_a_sparse_file_stays_sparse(sandbox, workspace):
+    sandbox.promoted("truncate -s 50M big; echo end >> big")
+    sandbox.promoted("echo more >> big")
+    assert (workspace / "big").read_bytes() == bytes(50 * 2**20) + b"end\nmore\n"
+    assert (workspace / "big").stat().st_blocks < 1000
+
+
+@EVERY_BACKEND
+def test_output_in_the_temporary_folder_is_carried_over_or_the_run_is_refused(sandbox, tmp_path_factory):
+    temporary = tmp_path_factory.mktemp("temporary")
+    script = 'mkdir -p "$TMPDIR/report/a"; echo $TMPDIR | tee "$TMPDIR/report/a/index"'
+    with sandbox.ahead(script, env={"TMPDIR": str(temporary)}) as (run, outcome):
+        assert os.listdir(temporary) == []
+        run.promote()
+    assert outcome.stdout == (temporary / "report/a/index").read_bytes() == f"{temporary}\n".encode()
+    with pytest.raises(Refused, match=f"{temporary}/report"):
+        sandbox.promoted(script, env={"TMPDIR": str(temporary)})
+
+
+def test_a_stale_run_leaves_nothing_in_the_temporary_folder(sandbox, workspace, tmp_path_factory):
+    temporary = tmp_path_factory.mktemp("temporary")
+    with sandbox.ahead('cp c.txt "$TMPDIR"', env={"TMPDIR": str(temporary)}) as (run, _):
+        sh(workspace, "echo new > c.txt")
+        with pytest.raises(Refused):
+            run.promote()
+    assert os.listdir(temporary) == []
+
+
+@pytest.mark.parametrize(
+    ("real", "differing"),
+    [
+        ("touch report-22.xml build/s-b2c server.log", []),
+        ("touch build/s-b2c", ["report-1.xml"]),
+        ("touch report-2.xml; echo new > c.txt", ["c.txt"]),
+    ],
+)
+def test_probation_passes_over_build_products_numbers_and_others_files(sandbox, workspace, real, differing):
+    with sandbox.ahead("cat c.txt; touch report-1.xml build/s-xyz") as (run, _):
+        sh(workspace, real)
+        assert run.differing_paths() == [f"{workspace}/{name}" for name in differing]
 
 
 @only("worktree")

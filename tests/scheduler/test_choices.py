@@ -2,10 +2,8 @@
 
 import pytest
 
-from mcp_specproxy.scheduler.contention import Slowdown
-from mcp_specproxy.scheduler.load import Load
-from mcp_specproxy.scheduler.rate_limits import wait_asked
-from mcp_specproxy.transports.message import Message
+from mcp_specproxy.engine.load import Load
+from mcp_specproxy.engine.timings import Slowdown
 from tests.engine.simulation import Simulation
 
 
@@ -156,7 +154,7 @@ def test_a_likely_guess_outlasts_a_long_pause_and_an_unlikely_one_lapses():
 def test_a_rate_limit_stops_speculation_for_the_time_asked_and_longer_the_next_time():
     run = settled()
     for wait in (10, 40):
-        run.engine.scheduler.rate_limited(run.now, 10)
+        run.engine.scheduler.record.rate_limited(run.now, 10)
         run.wait(wait - 1)
         run.guess({wait: 1})
         assert str(wait) not in run.launched
@@ -167,26 +165,6 @@ def test_a_rate_limit_stops_speculation_for_the_time_asked_and_longer_the_next_t
 
 def test_a_later_session_starts_from_what_an_earlier_one_learned():
     later = Simulation()
-    later.engine.scheduler.recall(settled(seconds=0.002).engine.scheduler.experience())
+    later.engine.scheduler.record.recall(settled(seconds=0.002).engine.scheduler.record.experience())
     later.guess({"a": 1})
     assert later.launched == []
-
-
-def said(text, is_error=True):
-    return {"result": {"content": [{"type": "text", "text": text}], "isError": is_error}}
-
-
-@pytest.mark.parametrize(
-    ("reply", "wait"),
-    [
-        ({"error": {"code": -32603, "message": "x", "data": {"httpStatus": 429, "retryAfter": 7.5}}}, 7.5),
-        (said("API rate limit exceeded"), 60),
-        (said("Too many requests. Try again in 2 minutes."), 120),
-        (said('{"code": "rate_limited", "retry_after": 3}'), 3),
-        (said("rate limit: retry after 250ms"), 0.25),
-        (said("no such issue: 429"), None),
-        (said("An article on rate limits", is_error=False), None),
-    ],
-)
-def test_a_rate_limit_reply_is_recognised_with_its_wait(reply, wait):
-    assert wait_asked(Message.of(id=1, **reply)) == wait

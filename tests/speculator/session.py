@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from itertools import count
 
 from mcp_specproxy.calls import Call
-from mcp_specproxy.config.speculator import SpeculatorSettings
+from mcp_specproxy.config.models import SpeculatorSettings
 from mcp_specproxy.predictors.interface import CallEnded, CallStarted, ToolsListed, UserPrompt
 from mcp_specproxy.predictors.model.predictor import ModelPredictor
 from tests.speculator.scripted import ScriptedServer
@@ -36,9 +36,9 @@ def settings(url, **more):
 
 
 class Session:
-    def __init__(self, *models):
+    def __init__(self, *models, outcomes=None):
         self.now = 0.0
-        self.model = ModelPredictor("shop", models, clock=lambda: self.now)
+        self.model = ModelPredictor("shop", models, clock=lambda: self.now, outcomes=outcomes)
         self.model.observe(TOOLS)
         self._ids = count(1)
 
@@ -65,8 +65,8 @@ class Session:
 
 
 @asynccontextmanager
-async def session_of(*models):
-    session = Session(*models)
+async def session_of(*models, outcomes=None):
+    session = Session(*models, outcomes=outcomes)
     try:
         session.prompt()
         yield session

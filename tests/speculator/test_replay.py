@@ -7,24 +7,51 @@ from tests.speculator.scripted import ScriptedServer, answer
 from tests.speculator.session import SEARCH, TOOLS
 from tests.support.programs import SPECPROXY
 
+PROMPT = {"type": "user", "text": "I want a lamp, in red"}
+
+
+def call(tool, arguments, text=""):
+    result = {"content": [{"type": "text", "text": text}]}
+    return {"type": "call", "tool": tool, "arguments": arguments, "result": result}
+
+
+def replay(folder, model, events, *, latency=1, rules=(), sessions=1):
+    files = {
+        "tools.json": {"tools": TOOLS.tools},
+        "trace.jsonl": {"events": events},
+        "config.yaml": {
+            "servers": {"shop": {"tools": {"search": "full", "get_item": "full"}, "rules": rules}},
+            "speculator": {"provider": "openai", "base_url": model.url, "model": "m", "output_price": 5},
+        },
+    }
+    for name, content in files.items():
+        (folder / name).write_text(f"{json.dumps(content)}\n" * (sessions if name == "trace.jsonl" else 1))
+    flags = f"--name shop --config config.yaml --tools tools.json --no-patterns --model-latency {latency}"
+    command = [*SPECPROXY, "replay", *flags.split(), "--json", "trace.jsonl"]
+    return json.loads(subprocess.check_output(command, cwd=folder))
+
 
 @pytest.mark.parametrize(("latency", "hits", "late"), [(1, 1, False), (60, 0, True)])
 def test_replay_counts_a_models_guess_only_if_it_comes_in_time(tmp_path, latency, hits, late):
-    call = {"type": "call", "tool": SEARCH[0], "arguments": SEARCH[1], "result": {"content": []}}
     with ScriptedServer(answer(SEARCH)) as model:
-        files = {
-            "tools.json": {"tools": TOOLS.tools},
-            "trace.jsonl": {"events": [{"type": "user", "text": "I want a lamp, in red"}, call]},
-            "config.yaml": {
-                "servers": {"shop": {"tools": {"search": "full"}}},
-                "speculator": {"provider": "openai", "base_url": model.url, "model": "m", "output_price": 5},
-            },
-        }
-        for name, content in files.items():
-            (tmp_path / name).write_text(json.dumps(content))
-        flags = f"--name shop --config config.yaml --tools tools.json --no-patterns --model-latency {latency}"
-        command = [*SPECPROXY, "replay", *flags.split(), "--json", "trace.jsonl"]
-        report = json.loads(subprocess.check_output(command, cwd=tmp_path))
+        report = replay(tmp_path, model, [PROMPT, call(*SEARCH)], latency=latency)
     assert report["hits"] == report["top1"] == hits
     assert bool(report["model"]["late"]) == late
     assert report["model"]["cost"] == pytest.approx(len(model.requests) * 50 * 5 / 1e6)
+
+
+@pytest.mark.parametrize(("probability", "choices"), [(0.1, 1), (0.9, 0)])
+def test_replay_offers_a_choice_only_where_other_predictors_are_unsure(tmp_path, probability, choices):
+    rule = {"after": "search", "call": "get_item", "each": "result", "take": {"item_id": "item"}}
+    events = [call(*SEARCH, '["a-1", "b-2", "c-3"]'), call("get_item", {"item_id": "b-2"})]
+    with ScriptedServer('{"choice": 2}') as model:
+        report = replay(tmp_path, model, events, rules=[rule | {"probability": probability}])
+    assert report["hits"] == 1
+    assert sum("3. " in request.text for request in model.requests) == choices
+    assert bool(model.requests) == bool(choices)
+
+
+def test_replay_stops_asking_a_model_that_does_not_pay(tmp_path):
+    with ScriptedServer(answer()) as model:
+        report = replay(tmp_path, model, [PROMPT, call(*SEARCH)], sessions=100)
+    assert 0 < report["model"]["requests"] < 100

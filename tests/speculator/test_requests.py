@@ -6,9 +6,10 @@ import anyio
 import pytest
 from pydantic import ValidationError
 
+from mcp_specproxy.predictors.interface import ToolsListed
 from mcp_specproxy.predictors.model.checkup import check_model
 from tests.speculator.scripted import HANG, Reply, ScriptedServer, answer
-from tests.speculator.session import ITEM, SEARCH, scripted_session, session_of, settings
+from tests.speculator.session import ITEM, SEARCH, scripted_session, session_of, settings, tool
 
 pytestmark = pytest.mark.anyio
 
@@ -185,3 +186,17 @@ async def test_the_checkup_says_what_is_wrong(reply, options, ok, detail):
         checkup = await check_model(settings(server.url, **options))
     assert checkup.ok == ok
     assert detail in checkup.detail
+
+
+@pytest.mark.parametrize(
+    ("optional", "unions", "has_schema"), [(24, 15, True), (25, 0, False), (16, 16, False)]
+)
+async def test_anthropic_gets_no_schema_that_is_past_its_limits(optional, unions, has_schema):
+    fields = [{"type": ["string", "null"] if number < unions else "string"} for number in range(optional)]
+    tools = [tool(f"t{number}", "a", b=field) for number, field in enumerate(fields)]
+    async with scripted_session(answer(), provider="anthropic") as (session, server):
+        session.model.observe(ToolsListed(tools, frozenset(one["name"] for one in tools)))
+        session.prompt()
+        await session.guesses()
+    [request] = server.requests
+    assert ("output_config" in request.body) == has_schema

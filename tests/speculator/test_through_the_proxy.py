@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 
 import pytest
@@ -71,6 +72,21 @@ def test_a_real_call_cancels_the_request_and_does_not_wait_for_it(upstream):
         eventually(lambda: model.requests)
         assert client.text("get", id="a") == "first"
         assert model.hung_up.wait(LONGEST_WAIT_S)
+    assert stats(upstream)["model"]["late"] == 1
+
+
+def test_a_models_choice_launches_a_candidate_that_was_too_unlikely_and_gets_the_credit(upstream):
+    def choose(request):
+        return '{"choice": 2}' if "Which of these" in request.text else answer()
+
+    settings = {"rules": [GET_EACH | {"probability": 0.03}]}
+    with ScriptedServer(choose) as model, proxied(upstream, model.url, settings=settings) as client:
+        client.call("list", ids=[f"item-{number}" for number in range(8)])
+        eventually(lambda: upstream.guesses() and "Which of these" in model.requests[-1].text)
+        chosen = re.search(r"2\. [^\n]*(item-\d)", model.requests[-1].body["messages"][-1]["content"])[1]
+        upstream.await_answer(upstream.await_guess(chosen))
+        assert client.text("get", id=chosen) == "first"
+    assert stats(upstream)["model"]["hits"] == 1
 
 
 def test_a_result_that_the_model_imagined_leads_to_a_guess_but_is_never_served(upstream):
@@ -108,10 +124,11 @@ def test_a_failing_model_is_logged_once_and_calls_go_on(upstream):
 
 def test_a_request_is_sent_only_if_the_daily_budget_has_room_for_its_highest_price(tmp_path):
     # While a guess runs, the window is open for long enough to ask the model.
+    unsure = GET_EACH | {"probability": 0.4}
     upstream = Scripted(tmp_path, seconds=0.3)
 
     def session(model, money_per_day):
-        settings = {"rules": [GET_EACH], "budget": {"money_per_day": money_per_day}}
+        settings = {"rules": [unsure], "budget": {"money_per_day": money_per_day}}
         with proxied(upstream, model.url, model=PRICES, settings=settings) as client:
             say(client, "Get a")
             upstream.prefetch(client, str(money_per_day))

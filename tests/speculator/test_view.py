@@ -6,7 +6,7 @@ from hypothesis import settings as examples
 from hypothesis import strategies as st
 
 from mcp_specproxy.predictors.interface import ClientAction, ToolsListed
-from mcp_specproxy.predictors.model.digest import digest, size
+from mcp_specproxy.predictors.model.digest import byte_size, digest
 from mcp_specproxy.redaction import Redactor
 from tests.speculator.scripted import answer
 from tests.speculator.session import ITEM, SEARCH, scripted_session, tool
@@ -62,7 +62,7 @@ def test_a_secret_that_straddles_the_cut_is_redacted():
 @examples(max_examples=60)
 @given(JSON, st.integers(80, 400))
 def test_a_digest_keeps_to_its_size(value, limit):
-    assert size(digest(value, limit, Redactor())) <= limit
+    assert byte_size(digest(value, limit, Redactor())) <= limit
 
 
 def test_a_long_listing_loses_its_boilerplate_before_its_last_id():
@@ -107,7 +107,7 @@ async def test_the_view_is_bounded_keeps_the_prompt_and_mostly_extends_the_last_
             session.call("get_item", {"item_id": f"i-{n}"}, returns=f"item {n} " + "é" * 100)
             await session.guesses()
     views = ["".join(m["content"] for m in r.body["messages"][1:]) for r in server.requests]
-    assert max(map(size, views)) < 6000
+    assert max(map(byte_size, views)) < 6000
     assert all("red lamp" in view and f"item {n} " in view for n, view in enumerate(views))
     extended = [views[n + 1].startswith(views[n].removesuffix("\nNext calls?")) for n in range(39)]
     assert extended.count(False) <= 4

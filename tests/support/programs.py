@@ -27,6 +27,11 @@ def program(name):
     return found or missing(name)
 
 
+def codex():
+    found = sorted(SERVERS.glob("node_modules/@openai/codex-*/vendor/*/bin/codex"))
+    return str(found[0]) if found else missing("Codex")
+
+
 def claude_code():
     found = sorted(SERVERS.glob("node_modules/@anthropic-ai/claude-code-*/claude"))
     return str(found[0]) if found else missing("Claude Code")

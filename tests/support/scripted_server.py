@@ -62,6 +62,7 @@ class Server:
         method, params = request["method"], request.get("params", {})
         if method == "initialize":
             result = {"protocolVersion": params["protocolVersion"], "serverInfo": {"name": "scripted"}}
+            result["capabilities"] = {"tools": {}}
         elif method == "tools/list":
             tools, start = json.loads((self.folder / "tools").read_text()), int(params.get("cursor", 0))
             end = start + self.options.get("page", len(tools))
@@ -105,13 +106,18 @@ class Server:
         sys.stderr.write("x" * arguments.get("stderr", 0))
         if name == "list":
             return text(json.dumps({"ids": arguments.get("ids", [])}))
+        if name == "echo" and "items" in arguments:
+            size, page = arguments.get("size", 3), arguments.get("page", 1)
+            return text(json.dumps(arguments["items"][(page - 1) * size : page * size], indent=1))
         if name == "echo":
             return text(
                 os.environ.get(arguments.get("env", ""), arguments.get("text", ""))
                 * arguments.get("times", 1)
             )
         return text(
-            str(time.time_ns()) if name == "clock" else value + params.get("_meta", {}).get("user", "")
+            str(time.time_ns())
+            if name == "clock"
+            else value + params.get("_meta", {}).get(self.options.get("echo_meta", "user"), "")
         )
 
     def act(self, item, meta):

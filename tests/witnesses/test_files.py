@@ -3,10 +3,10 @@ import os
 
 import pytest
 
-from mcp_specproxy.config.keys import WitnessSettings
-from mcp_specproxy.witnesses import files, witness
-from mcp_specproxy.witnesses.plan import WitnessPlan
-from mcp_specproxy.witnesses.witness import Unwitnessable
+from mcp_specproxy.config.tools import WitnessSettings
+from mcp_specproxy.policy.witnesses import files
+from mcp_specproxy.policy.witnesses.files import Unwitnessable
+from mcp_specproxy.policy.witnesses.plan import WitnessPlan
 
 
 @pytest.fixture(autouse=True)
@@ -23,12 +23,10 @@ def tree(tmp_path, monkeypatch):
 @pytest.fixture(params=["this file system", "one tick for ever", "old files"])
 def clock(request, monkeypatch):
     if request.param == "one tick for ever":
-        real, frozen = witness.stamp, 2**62
-        monkeypatch.setattr(
-            witness, "stamp", lambda p: real(p)._replace(modified_ns=frozen, changed_ns=frozen)
-        )
+        real, frozen = files.stamp, 2**62
+        monkeypatch.setattr(files, "stamp", lambda p: real(p)._replace(modified_ns=frozen, changed_ns=frozen))
     elif request.param == "old files":
-        monkeypatch.setattr(witness, "COARSEST_TICK_NS", 0)
+        monkeypatch.setattr(files, "COARSEST_TICK_NS", 0)
         monkeypatch.setattr(files, "ALWAYS_HASHED_BYTES", 0)
 
 
@@ -97,7 +95,7 @@ def test_an_edit_that_was_undone_breaks_it_since_the_server_may_have_seen_it():
 
 
 def test_a_second_write_through_a_memory_map_breaks_it(monkeypatch):
-    monkeypatch.setattr(witness, "COARSEST_TICK_NS", 0)
+    monkeypatch.setattr(files, "COARSEST_TICK_NS", 0)
     with open("one/a.txt", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
         mapped[:1] = b"x"
         taken = take("file", "one/a.txt")
@@ -127,6 +125,6 @@ def test_what_cannot_be_witnessed_is_refused(path):
 
 
 def test_a_tree_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(witness, "MAX_OBSERVATIONS", 5)
+    monkeypatch.setattr(files, "MAX_OBSERVATIONS", 5)
     with pytest.raises(Unwitnessable, match="more than 5 paths"):
         take("tree", ".")

@@ -2,9 +2,9 @@ import subprocess
 
 import pytest
 
-from mcp_specproxy.config.keys import WitnessSettings
-from mcp_specproxy.witnesses.plan import WitnessPlan
-from mcp_specproxy.witnesses.witness import Unwitnessable
+from mcp_specproxy.config.tools import WitnessSettings
+from mcp_specproxy.policy.witnesses.files import Unwitnessable
+from mcp_specproxy.policy.witnesses.plan import WitnessPlan
 from tests.support.repository import git, make_repository
 
 
@@ -87,3 +87,34 @@ def test_a_linked_work_tree_depends_on_its_own_index_and_the_shared_refs(reposit
 def test_a_folder_outside_any_repository_is_refused(tmp_path):
     with pytest.raises(Unwitnessable, match="not a git repository"):
         take("git", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("revision", "before", "change"),
+    [
+        ("FETCH_HEAD", "git fetch . old", "git fetch . HEAD"),
+        ("ORIG_HEAD", "git update-ref ORIG_HEAD HEAD~", "git update-ref ORIG_HEAD HEAD"),
+        (
+            "worktrees/w/refs/worktree/x",
+            "git worktree add ../w",
+            "git -C ../w update-ref refs/worktree/x HEAD",
+        ),
+        (
+            "worktrees/w/FETCH_HEAD",
+            "git worktree add ../w; git -C ../w fetch . old",
+            "git -C ../w fetch . HEAD",
+        ),
+        ("$(echo x | git hash-object --stdin)", "echo x | git hash-object -w --stdin", "git prune"),
+    ],
+)
+def test_whatever_changes_what_a_revision_names_breaks_the_witness(repository, revision, before, change):
+    def shown():
+        return subprocess.run(
+            f"git show {revision} --", shell=True, cwd=repository, capture_output=True
+        ).stdout
+
+    shell(repository, f"git branch old; git commit --allow-empty -m second; {before}")
+    taken, old = take("git", repository), shown()
+    shell(repository, change)
+    assert shown() != old
+    assert not taken.intact()

@@ -44,6 +44,7 @@ def words(text: str) -> list[str]:
 
 
 def may_match(text: str, other: str) -> bool:
+    """Whether two texts agree in their numbers, identifiers, names, negations and operators."""
     ours, theirs = words(text), words(other)
     our_plain, their_plain = [w.lower() for w in ours], [w.lower() for w in theirs]
     return (

@@ -15,6 +15,8 @@ DEFAULT_THRESHOLDS = {"spelling": 0.9, "meaning": 0.95}
 
 @dataclass(frozen=True, slots=True)
 class Matcher:
+    """The `fuzzy` rule for one argument. As a rewrite it changes nothing; `score` compares two texts."""
+
     measure: Callable[[str, str], float]
     threshold: float
 
@@ -34,6 +36,7 @@ class Matcher:
 def fuzzy(
     context: Context, by: str = "spelling", threshold: Any = None, model: str = DEFAULT_MODEL
 ) -> Matcher:
+    """The `fuzzy` rule: texts match if they are similar enough, by `spelling` or by `meaning`."""
     by = choice("by", by, *DEFAULT_THRESHOLDS)
     if threshold is None:
         threshold = DEFAULT_THRESHOLDS[by]
@@ -43,7 +46,7 @@ def fuzzy(
 
 
 def by_spelling(text: str, other: str) -> float:
-    """How well the worst-matched word is matched: one changed word can change a long query's subject."""
+    """The edit similarity of the worst-matched word, as one word can change a long query's subject."""
     from rapidfuzz.distance import OSA
 
     ours, theirs = ({word.lower() for word in words(each)} - FILLERS for each in (text, other))

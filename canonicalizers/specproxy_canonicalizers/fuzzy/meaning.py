@@ -16,15 +16,19 @@ REMEMBERED_TEXTS = 256
 
 
 class Meaning:
-    """Loads in the background on first use. Until then nothing is similar: a call never waits for it."""
+    """Compares texts by their embeddings.
+
+    The model loads in the background on first use. Until then nothing is similar, so no call waits for it.
+    """
 
     def __init__(self, model: str) -> None:
         self._model = model
         self._embed: Future[Callable[[str], Any]] = Future()
-        self._unstarted = threading.Lock()
+        self._start_once = threading.Lock()
 
     def load(self) -> "Future[Callable[[str], Any]]":
-        if self._unstarted.acquire(blocking=False):
+        """Start loading the model, once. The future gives the function that embeds a text."""
+        if self._start_once.acquire(blocking=False):
             threading.Thread(target=self._load, name="embedding model", daemon=True).start()
         return self._embed
 
@@ -36,6 +40,7 @@ class Meaning:
             self._embed.set_exception(error)
 
     def similarity(self, text: str, other: str) -> float:
+        """The cosine of the texts' embeddings, or 0 while the model is not loaded."""
         loading = self.load()
         if not loading.done() or loading.exception():
             return 0.0
@@ -45,7 +50,10 @@ class Meaning:
 
 @cache
 def meaning_of(model: str) -> Meaning:
-    """`model` is a Hugging Face repository or a folder, with `onnx/model.onnx` and `tokenizer.json`."""
+    """The shared `Meaning` for a model.
+
+    `model` is a Hugging Face repository or a folder, with `onnx/model.onnx` and `tokenizer.json`.
+    """
     if not all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub"))):
         raise ValueError("matching by meaning needs an extra: install mcp-specproxy[embeddings]")
     return Meaning(model)

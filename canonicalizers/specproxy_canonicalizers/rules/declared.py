@@ -1,4 +1,4 @@
-"""From rules as they are written, such as `[case, {url: {fragment: drop}}]`, to rewrites."""
+"""Reading key rules as they are written, such as `[case, {url: {fragment: drop}}]`, into rewrites."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -30,6 +30,8 @@ _BUILT_IN: dict[str, Callable[..., Rewrite]] = {
 
 @dataclass(frozen=True, slots=True)
 class Rule:
+    """One key rule, bound to one argument."""
+
     argument: str
     """A name, or a dotted path to one; lists on the way are entered."""
     name: str
@@ -41,6 +43,7 @@ class Rule:
 
 
 def rewritten(value: Any, argument: str, rewrite: Rewrite) -> Any:
+    """A copy of `value` with `rewrite` applied at `argument`, which is a name or a dotted path."""
     if isinstance(value, list):
         return [rewritten(item, argument, rewrite) for item in value]
     if not isinstance(value, dict):

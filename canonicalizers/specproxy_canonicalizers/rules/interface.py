@@ -7,7 +7,7 @@ from typing import Any, Final, TypeAlias
 from specproxy_canonicalizers.entities import EntityIndex
 
 Rewrite: TypeAlias = Callable[[Any], Any]
-"""An argument's value in, its canonical spelling out. Idempotent; returns what it does not understand."""
+"""Maps a value to its canonical spelling. Idempotent; leaves alone what it does not understand."""
 
 ABSENT: Final = object()
 """What a rewrite returns to leave the argument out of the key."""
@@ -15,6 +15,8 @@ ABSENT: Final = object()
 
 @dataclass(frozen=True, slots=True)
 class Context:
+    """What a rule may know about the server and the session."""
+
     workspace: str | None = None
     """The absolute folder that the server resolves relative paths against, where that is known."""
     entities: EntityIndex | None = None
@@ -32,8 +34,10 @@ def each_text(rewrite: Callable[[str], Any]) -> Rewrite:
 
 
 def choice(option: str, value: object, *choices: str) -> str:
-    """Raises:
-    ValueError: `value` is none of `choices`, in any letter case.
+    """Check an option against its choices, in any letter case, and return it in lower case.
+
+    Raises:
+        ValueError: `value` is none of `choices`.
     """
     if (chosen := str(value).lower()) not in choices:
         raise ValueError(f"`{option}` is {' or '.join(choices)}, not {value!r}")

@@ -1,4 +1,4 @@
-"""File paths. Symlinks are never resolved: a link's target can change between a guess and its call."""
+"""The `path` rule. It never resolves a symlink, whose target can change between a guess and its call."""
 
 import os
 import re
@@ -10,7 +10,7 @@ _EXPANDABLE = re.compile(r"^~|[$%\0]|^[A-Za-z][A-Za-z0-9+.-]*:" if os.name != "n
 
 
 def path(context: Context, dots: str = "checked") -> Rewrite:
-    """`dots: textual` is for a server that removes `..` from the text before it opens a path."""
+    """Make paths absolute. `dots: textual` is for a server that removes `..` before it opens a path."""
     textual = choice("dots", dots, "checked", "textual") == "textual" or os.name == "nt"
     return each_text(lambda text: absolute_path(text, context.workspace, textual) or text)
 
@@ -25,11 +25,11 @@ def absolute_path(text: str, workspace: str | None, textual: bool = False) -> st
             return None
         text = os.path.join(workspace, text)
     plain = os.path.normpath(text)
-    return plain if textual or plain == text or _means_the_same(text) else None
+    return plain if textual or plain == text or _safe_to_normalize(text) else None
 
 
-def _means_the_same(text: str) -> bool:
-    """`link/..` is the parent of the link's target, and `file/` is an error."""
+def _safe_to_normalize(text: str) -> bool:
+    """Whether normalising keeps a path's meaning: `link/..` is the target's parent, and `file/` an error."""
     parts = text.split("/")
     for index, part in enumerate(parts):
         if part == "..":

@@ -8,6 +8,7 @@ from specproxy_canonicalizers.schema import normalize
 
 
 def unordered(context: Context, duplicates: str = "keep") -> Rewrite:
+    """Sort a list, and with `duplicates: drop` remove repeated items."""
     distinct = choice("duplicates", duplicates, "keep", "drop") == "drop"
 
     def rewrite(value: Any) -> Any:
@@ -19,11 +20,12 @@ def unordered(context: Context, duplicates: str = "keep") -> Rewrite:
 
 
 def ignore(context: Context) -> Rewrite:
+    """Leave the argument out of the key."""
     return lambda value: ABSENT
 
 
 def absent(context: Context, values: Any = None) -> Rewrite:
-    """The values that mean the same as leaving the argument out; null, unless others are given."""
+    """Treat some values as if the argument were left out: null, unless others are given."""
     # Compared as JSON, because Python holds that 0 equals False.
     spellings = {json.dumps(normalize(value)) for value in (values if isinstance(values, list) else [values])}
     return lambda value: ABSENT if json.dumps(normalize(value)) in spellings else value

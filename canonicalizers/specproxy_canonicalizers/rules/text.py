@@ -1,4 +1,4 @@
-"""Strings that have several spellings."""
+"""Rules for strings that have several spellings."""
 
 import re
 from datetime import UTC, datetime
@@ -13,16 +13,19 @@ _DAY = re.compile(r"(\d{4})([-/])(\d\d?)\2(\d\d?)", re.ASCII)
 
 
 def case(context: Context) -> Rewrite:
+    """Put text in lower case."""
     return each_text(str.lower)
 
 
 def whitespace(context: Context, where: str = "everywhere") -> Rewrite:
+    """Strip the ends of a text and, unless `where` is `ends`, collapse the white space inside it."""
     if choice("where", where, "everywhere", "ends") == "ends":
         return each_text(str.strip)
     return each_text(lambda text: " ".join(text.split()))
 
 
 def uuid(context: Context) -> Rewrite:
+    """Write a UUID in lower case, with hyphens and nothing around it."""
     return each_text(_plain_uuid)
 
 
@@ -33,7 +36,7 @@ def _plain_uuid(text: str) -> str:
 
 
 def date_and_time(context: Context) -> Rewrite:
-    """A day, a local time and an instant stay three different things."""
+    """Write dates and times in ISO 8601. A day, a local time and an instant stay three different things."""
     return each_text(_plain_moment)
 
 
@@ -50,6 +53,8 @@ def _plain_moment(text: str) -> str:
 
 
 def entity(context: Context, kind: str | None = None) -> Rewrite:
+    """Replace a name with its entity's id, where that is certain."""
+
     def rewrite(name: str) -> object:
         found = context.entities.resolve(name, kind) if context.entities else None
         return name if found is None else found
@@ -57,10 +62,13 @@ def entity(context: Context, kind: str | None = None) -> Rewrite:
     return each_text(rewrite)
 
 
-def sql(context: Context) -> Rewrite:
-    def rewrite(text: str) -> str:
-        from specproxy_canonicalizers.sql.layout import plain_layout
+def sql(context: Context, dialect: str = "any") -> Rewrite:
+    """Give a statement one layout: the `plain_layout` for PostgreSQL, or else the `portable_layout`."""
+    is_postgres = choice("dialect", dialect, "any", "postgres") == "postgres"
 
-        return plain_layout(text)
+    def rewrite(text: str) -> str:
+        from specproxy_canonicalizers.sql.layout import plain_layout, portable_layout
+
+        return plain_layout(text) if is_postgres else portable_layout(text)
 
     return each_text(rewrite)

@@ -22,6 +22,7 @@ _TRACKING = re.compile(r"(utm_\w+|gclid|dclid|gbraid|wbraid|fbclid|msclkid|yclid
 def url(
     context: Context, fragment: str = "keep", tracking: str = "keep", escapes: str = "normalize"
 ) -> Rewrite:
+    """Normalise a URL, and optionally drop its fragment and its tracking parameters."""
     drop_fragment = choice("fragment", fragment, "keep", "drop") == "drop"
     drop_tracking = choice("tracking", tracking, "keep", "drop") == "drop"
     keep_escapes = choice("escapes", escapes, "normalize", "keep") == "keep"

@@ -1,1 +1,1 @@
-"""PostgreSQL text: whether it only reads, and its layout."""
+"""SQL text: whether it only reads, and its layout."""

@@ -1,4 +1,4 @@
-"""sqlglot's tokens, for text that it is sure to split as PostgreSQL does."""
+"""Splitting SQL into tokens with sqlglot, but only where PostgreSQL is sure to split it the same way."""
 
 import re
 from dataclasses import dataclass
@@ -8,22 +8,25 @@ from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import Token, TokenType
 
 # A real call waits while its statement is read.
-MAX_SQL_CHARS = 20_000
+MAX_SQL_CHARS, MAX_WORDS_AND_SIGNS = 20_000, 2500
 
 DIALECT = Postgres()
-# Only what both agree is a gap: no nested comment, and no other dialect's comments or spaces.
+# Only what sqlglot and PostgreSQL both take for a gap: no nested comment, nor other dialects' forms.
 _GAP = re.compile(r"(?:[ \t\r\n\f]|--[^\r\n]*+|/\*(?:(?!/\*|\*/).)*+\*/)*+", re.DOTALL)
-# Where a string ends depends on server settings if a backslash precedes a quote; `U&` hides names.
-_DOUBTFUL = re.compile(r"\\'|\b[uU]&[\"']|\0")
+# Where a string ends depends on server settings if a backslash precedes a quote; `U&` hides names;
+# and MySQL runs what stands in `/*! */`.
+_DOUBTFUL = re.compile(r"\\'|\b[uU]&[\"']|\0|/\*M?!")
+_WORD_OR_SIGN = re.compile(r"\w+|\S")
 _QUOTED = re.compile(r"""[eEbBxXnN]?'(?:[^']|'')*+'|"(?:[^"]|"")*+\"""")
 _UNQUOTED = re.compile(r"(?:(?!--|/\*)[\w \t\r\n!#%&()*+,./:;<=>?@\[\]^|~-])+", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
 class Piece:
+    """A token with its original text, and whether space or a comment came before it."""
+
     token: Token
     text: str
-    """As written."""
     after_gap: bool
 
     @property
@@ -33,7 +36,11 @@ class Piece:
 
 def pieces(sql: str) -> list[Piece] | None:
     """The tokens before any final semicolons, or None where there is doubt."""
-    if len(sql) > MAX_SQL_CHARS or _DOUBTFUL.search(sql):
+    if (
+        len(sql) > MAX_SQL_CHARS
+        or _DOUBTFUL.search(sql)
+        or len(_WORD_OR_SIGN.findall(sql)) > MAX_WORDS_AND_SIGNS
+    ):
         return None
     try:
         tokens = DIALECT.tokenize(sql)

@@ -1,1 +1,1 @@
-"""Claude Code: its settings, permission rules, hooks and transcripts."""
+"""Claude Code: its files, flags, tool names, permission rules and hooks."""

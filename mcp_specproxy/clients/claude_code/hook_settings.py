@@ -1,4 +1,4 @@
-"""Our hooks in Claude Code's settings.
+"""Building, finding and removing our hooks in Claude Code's settings.
 
 Reports go to a server of our own, which needs no approval and has no upstream that could fail to start. Shell
 commands reach `specproxy exec` through shell functions, so the text that permission rules match is unchanged.
@@ -7,21 +7,23 @@ commands reach `specproxy exec` through shell functions, so the text that permis
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
 from mcp_specproxy.calls import OBSERVE_TOOL, JsonObject
-from mcp_specproxy.clients.claude_code.tools import tool_prefix
+from mcp_specproxy.clients.claude_code.tools import SHELL, tool_prefix
 from mcp_specproxy.clients.entries import RECEIVER
 
 # The proxy answers in milliseconds, but the first prompt can come while it starts on a busy machine.
 HOOK_TIMEOUT_S = 15
+ROUTES_FOLDER, ROUTE_SCRIPT = "/tmp/specproxy-shell-", "route.sh"
+"""The folder's name ends in the user's id. In it, each client's process has a folder with the script."""
 _SHELL_MARK = "# specproxy exec"
 _PLAIN_WORD = re.compile(r"[\w./+-]+")
 
 
-def _report(**fields: str) -> JsonObject:
+def _report_hook(**fields: str) -> JsonObject:
     arguments = {"event": "${hook_event_name}", **fields}
     return {
         "type": "mcp_tool",
@@ -33,42 +35,78 @@ def _report(**fields: str) -> JsonObject:
 
 
 def report_hooks(wrapped: Iterable[str]) -> dict[str, JsonObject]:
-    """By event. The proxies see their own servers' calls, which are spared the hook's delay."""
+    """The hooks that report prompts and tool uses to the proxies, by event.
+
+    Calls to `wrapped` servers are left out: their proxies see them anyway, and a hook would delay them.
+    """
     matcher = f"^(?!{'|'.join(sorted(map(tool_prefix, {RECEIVER, *wrapped})))})"
-    use = {"tool": "${tool_name}", "input": "${tool_input}"}
+    use = {"tool": "${tool_name}", "input": "${tool_input}", "duration_ms": "${duration_ms}"}
     return {
-        "UserPromptSubmit": {"hooks": [_report(prompt="${prompt}")]},
-        "PostToolUse": {"matcher": matcher, "hooks": [_report(**use, output="${tool_response}")]},
-        "PostToolUseFailure": {"matcher": matcher, "hooks": [_report(**use, output="${error}")]},
-        "Stop": {"hooks": [_report(output="${last_assistant_message}")]},
+        "UserPromptSubmit": {"hooks": [_report_hook(prompt="${prompt}")]},
+        "PostToolUse": {"matcher": matcher, "hooks": [_report_hook(**use, output="${tool_response}")]},
+        "PostToolUseFailure": {"matcher": matcher, "hooks": [_report_hook(**use, output="${error}")]},
+        "Stop": {"hooks": [_report_hook(output="${last_assistant_message}")]},
     }
 
 
-def routable(pattern: Sequence[str]) -> bool:
-    """A shell function needs the program's plain name."""
+def is_routable(pattern: Sequence[str]) -> bool:
+    """Whether a shell function can stand in for the command, which takes a plain program name."""
     return bool(_PLAIN_WORD.fullmatch(pattern[0]))
 
 
-def _function(program: str, starts: Iterable[str], exec_command: Sequence[str]) -> str:
-    """It gives way to a function of the user's own, and is not defined once specproxy is gone."""
+def _shell_function(program: str, starts: Iterable[str], exec_command: Sequence[str]) -> str:
+    """Shell code that defines a function to send the program's listed commands through `exec`.
+
+    Nothing is defined if the user has a function of that name, or if specproxy or the program is not
+    installed: a function would make `command -v` find it.
+    """
     cases = "|".join(f"{shlex.quote(start)}*" if start else "*" for start in sorted(starts))
+    # Whether a relative path names a program depends on the folder that the command will be in.
+    is_installed = (
+        "" if "/" in program and not program.startswith("/") else f"command -v {program} >/dev/null && "
+    )
     routed = f'{shlex.join([*exec_command, "--", program])} "$@"'
     return (
-        f"if command -v {shlex.quote(exec_command[0])} >/dev/null && ! typeset -f {program} >/dev/null; then "
+        f"if command -v {shlex.quote(exec_command[0])} >/dev/null && {is_installed}"
+        f"! typeset -f {program} >/dev/null; then "
         f'function {program} {{ case "$* " in {cases}) {routed};; *) command {program} "$@";; esac; }}; fi'
     )
 
 
 def shell_hook(patterns: Iterable[Sequence[str]], exec_command: Sequence[str]) -> dict[str, JsonObject]:
+    """The `SessionStart` hook that defines a shell function for each program in `patterns`."""
     starts: dict[str, set[str]] = defaultdict(set)
-    for program, *arguments in filter(routable, patterns):
+    for program, *arguments in filter(is_routable, patterns):
         starts[program].add("".join(f"{word} " for word in takewhile(_PLAIN_WORD.fullmatch, arguments)))
-    functions = shlex.join(_function(program, starts[program], exec_command) for program in sorted(starts))
-    command = f"printf '%s\\n' {functions} >> \"${{CLAUDE_ENV_FILE:-/dev/null}}\" {_SHELL_MARK}"
-    return {"SessionStart": {"hooks": [{"type": "command", "command": command}]}} if starts else {}
+    functions = [_shell_function(program, starts[program], exec_command) for program in sorted(starts)]
+    return _session_hook(functions) if starts else {}
 
 
-def routes(group: JsonObject, program: str) -> bool:
+def check_hooks() -> dict[str, JsonObject]:
+    """The hooks for learned checks. They name no path of this machine, and do nothing if no proxy runs."""
+    folder = f"{ROUTES_FOLDER}$UID"
+    script = f'"{folder}/${{CLAUDE_PID:-$PPID}}/{ROUTE_SCRIPT}"'
+    source = f'if [ -O "{folder}" ] && [ ! -L "{folder}" ] && [ -r {script} ]; then . {script}; fi'
+    asked = _report_hook(tool="${tool_name}", input="${tool_input}", cwd="${cwd}")
+    return {**_session_hook([source]), "PermissionRequest": {"matcher": SHELL, "hooks": [asked]}}
+
+
+def learns_checks(events: Mapping[str, JsonObject]) -> bool:
+    """Whether our installed hooks are those for learned checks."""
+    return any(ROUTES_FOLDER in str(hook) for hook in _hooks_in(events.get("SessionStart")))
+
+
+def _session_hook(lines: Sequence[str]) -> dict[str, JsonObject]:
+    """A hook that has every shell of the session begin with these lines."""
+    # The hook runs again, with the same file, whenever a session is resumed, cleared or compacted.
+    command = (
+        f'file="${{CLAUDE_ENV_FILE:-/dev/null}}"; for line in {shlex.join(lines)}; do '
+        f"""grep -qsxF -e "$line" "$file" || printf '%s\\n' "$line" >> "$file"; done {_SHELL_MARK}"""
+    )
+    return {"SessionStart": {"hooks": [{"type": "command", "command": command}]}}
+
+
+def routes_program(group: JsonObject, program: str) -> bool:
     """Whether an installed shell hook has a function for this program."""
     return any(f"function {program} " in hook["command"] for hook in _hooks_in(group) if _is_ours(hook))
 
@@ -86,7 +124,7 @@ def _hooks_in(group: Any) -> list[Any]:
 
 
 def our_hooks(events: JsonObject) -> dict[str, JsonObject]:
-    """From the `hooks` object of a settings file."""
+    """The groups that hold our hooks, by event, from the `hooks` object of a settings file."""
     return {
         event: group
         for event, groups in events.items()
@@ -97,6 +135,7 @@ def our_hooks(events: JsonObject) -> dict[str, JsonObject]:
 
 
 def without_hooks(events: JsonObject) -> JsonObject:
+    """The `hooks` object with our hooks taken out, and the user's own left in place."""
     events = dict(events)
     for event in our_hooks(events):
         left = []
@@ -113,6 +152,7 @@ def without_hooks(events: JsonObject) -> JsonObject:
 
 
 def with_hooks(events: JsonObject, groups: dict[str, JsonObject]) -> JsonObject:
+    """The `hooks` object with `groups` in place of our earlier hooks."""
     if our_hooks(events) == groups:
         return events
     events = without_hooks(events)

@@ -13,6 +13,7 @@ _READ_ONLY = frozenset(
 
 
 def writes(tool: str) -> bool:
+    """Whether a tool may change something. Every tool may, except the known read-only built-ins."""
     return tool not in _READ_ONLY
 
 
@@ -22,10 +23,11 @@ def rule_name(name: str) -> str:
 
 
 def tool_prefix(server: str) -> str:
+    """The start of the names of all this server's tools."""
     return f"mcp__{rule_name(server)}__"
 
 
 def server_and_tool(name: str) -> tuple[str, str] | None:
-    """None for a built-in tool."""
+    """Split `mcp__server__tool` into server and tool. None for a built-in tool."""
     found = re.fullmatch(r"mcp__(.+?)__(.+)", name)
     return (found[1], found[2]) if found else None

@@ -1,1 +1,1 @@
-"""Changing someone else's file: as little as possible, visibly, and atomically."""
+"""Editing a user's config files: minimal changes, shown as a diff, and written atomically."""

@@ -1,6 +1,10 @@
-"""A config file as data, and the smallest edit of its text that gives other data."""
+"""Reading a client's config file, making the smallest edit to its text, and writing it atomically."""
 
-from collections.abc import Callable
+import difflib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,8 +19,73 @@ from mcp_specproxy.errors import UserError
 MAX_BYTES = 64 * 2**20
 
 
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A file's text before and after an edit."""
+
+    path: Path
+    before: str | None
+    after: str | None
+    """None where there is no file."""
+
+    def diff(self) -> str:
+        old, new = ((text or "").splitlines() for text in (self.before, self.after))
+        names = (os.devnull if text is None else str(self.path) for text in (self.before, self.after))
+        return "\n".join(difflib.unified_diff(old, new, next(names), next(names), n=2, lineterm=""))
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Replace a file's text in one step.
+
+    A symlink stays a link, and a file keeps its mode and owner. A new file is for its owner alone.
+    """
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".specproxy-") as scratch:
+        staged = Path(scratch, target.name)
+        staged.touch(mode=0o600)
+        with staged.open("wb") as file:
+            file.write(text.encode())
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, staged)
+            if (owner := target.stat()).st_uid != staged.stat().st_uid:
+                shutil.chown(staged, owner.st_uid, owner.st_gid)
+        staged.replace(target)
+
+
+def _put(path: Path, text: str | None) -> None:
+    if text is None:
+        path.unlink()
+    else:
+        write_atomically(path, text)
+
+
+def apply_changes(changes: Sequence[Change]) -> None:
+    """Write all of the changes, or none.
+
+    Raises:
+        UserError: a file has changed since it was read, or cannot be written.
+    """
+    for change in changes:
+        if read_text(change.path) != change.before:
+            raise UserError(f"{change.path} has changed in the meantime, so nothing was written: try again")
+        if change.before is not None and not os.access(change.path, os.W_OK):
+            raise UserError(f"{change.path} is read-only, so nothing was written")
+    for count, change in enumerate(changes):
+        try:
+            _put(change.path, change.after)
+        except OSError as error:
+            for made in changes[:count]:
+                _put(made.path, made.before)
+            raise UserError(
+                f"cannot write {change.path} ({error.strerror}), so nothing was changed"
+            ) from None
+
+
 def read_text(path: Path) -> str | None:
-    """With its BOM and line ends; None where there is no file."""
+    """A file's exact text, with its BOM and line ends. None where there is no file."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UserError(f"{path} is left alone: it is larger than {MAX_BYTES // 2**20} MiB")
@@ -30,7 +99,7 @@ def read_text(path: Path) -> str | None:
 
 
 def keeping_line_ends(text: str, edit: Callable[[str], str]) -> str:
-    """For libraries that know no BOM, and end the lines that they add with LF."""
+    """Apply `edit` and keep the text's BOM and CRLF line ends, which TOML and YAML libraries do not."""
     body = text.removeprefix(BOM)
     crlf = 0 < body.count("\n") == body.count("\r\n")
     edited = edit(body.replace("\r\n", "\n")).replace("\n", "\r\n") if crlf else edit(body)
@@ -39,6 +108,8 @@ def keeping_line_ends(text: str, edit: Callable[[str], str]) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Document:
+    """A JSON or TOML config file and its text, which is None where there is no file. Immutable."""
+
     path: Path
     text: str | None
 
@@ -55,7 +126,7 @@ class Document:
         return toml
 
     def data(self) -> JsonObject:
-        """A fresh copy each time.
+        """The parsed text, as a fresh copy each time.
 
         Raises:
             UserError: the text does not parse.
@@ -76,7 +147,8 @@ class Document:
                 raise UserError(f"{self.path} is left alone: {key!r} should be an object")
         return data
 
-    def holding(self, data: JsonObject) -> "Document":
+    def with_data(self, data: JsonObject) -> "Document":
+        """This document edited to hold `data`, with the rest of its text unchanged."""
         old = self.data()
         if old == data:
             return self

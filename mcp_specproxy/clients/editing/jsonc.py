@@ -12,8 +12,9 @@ from typing import Any
 from mcp_specproxy.clients.editing.syntax import KeyPath
 
 BOM = "\ufeff"
-_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
-_COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*|/\*.*?\*/|\A{BOM})", re.DOTALL)
+# A string or comment without an end takes the rest of the text, or each quote in it would start a new search.
+_STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?'
+_COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*|/\*.*?\*/|\A{BOM})|/\*.*", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*[\]}}])")
 _SEPARATORS = re.compile(r"[\s,:]*")
 _INDENT = re.compile(r"[ \t]*")
@@ -39,12 +40,16 @@ def _plain(text: str) -> str:
 
 
 def loads(text: str) -> Any:
-    """Raises `json.JSONDecodeError`, with the line and column in `text`. A text without a value is `{}`."""
+    """Parse JSON that may have comments and trailing commas. A text without a value is `{}`.
+
+    Raises:
+        json.JSONDecodeError: with the line and column in `text`.
+    """
     plain = _plain(text)
     return json.loads(plain) if plain.strip() else {}
 
 
-def _past(pattern: re.Pattern[str], text: str, at: int) -> int:
+def _skip(pattern: re.Pattern[str], text: str, at: int) -> int:
     found = pattern.match(text, at)
     return found.end() if found else at
 
@@ -52,14 +57,14 @@ def _past(pattern: re.Pattern[str], text: str, at: int) -> int:
 def _items(plain: str, opening: int) -> tuple[list[_Item], int]:
     """A container's items, and the offset of its closing bracket."""
     items: list[_Item] = []
-    start = _past(_SEPARATORS, plain, opening + 1)
+    start = _skip(_SEPARATORS, plain, opening + 1)
     while plain[start] not in "]}":
         key, value = len(items), start
         if plain[opening] == "{":
             key, after = _decoder.raw_decode(plain, start)
-            value = _past(_SEPARATORS, plain, after)
+            value = _skip(_SEPARATORS, plain, after)
         items.append(_Item(key, start, value, _decoder.raw_decode(plain, value)[1]))
-        start = _past(_SEPARATORS, plain, items[-1].end)
+        start = _skip(_SEPARATORS, plain, items[-1].end)
     return items, start
 
 
@@ -69,7 +74,7 @@ def _find(items: list[_Item], key: str | int) -> _Item | None:
 
 
 def _offset(plain: str, path: KeyPath) -> int:
-    at = _past(_SEPARATORS, plain, 0)
+    at = _skip(_SEPARATORS, plain, 0)
     for key in path:
         item = _find(_items(plain, at)[0], key)
         if item is None:
@@ -84,23 +89,28 @@ def _line_start(text: str, at: int) -> int:
 
 def _indent(text: str, at: int) -> str:
     start = _line_start(text, at)
-    return text[start : _past(_INDENT, text, start)]
+    return text[start : _skip(_INDENT, text, start)]
 
 
 def _newline(text: str) -> str:
     return "\r\n" if "\r\n" in text else "\n"
 
 
-def _step(text: str) -> str:
+def _indent_unit(text: str) -> str:
     found = re.search(r'^([ \t]+)"', text, re.MULTILINE)
     return found[1] if found else "  "
 
 
 def _render(text: str, value: Any, indent: str | None) -> str:
-    """On one line, or spread over lines that continue at `indent`. A list of words stays on one line."""
+    """A value as JSON: on one line, or over lines that continue at `indent`.
+
+    A list of strings always stays on one line.
+    """
     if indent is None or (isinstance(value, list) and all(isinstance(word, str) for word in value)):
         return json.dumps(value, ensure_ascii=False)
-    return json.dumps(value, ensure_ascii=False, indent=_step(text)).replace("\n", _newline(text) + indent)
+    return json.dumps(value, ensure_ascii=False, indent=_indent_unit(text)).replace(
+        "\n", _newline(text) + indent
+    )
 
 
 def insert(text: str, container: KeyPath, key: str | int, value: Any) -> str:
@@ -113,7 +123,7 @@ def insert(text: str, container: KeyPath, key: str | int, value: Any) -> str:
     label = f"{json.dumps(key, ensure_ascii=False)}: " if isinstance(key, str) else ""
     if not items:
         outer = _indent(text, opening)
-        inner = outer + _step(text)
+        inner = outer + _indent_unit(text)
         body = f"{newline}{inner}{label}{_render(text, value, inner)}"
         ending = "" if "\n" in text[opening:closing] else newline + outer
         return text[: opening + 1] + body + ending + text[opening + 1 :]
@@ -132,6 +142,7 @@ def insert(text: str, container: KeyPath, key: str | int, value: Any) -> str:
 
 
 def replace(text: str, path: KeyPath, value: Any) -> str:
+    """Replace the value at `path`."""
     plain = _plain(text)
     start = _offset(plain, path)
     end = _decoder.raw_decode(plain, start)[1]

@@ -7,6 +7,8 @@ KeyPath: TypeAlias = Sequence[str | int]
 
 
 class Syntax(Protocol):
+    """The operations on one format's text. The modules `jsonc` and `toml` provide them."""
+
     def loads(self, text: str, /) -> Any: ...
     def insert(self, text: str, container: KeyPath, key: str | int, value: Any) -> str: ...
     def replace(self, text: str, path: KeyPath, value: Any) -> str: ...
@@ -14,5 +16,6 @@ class Syntax(Protocol):
 
 
 def first_difference(old: Sequence[Any], new: Sequence[Any]) -> int:
+    """The first index at which two sequences differ, or else the length of the shorter."""
     shared = min(len(old), len(new))
     return next((index for index in range(shared) if old[index] != new[index]), shared)

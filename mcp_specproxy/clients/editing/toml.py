@@ -27,11 +27,12 @@ def _item(value: Any) -> Any:
     return table
 
 
-def _is_remark(line: str) -> bool:
+def _is_blank_or_comment(line: str) -> bool:
     return line.strip()[:1] in ("", "#")
 
 
 def insert(text: str, container: KeyPath, key: str | int, value: Any) -> str:
+    """Add a key at the end of a table, or an element before index `key` of an array."""
     document, found = _open(text, container)
     if isinstance(key, int):
         found.insert(key, _item(value))
@@ -41,7 +42,7 @@ def insert(text: str, container: KeyPath, key: str | int, value: Any) -> str:
     at = place = first_difference(old, new)
     if new[at + 1 :] == old[at:]:
         # The library appends to a table, whose last comments are about the next one.
-        while place and _is_remark(new[place - 1]):
+        while place and _is_blank_or_comment(new[place - 1]):
             place -= 1
         new.insert(place, new.pop(at))
     return "".join(new)
@@ -54,13 +55,14 @@ def replace(text: str, path: KeyPath, value: Any) -> str:
 
 
 def remove(text: str, path: KeyPath) -> str:
+    """Take out a key or an element. Comments around it stay."""
     document, found = _open(text, path[:-1])
     trivia = getattr(found[path[-1]], "trivia", None)
     del found[path[-1]]
     old, new = text.splitlines(keepends=True), document.as_string().splitlines(keepends=True)
     at = first_difference(old, new)
     # The library drops the comments beside a key and inside a table with them.
-    kept = [line for line in old[at : at + len(old) - len(new)] if _is_remark(line)]
+    kept = [line for line in old[at : at + len(old) - len(new)] if _is_blank_or_comment(line)]
     if isinstance(path[-1], str) and trivia and trivia.comment:
         kept.insert(0, f"{trivia.indent}{trivia.comment}\n")
     return "".join([*new[:at], *kept, *new[at:]])

@@ -1,21 +1,125 @@
-"""Who gets in: `Host`, `Origin`, and the tenant that a token stands for."""
+"""Access control: `Host`, `Origin`, and the tenant that a token or JWT stands for."""
 
 import hashlib
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from urllib.parse import quote, urlsplit
 
-from mcp_specproxy.config.gateway import LOCAL_TENANT, GatewaySettings, TenantSettings, is_loopback
-from mcp_specproxy.errors import UserError
+import anyio
+import httpx2
+import jwt
+
+from mcp_specproxy.calls import as_object
+from mcp_specproxy.config.gateway import (
+    LOCAL_TENANT,
+    GatewaySettings,
+    OidcSettings,
+    TenantSettings,
+    is_loopback,
+)
+from mcp_specproxy.errors import UserError, logger
 from mcp_specproxy.gateway.front.http import Refused, Request
-from mcp_specproxy.gateway.front.oidc import InvalidToken, Issuer
+from mcp_specproxy.wire.remote.network import new_client
+
+# Public-key algorithms only: with a symmetric one, a published key could sign.
+ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
+# A withdrawn key stops working within this time.
+KEYS_S = 300.0
+# An unknown key is looked for at the issuer, but no flood of such tokens reaches it.
+REFETCH_S = 5.0
+FETCH_S = 5.0
+CLOCK_SKEW_S = 30
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 
 
+class InvalidToken(Exception):
+    """A bearer token was not accepted. The text says why."""
+
+
+class Issuer:
+    """An identity provider whose JWTs the gateway accepts."""
+
+    def __init__(self, settings: OidcSettings) -> None:
+        self._settings = settings
+        self._keys: dict[str | None, jwt.PyJWK] = {}
+        self._fetched_at = float("-inf")
+        self._lock = anyio.Lock()
+
+    async def check(self, token: str) -> tuple[str, list[str]]:
+        """The token's subject, and the values of its tenant claim.
+
+        Raises:
+            InvalidToken: with the reason.
+            Refused: the issuer's keys have never been fetched.
+        """
+        try:
+            key = await self._key(jwt.get_unverified_header(token).get("kid"))
+            claims = jwt.decode(
+                token,
+                key.key,
+                ALGORITHMS,
+                audience=self._settings.audience,
+                issuer=self._settings.issuer,
+                leeway=CLOCK_SKEW_S,
+                options={"require": ["exp"]},
+            )
+        # PyJWT raises TypeError where a token's algorithm does not suit the key.
+        except (jwt.PyJWTError, TypeError) as error:
+            raise InvalidToken(error) from error
+        value = claims.get(self._settings.tenant_claim)
+        values = value if isinstance(value, list) else [value]
+        return str(claims.get("sub", "")), [one for one in values if isinstance(one, str)]
+
+    async def _key(self, key_id: str | None) -> jwt.PyJWK:
+        is_due = time.monotonic() - self._fetched_at > KEYS_S and not self._lock.locked()
+        if key_id not in self._keys or is_due:
+            async with self._lock:
+                if time.monotonic() - self._fetched_at > REFETCH_S:
+                    await self._fetch()
+        if not self._keys:
+            raise Refused(503, "the token's issuer cannot be reached", retry_after=REFETCH_S)
+        if key_id not in self._keys:
+            raise InvalidToken("the issuer has no such key")
+        return self._keys[key_id]
+
+    async def _fetch(self) -> None:
+        """While the issuer is away, its last keys stay in use."""
+        try:
+            async with new_client() as client:
+                client.timeout = httpx2.Timeout(FETCH_S)
+                published = (await client.get(await self._keys_address(client))).raise_for_status().json()
+            keys = [key for key in jwt.PyJWKSet.from_dict(published).keys if key.public_key_use != "enc"]
+            self._keys = {key.key_id: key for key in keys} | ({None: keys[0]} if len(keys) == 1 else {})
+        except (httpx2.HTTPError, UserError, jwt.PyJWTError, ValueError, LookupError, TypeError) as error:
+            logger.warning("the keys of %s could not be fetched: %r", self._settings.issuer, error)
+        self._fetched_at = time.monotonic()
+
+    async def _keys_address(self, client: httpx2.AsyncClient) -> str:
+        """From the issuer's metadata, at any of the places that OpenID Connect and RFC 8414 give it."""
+        issuer = self._settings.issuer.rstrip("/")
+        path = urlsplit(issuer).path
+        origin = issuer.removesuffix(path)
+        addresses = [
+            f"{issuer}/.well-known/openid-configuration",
+            f"{origin}/.well-known/oauth-authorization-server{path}",
+            f"{origin}/.well-known/openid-configuration{path}",
+        ]
+        for address in dict.fromkeys(addresses):
+            with suppress(httpx2.HTTPStatusError, ValueError):
+                metadata = as_object((await client.get(address)).raise_for_status().json())
+                if str(metadata.get("issuer", issuer)).rstrip("/") == issuer and "jwks_uri" in metadata:
+                    return str(metadata["jwks_uri"])
+        raise LookupError(f"no metadata with this `issuer` and a `jwks_uri` at {' or '.join(addresses)}")
+
+
 @dataclass(frozen=True, slots=True)
 class Caller:
+    """Who sent a request: a tenant, and the subject of its JWT if it had one."""
+
     tenant: str
     subject: str = ""
     """The user that a JWT names. Users of one tenant cannot enter each other's sessions."""
@@ -38,6 +142,8 @@ def _matches(text: str, globs: Sequence[str]) -> bool:
 
 
 class Access:
+    """Checks a request's address and credentials against the config."""
+
     def __init__(self, settings: GatewaySettings, tenants: Mapping[str, TenantSettings], host: str) -> None:
         """Raises `UserError` where the settings would let strangers in, or mix up tenants."""
         if not tenants and not is_loopback(host):

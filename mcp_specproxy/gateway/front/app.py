@@ -1,11 +1,20 @@
-"""The gateway's routes, as an ASGI app."""
+"""The gateway's routes as an ASGI app, and its HTTP metrics."""
 
 import json
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 
-from prometheus_client import CONTENT_TYPE_LATEST
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -13,14 +22,57 @@ from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.gateway.front.access import METADATA_PATH
 from mcp_specproxy.gateway.front.endpoint import Endpoint
 from mcp_specproxy.gateway.front.http import Refused, Request
-from mcp_specproxy.gateway.front.metrics import Metrics
-from mcp_specproxy.gateway.front.session import Address
-from mcp_specproxy.gateway.front.sessions import Sessions
+from mcp_specproxy.gateway.front.sessions import Address, Sessions
+
+# From an answer that was ready to a test run.
+BUCKETS_S = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
 
 _ENDPOINT = re.compile(r"(?:/servers/(.+))?/mcp/?")
 
 
+class Metrics:
+    """Label values come from the config alone, so no client can add a series."""
+
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self.registry = registry
+        ProcessCollector(registry=self.registry)
+        self._requests = Counter(
+            "specproxy_http_requests",
+            "Requests to MCP endpoints",
+            ["tenant", "server", "status"],
+            registry=self.registry,
+        )
+        self._seconds = Histogram(
+            "specproxy_http_post_seconds",
+            "Time to answer a POST",
+            ["server"],
+            buckets=BUCKETS_S,
+            registry=self.registry,
+        )
+
+    def answered(self, address: Address | None, status: int, seconds: float | None) -> None:
+        tenant, server = (address.caller.tenant, address.server or "*") if address else ("", "")
+        self._requests.labels(tenant, server, status).inc()
+        if seconds is not None:
+            self._seconds.labels(server).observe(seconds)
+
+    def watch(self, name: str, meaning: str, label: str, read: Callable[[], Mapping[str, float]]) -> None:
+        class Watched(Collector):
+            def collect(self) -> Iterator[GaugeMetricFamily]:
+                family = GaugeMetricFamily(f"specproxy_{name}", meaning, labels=[label])
+                for key, value in read().items():
+                    family.add_metric([key], value)
+                yield family
+
+        self.registry.register(Watched())
+
+    def page(self) -> bytes:
+        return generate_latest(self.registry)
+
+
 class App:
+    """The gateway's ASGI application."""
+
     def __init__(self, sessions: Sessions, metrics: Metrics, health: Callable[[], JsonObject]) -> None:
         self.endpoint = endpoint = Endpoint(sessions)
         self._sessions = sessions

@@ -4,15 +4,17 @@ import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from mcp_specproxy.calls import as_object
 from mcp_specproxy.gateway.front import validation
-from mcp_specproxy.gateway.front.handshake_session import HandshakeSession
+from mcp_specproxy.gateway.front.eras import HandshakeSession, StatelessSession
 from mcp_specproxy.gateway.front.http import Refused, Request
 from mcp_specproxy.gateway.front.limits import Rates, Shares
 from mcp_specproxy.gateway.front.outlet import Outlet
-from mcp_specproxy.gateway.front.session import Address
-from mcp_specproxy.gateway.front.sessions import Sessions
-from mcp_specproxy.gateway.front.stateless_session import StatelessSession
-from mcp_specproxy.gateway.protocol import (
+from mcp_specproxy.gateway.front.sessions import Address, Session, Sessions
+from mcp_specproxy.identity import Origin, short_name
+from mcp_specproxy.wire.message import INVALID_REQUEST, METHOD_NOT_FOUND, Message, as_id
+from mcp_specproxy.wire.naming import CONVERSATION_HEADER
+from mcp_specproxy.wire.protocol import (
     CLIENT_KEY,
     INVALID_PARAMS,
     LISTEN,
@@ -20,11 +22,9 @@ from mcp_specproxy.gateway.protocol import (
     PARSE_ERROR,
     UNSUPPORTED_VERSION,
 )
-from mcp_specproxy.transports.message import INVALID_REQUEST, METHOD_NOT_FOUND, Message, as_id, as_object
-from mcp_specproxy.transports.remote.endpoint import EVENT_STREAM
-from mcp_specproxy.transports.remote.exchange import members
-from mcp_specproxy.transports.remote.mirror import HEADER_MISMATCH, Mirror
-from mcp_specproxy.transports.remote.streamable import SESSION_HEADER
+from mcp_specproxy.wire.remote.endpoint import EVENT_STREAM
+from mcp_specproxy.wire.remote.headers import HEADER_MISMATCH, Mirror
+from mcp_specproxy.wire.remote.streamable import SESSION_HEADER
 
 CLIENT_HEADER = "specproxy-client"
 """Lets stateless clients of one name keep their sessions apart."""
@@ -39,6 +39,8 @@ _BAD_REQUESTS = (
 
 
 class Endpoint:
+    """Handles HTTP requests to `/mcp`, and gives their messages to the right session."""
+
     def __init__(self, sessions: Sessions) -> None:
         self.is_draining = False
         self.in_flight = Shares("requests in flight")
@@ -75,9 +77,9 @@ class Endpoint:
         with self._admitted(address, [body]):
             session = session or self._sessions.open(StatelessSession, address, name)
             outlet = Outlet(request, [body.id])
-            alias = session.submit(body, outlet)
+            alias = session.submit(body.sent_by(self._origin(request, session)), outlet)
             try:
-                with session.visited():
+                with session.in_use():
                     await outlet.deliver(lambda reply: (_status(body, reply), {}))
             finally:
                 session.abandon(alias)
@@ -87,11 +89,12 @@ class Endpoint:
             with self._admitted(address, [body]):
                 await self._initialize(request, address, body, Outlet(request, [body.id]))
             return
-        session, messages = self._session(request, address), members(body)
+        session = self._session(request, address)
+        messages = body.sent_by(self._origin(request, session)).split()
         ids = [message.id for message in messages if message.method and message.id is not None]
         outlet = Outlet(request, ids, is_batch=isinstance(body.body, list))
         with self._admitted(address, messages):
-            with session.visited():
+            with session.in_use():
                 session.submit(messages, outlet)
                 if not ids:
                     await session.backend.drain()
@@ -110,8 +113,8 @@ class Endpoint:
 
         session = self._sessions.open(HandshakeSession, address, name)
         try:
-            with session.visited():
-                session.submit([body], outlet)
+            with session.in_use():
+                session.submit([body.sent_by(self._origin(request, session))], outlet)
                 await outlet.deliver(head)
         finally:
             if not is_known or outlet.awaited:
@@ -121,9 +124,16 @@ class Endpoint:
         session = self._session(request, address)
         if not request.accepts(EVENT_STREAM):
             raise Refused(406, f"Accept must name {EVENT_STREAM}")
-        with session.visited():
+        with session.in_use():
             session.listen(stream := Outlet(request))
             await stream.deliver(lambda _: (200, {}))
+
+    def _origin(self, request: Request, session: Session) -> Origin:
+        caller, given = session.address.caller, request.headers
+        forwarded = self._sessions.rules.forwarded.get(caller.tenant, ())
+        headers = tuple((name, _as_utf8(given[name])) for name in forwarded if name in given)
+        conversation = short_name(_as_utf8(given.get(CONVERSATION_HEADER, "")))
+        return Origin(session.id, caller.subject, headers, conversation, given.get("traceparent", ""))
 
     def _session(self, request: Request, address: Address) -> HandshakeSession:
         if SESSION_HEADER not in request.headers:
@@ -152,6 +162,10 @@ class Endpoint:
             yield
         finally:
             pool.release(tenant, count)
+
+
+def _as_utf8(header: str) -> str:
+    return header.encode("latin-1").decode(errors="replace")
 
 
 def _status(request: Message, reply: Message | None) -> int:

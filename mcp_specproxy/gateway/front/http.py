@@ -1,19 +1,78 @@
-"""One HTTP request over ASGI, and the refusal of it."""
+"""HTTP plumbing: one request over ASGI, its refusal, and limits on how it may arrive."""
 
+import asyncio
 import math
 from collections.abc import Mapping
 
 import anyio
 from starlette.types import Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from mcp_specproxy.transports.message import INVALID_REQUEST, Message, RequestId
+from mcp_specproxy.wire.message import INVALID_REQUEST, Message, RequestId
 
+# Room for a JWT with hundreds of groups.
+MAX_HEAD_BYTES = 64 * 1024
+HEAD_S = 10.0
 # Room for the largest body on a slow link. A client that stalls must not hold its buffer for ever.
 BODY_S = 60.0
 JSON = "application/json"
 
 
+class Connection(HttpToolsProtocol):
+    """Uvicorn's HTTP connection, with limits on the size of a request's headers, and on its time to arrive.
+
+    Uvicorn times only the silence after a response, and any byte ends that.
+    """
+
+    _head_bytes = 0
+    _is_in_head = True
+    _time_limit: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._allow(HEAD_S)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._allow(None)
+        super().connection_lost(exc)
+
+    def _allow(self, seconds: float | None) -> None:
+        """Drop the connection after this long; or with None, do not."""
+        if self._time_limit:
+            self._time_limit.cancel()
+        self._time_limit = None if seconds is None else self.loop.call_later(seconds, self.transport.abort)
+
+    def data_received(self, data: bytes) -> None:
+        if self._is_in_head and not self._time_limit:
+            self._allow(HEAD_S)
+        self._head_bytes += len(data)
+        super().data_received(data)
+        if not self._is_in_head:
+            self._head_bytes = 0
+        elif self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"the headers are over the limit of {MAX_HEAD_BYTES} bytes")
+
+    def on_headers_complete(self) -> None:
+        self._is_in_head = False
+        # A handler that reads the body answers 408 first. This is for one that has not waited for it.
+        self._allow(BODY_S + 1)
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._is_in_head, self._head_bytes = True, 0
+        self._allow(None)
+        super().on_message_complete()
+        if self.cycle and self.cycle.response_complete:
+            self._allow(HEAD_S)
+
+    def on_message_begin(self) -> None:
+        self._allow(HEAD_S)
+        super().on_message_begin()
+
+
 class Refused(Exception):
+    """A request is refused with this HTTP status and reason."""
+
     def __init__(
         self,
         status: int,
@@ -33,6 +92,8 @@ class Refused(Exception):
 
 
 class Request:
+    """One HTTP request and its response, over ASGI."""
+
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.method: str = scope["method"]
         self.path: str = scope["path"]

@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 import anyio
 
 from mcp_specproxy.gateway.front.http import JSON, Request
-from mcp_specproxy.transports.interface import Closed
-from mcp_specproxy.transports.message import Message, RequestId
-from mcp_specproxy.transports.remote.endpoint import EVENT_STREAM, one_line
-from mcp_specproxy.transports.remote.mailbox import Mailbox
+from mcp_specproxy.wire.message import Message, RequestId
+from mcp_specproxy.wire.remote.endpoint import EVENT_STREAM, one_line
+from mcp_specproxy.wire.transport import Closed, Mailbox
 
 # Load balancers drop a connection that is silent for 30 or 60 s, and only writing finds a vanished client.
 KEEPALIVE_S = 15.0
@@ -16,6 +15,8 @@ STREAM_HEADERS = {"content-type": EVENT_STREAM, "cache-control": "no-store", "x-
 
 
 class Outlet(Mailbox):
+    """Collects the messages that belong to one HTTP request, and writes them as its response."""
+
     def __init__(
         self, request: Request, awaited: Iterable[RequestId] = (), *, is_batch: bool = False
     ) -> None:

@@ -1,15 +1,112 @@
-"""The open sessions of this replica."""
+"""Clients' sessions: what both protocol eras have in common, and the table of open ones."""
 
-from collections.abc import Callable, Hashable
+import secrets
+import time
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TypeVar
 
 import anyio
 
-from mcp_specproxy.gateway.backends.interface import Backend, Sink
+from mcp_specproxy.config.gateway import GatewaySettings, TenantSettings
+from mcp_specproxy.gateway.front.access import Access, Caller
 from mcp_specproxy.gateway.front.http import Refused
 from mcp_specproxy.gateway.front.limits import Shares
-from mcp_specproxy.gateway.front.rules import Rules
-from mcp_specproxy.gateway.front.session import Address, Session
+from mcp_specproxy.gateway.front.outlet import Outlet
+from mcp_specproxy.gateway.targets import Backend, Sink
+from mcp_specproxy.wire.message import Message, RequestId
+from mcp_specproxy.wire.protocol import LISTEN
+
+# A client that has read nothing for this long is cut off, since others may be waiting behind it.
+STALLED_S = 30.0
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """A caller, and the server that it asks for. None stands for all its servers, merged."""
+
+    caller: Caller
+    server: str | None
+    """None for all of the tenant's servers, merged."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    """A request that has had no reply, and the HTTP response that waits for it."""
+
+    request: Message
+    outlet: Outlet
+
+
+class Session:
+    """The `Sink` of its backend. Subclasses say which outlet each message leaves by."""
+
+    def __init__(self, address: Address, connect: Callable[[Sink], Backend]) -> None:
+        self.address, self.id = address, secrets.token_hex(8)
+        self.backend = connect(self)
+        self.pending: dict[RequestId | None, Pending] = {}
+        self._users = 0
+        self._left_at = time.monotonic()
+        self._last_written: Outlet | None = None
+
+    @property
+    def idle_s(self) -> float:
+        return 0.0 if self._users else time.monotonic() - self._left_at
+
+    @property
+    def has_calls(self) -> bool:
+        return any(one.request.method != LISTEN for one in self.pending.values())
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        self._users += 1
+        try:
+            yield
+        finally:
+            self._users -= 1
+            self._left_at = time.monotonic()
+
+    def send(self, message: Message) -> None:
+        raise NotImplementedError
+
+    async def drain(self) -> None:
+        if (outlet := self._last_written) and outlet.is_full:
+            with anyio.move_on_after(STALLED_S):
+                await outlet.drain()
+                return
+            outlet.close("the client has stopped reading")
+
+    def close(self, reason: str) -> None:
+        for request_id in list(self.pending):
+            self.send(Message.failure(request_id, reason))
+        self.backend.close()
+
+    def _write(self, outlet: Outlet, message: Message) -> None:
+        self._last_written = outlet
+        outlet.send(message)
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """The part of the config that says who may reach which server, and how often."""
+
+    settings: GatewaySettings
+    tenants: Mapping[str, TenantSettings]
+    servers: Mapping[str, Collection[str]]
+    """The names of each tenant's servers, the local tenant's included."""
+    access: Access
+    forwarded: Mapping[str, Sequence[str]]
+    """By tenant, the client's headers that any of its servers is given."""
+
+    def allows(self, address: Address) -> bool:
+        names = self.servers.get(address.caller.tenant)
+        return names is not None and (address.server is None or address.server in names)
+
+    def rate(self, tenant: str) -> float:
+        own = self.tenants.get(tenant)
+        return (own and own.rate) or self.settings.limits.rate
+
 
 # How late past `idle_timeout` a session may be freed.
 SWEEP_S = 1.0
@@ -18,6 +115,8 @@ S = TypeVar("S", bound=Session)
 
 
 class Sessions:
+    """The table of open sessions. It limits their number, and closes idle ones."""
+
     def __init__(self, rules: Rules, connect: Callable[[Address, Sink], Backend]) -> None:
         self.rules = rules
         self.places = Shares("sessions")

@@ -1,15 +1,17 @@
 """What a POST must look like before anything of it goes upstream."""
 
 import codecs
+import json
+import re
+from decimal import Decimal
 
 from mcp_specproxy.config.gateway import LimitSettings
 from mcp_specproxy.gateway.front.http import JSON, Refused, Request
 from mcp_specproxy.gateway.front.limits import check_nesting
-from mcp_specproxy.gateway.protocol import CAPABILITIES_KEY, INVALID_PARAMS, PARSE_ERROR
-from mcp_specproxy.transports.message import METHOD_NOT_FOUND, Message
-from mcp_specproxy.transports.remote.endpoint import EVENT_STREAM, one_line
-from mcp_specproxy.transports.remote.exchange import members
-from mcp_specproxy.transports.remote.mirror import (
+from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message
+from mcp_specproxy.wire.protocol import CAPABILITIES_KEY, INVALID_PARAMS, PARSE_ERROR
+from mcp_specproxy.wire.remote.endpoint import EVENT_STREAM, one_line
+from mcp_specproxy.wire.remote.headers import (
     HEADER_MISMATCH,
     VERSION_HEADER,
     VERSION_KEY,
@@ -19,6 +21,7 @@ from mcp_specproxy.transports.remote.mirror import (
 )
 
 HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]{1,4})?")
 _OLDER_METHODS = ("initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe")
 
 
@@ -36,7 +39,7 @@ async def read_body(request: Request, limits: LimitSettings) -> Message:
         raise Refused(400, "the body is not JSON", code=PARSE_ERROR)
     if isinstance(body.body, list) and len(body.body) > limits.in_flight:
         raise Refused(413, f"the batch is over the limit of {limits.in_flight} requests in flight")
-    parts = members(body)
+    parts = body.split()
     is_whole = not isinstance(body.body, list) or 0 < len(parts) == len(body.body)
     if not (is_whole and all(map(_is_json_rpc, parts))):
         raise Refused(400, "the body is not a JSON-RPC message")
@@ -70,7 +73,7 @@ def check_stateless(body: Message) -> None:
 
 def check_mirrored(request: Request, body: Message, mirror: Mirror) -> None:
     """A load balancer may have acted on the headers, so they must say what the body says."""
-    expected = mirror.values(body)
+    expected = mirror.typed_values(body)
     for name in (*expected, *mirror.marked(body)):
         given = request.headers.get(name)
         if not _agrees(given, expected.get(name)):
@@ -78,7 +81,11 @@ def check_mirrored(request: Request, body: Message, mirror: Mirror) -> None:
             raise Refused(400, text, code=HEADER_MISMATCH, request_id=body.id)
 
 
-def _agrees(header: str | None, value: str | None) -> bool:
+def _agrees(header: str | None, value: str | float | None) -> bool:
     if header is None or value is None:
         return header is value
-    return header.isascii() and decode(header) == value
+    text = decode(header) if header.isascii() else None
+    if isinstance(value, str | bool):
+        return text == (value if isinstance(value, str) else json.dumps(value))
+    # A number agrees by its value, so `42.0` stands for 42.
+    return text is not None and _NUMBER.fullmatch(text) is not None and Decimal(text) == Decimal(str(value))

@@ -1,17 +1,36 @@
-"""The merged lists, and which member each entry came from."""
+"""The merged lists of tools, prompts and resources, and which server each entry came from."""
 
+import hashlib
+import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mcp_specproxy.calls import JsonObject
-from mcp_specproxy.gateway.merged.fanout import from_each
-from mcp_specproxy.gateway.merged.member import Member
-from mcp_specproxy.gateway.merged.names import prefixed
-from mcp_specproxy.transports.message import MAX_PAGES, Message
+from mcp_specproxy.gateway.merged.members import Member, from_each
+from mcp_specproxy.identity import Origin
+from mcp_specproxy.wire.message import Message
+from mcp_specproxy.wire.protocol import entries_in, read_pages
+
+MAX_LENGTH = 64
+_HASH_LENGTH = 12
+_NAME = re.compile(rf"[a-zA-Z0-9_-]{{1,{MAX_LENGTH}}}")
+
+
+def prefixed(server: str, name: str) -> str:
+    """`server__name` where its first `__` gives both back. Otherwise a hashed name, which has no `__`."""
+    plain = f"{server}__{name}"
+    if _NAME.fullmatch(plain) and plain.partition("__")[0] == server:
+        return plain
+    digest = hashlib.sha256(json.dumps([server, name]).encode()).hexdigest()[:_HASH_LENGTH]
+    readable = re.sub(r"[^a-zA-Z0-9-]+", "_", plain)[: MAX_LENGTH - _HASH_LENGTH - 1]
+    return f"{readable}-{digest}"
 
 
 @dataclass(frozen=True, slots=True)
 class Kind:
+    """One kind of list, such as tools: the method that fetches it and the field that names an entry."""
+
     method: str
     capability: str
     field: str
@@ -27,6 +46,8 @@ KINDS = {kind.method: kind for kind in (TOOLS, PROMPTS, RESOURCES, TEMPLATES)}
 
 
 class Catalog:
+    """Merges the servers' lists, and remembers which server owns each entry."""
+
     def __init__(self) -> None:
         self._owners: dict[Kind, dict[str, tuple[Member, str]]] = {kind: {} for kind in KINDS.values()}
 
@@ -44,7 +65,7 @@ class Catalog:
         """Of two members with one URI, the first in the config has it."""
         meta = {key: value for key, value in request.meta.items() if key != "progressToken"}
         offering = [member for member in members if member.offers(kind.capability)]
-        listed = await from_each(offering, lambda member: _entries(member, kind, meta))
+        listed = await from_each(offering, lambda member: _entries(member, kind, meta, request.origin))
         entries: dict[str, JsonObject] = {}
         for member, own_entries in listed.items():
             if own_entries:
@@ -59,14 +80,10 @@ class Catalog:
         return list(entries.values())
 
 
-async def _entries(member: Member, kind: Kind, meta: JsonObject) -> list[JsonObject]:
-    entries: list[JsonObject] = []
-    params: JsonObject = {"_meta": meta} if meta else {}
-    for _ in range(MAX_PAGES):
-        result = (await member.ask_own(kind.method, params)).result or {}
-        if isinstance(page := result.get(kind.field), list):
-            entries += [e for e in page if isinstance(e, dict) and isinstance(e.get(kind.identity), str)]
-        if not result.get("nextCursor"):
-            break
-        params = {**params, "cursor": result["nextCursor"]}
-    return entries
+async def _entries(member: Member, kind: Kind, meta: JsonObject, origin: Origin | None) -> list[JsonObject]:
+    async def ask(params: JsonObject) -> JsonObject | None:
+        return (
+            await member.ask_own(kind.method, {"_meta": meta, **params} if meta else params, origin)
+        ).result
+
+    return entries_in(await read_pages(ask), kind.field, kind.identity)

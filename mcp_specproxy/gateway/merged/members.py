@@ -1,20 +1,147 @@
-"""Which servers take part in a merged session, and their handshakes."""
+"""The servers of a merged session: asking one or all of them, and combining their handshakes."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
 
-from mcp_specproxy.calls import JsonObject
-from mcp_specproxy.gateway.backends.interface import Sink, Targets
-from mcp_specproxy.gateway.merged import greeting
-from mcp_specproxy.gateway.merged.fanout import MEMBER_S, from_each
-from mcp_specproxy.gateway.merged.member import Member
-from mcp_specproxy.transports.message import INTERNAL_ERROR, METHOD_NOT_FOUND, Message, as_object
-from mcp_specproxy.transports.remote.handshake import TOOLS_CHANGED
+from mcp_specproxy.calls import JsonObject, as_object
+from mcp_specproxy.errors import logger
+from mcp_specproxy.gateway.supervisor import Questions
+from mcp_specproxy.gateway.targets import Connect, Sink, Targets
+from mcp_specproxy.identity import Origin
+from mcp_specproxy.version import __version__
+from mcp_specproxy.wire.handshake import TOOLS_CHANGED
+from mcp_specproxy.wire.message import INTERNAL_ERROR, METHOD_NOT_FOUND, Message, RequestId
+from mcp_specproxy.wire.protocol import ACKNOWLEDGED, CANCELLED
+from mcp_specproxy.wire.transport import Mailbox
+
+# Well inside the 30 s that clients give a server to start, so that one that hangs costs only its own tools.
+MEMBER_S = 10.0
+
+T = TypeVar("T")
+
+
+class Member:
+    """The `Sink` of its own backend: replies go to whoever asked, and the rest to the client."""
+
+    def __init__(
+        self,
+        name: str,
+        connect: Connect,
+        client: Sink,
+        questions: Questions,
+        on_acknowledged: Callable[["Member", Message], None],
+    ) -> None:
+        self.name = name
+        self.backend = connect(name, self)
+        self.greeting: JsonObject | None = None
+        """Its answer to `initialize` or `server/discover`."""
+        self._client = client
+        self._questions = questions
+        self._on_acknowledged = on_acknowledged
+        self._waiting: dict[RequestId | None, Mailbox] = {}
+        self._numbers = itertools.count(1)
+
+    def offers(self, capability: str) -> bool:
+        """A stateless client need not discover, and then only asking tells."""
+        return self.greeting is None or capability in (self.greeting.get("capabilities") or ())
+
+    async def ask(self, request: Message) -> Message:
+        """The reply. If the caller is cancelled, so is the request."""
+        box = self._waiting[request.id] = Mailbox()
+        try:
+            self.backend.send(request)
+            return await box.receive()
+        finally:
+            if self._waiting.pop(request.id, None):
+                notice = Message.of(method=CANCELLED, params={"requestId": request.id})
+                self.backend.send(notice.sent_by(request.origin))
+
+    async def ask_own(self, method: str, params: JsonObject, origin: Origin | None) -> Message:
+        request = Message.of(id=f"merged-{next(self._numbers)}", method=method, params=params)
+        return await self.ask(request.sent_by(origin))
+
+    def send(self, message: Message) -> None:
+        if message.is_reply:
+            if box := self._waiting.pop(message.id, None):
+                box.send(message)
+        elif message.method == ACKNOWLEDGED:
+            self._on_acknowledged(self, message)
+        else:
+            self._client.send(self._questions.outward(self.backend, message))
+
+    async def drain(self) -> None:
+        await self._client.drain()
+
+
+async def from_each(members: Sequence[Member], ask: Callable[[Member], Awaitable[T]]) -> dict[Member, T]:
+    """The answers that came in time, in the members' order."""
+    answers: dict[Member, T] = {}
+
+    async def collect(member: Member) -> None:
+        with anyio.move_on_after(MEMBER_S):
+            answers[member] = await ask(member)
+            return
+        logger.warning("%s: no answer in %.0f s; going on without it", member.name, MEMBER_S)
+
+    async with anyio.create_task_group() as tasks:
+        for member in members:
+            tasks.start_soon(collect, member)
+    return {member: answers[member] for member in members if member in answers}
+
+
+SERVER_INFO = {"name": "specproxy", "version": __version__}
+UNCACHED = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+"""For the stateless era. What is merged depends on the tenant, and on which servers are up."""
+# Others, such as experimental ones, bring methods whose owner cannot be told.
+ROUTED = ("tools", "prompts", "resources", "completions", "logging", "tasks", "extensions")
+
+
+def union(parts: Iterable[Any]) -> JsonObject:
+    """All that any of these objects offers."""
+    merged: JsonObject = {}
+    for part in parts:
+        for key, value in as_object(part).items():
+            old = merged.get(key)
+            if isinstance(value, dict):
+                merged[key] = union([old, value])
+            elif isinstance(value, list) and isinstance(old, list):
+                merged[key] = old + [item for item in value if item not in old]
+            else:
+                merged[key] = old or value
+    return merged
+
+
+def initialized(greetings: Mapping[str, JsonObject], asked_version: Any) -> JsonObject:
+    version = min((str(one.get("protocolVersion")) for one in greetings.values()), default=asked_version)
+    result = {"protocolVersion": version, "serverInfo": SERVER_INFO, **_offer(greetings)}
+    # A reload can add servers.
+    result["capabilities"] = union([{"tools": {"listChanged": True}}, result["capabilities"]])
+    return result
+
+
+def discovered(greetings: Mapping[str, JsonObject]) -> JsonObject:
+    lists = [one.get("supportedVersions") or [] for one in greetings.values()]
+    versions = [version for version in lists[0] if all(version in other for other in lists)]
+    meta = {"io.modelcontextprotocol/serverInfo": SERVER_INFO}
+    return {"supportedVersions": versions, "_meta": meta, **UNCACHED, **_offer(greetings)}
+
+
+def _offer(greetings: Mapping[str, JsonObject]) -> JsonObject:
+    offered = union(one.get("capabilities") for one in greetings.values())
+    offer: JsonObject = {"capabilities": {key: value for key, value in offered.items() if key in ROUTED}}
+    sections = [
+        f"# {name}\n{one['instructions']}" for name, one in greetings.items() if one.get("instructions")
+    ]
+    return offer | ({"instructions": "\n\n".join(sections)} if sections else {})
 
 
 class Members:
+    """The servers behind one merged session."""
+
     def __init__(
         self, targets: Targets, make: Callable[[str], Member], client: Sink, tasks: TaskGroup
     ) -> None:
@@ -23,7 +150,7 @@ class Members:
         self._attempts: dict[Member, tuple[anyio.Event, float]] = {}
         self._targets = targets
         self._make = make
-        self._opening: JsonObject | None = None
+        self._opening: Message | None = None
         self.known: dict[str, Member] = {}
 
     @property
@@ -50,16 +177,18 @@ class Members:
         return [member for member in members if member.greeting is not None]
 
     async def initialize(self, request: Message) -> Message:
-        self._opening = request.params
+        self._opening = request
         for member in self.current():
             member.greeting = None
         greetings = {member.name: member.greeting or {} for member in await self.ready()}
-        result = greeting.initialized(greetings, request.params.get("protocolVersion"))
+        result = initialized(greetings, request.params.get("protocolVersion"))
         return Message.of(id=request.id, result=result)
 
     async def discover(self, request: Message) -> Message:
         """One running server of the older era makes the client fall back to the handshake."""
-        replies = await from_each(self.current(), lambda m: m.ask_own("server/discover", request.params))
+        replies = await from_each(
+            self.current(), lambda m: m.ask_own("server/discover", request.params, request.origin)
+        )
         greetings = {member.name: reply.result for member, reply in replies.items() if reply.result}
         for reply in replies.values():
             error = as_object(reply.body.get("error"))
@@ -70,14 +199,16 @@ class Members:
             return Message.failure(request.id, "not every server is stateless", METHOD_NOT_FOUND)
         for member, reply in replies.items():
             member.greeting = reply.result
-        return Message.of(id=request.id, result=greeting.discovered(greetings))
+        return Message.of(id=request.id, result=discovered(greetings))
 
     async def _greet(self, member: Member) -> None:
         """A server that is slow to start is waited for once, and joins when it is ready."""
         ended, deadline = self._attempts[member]
-        member.greeting = (await member.ask_own("initialize", self._opening or {})).result
+        opening = self._opening
+        assert opening
+        member.greeting = (await member.ask_own("initialize", opening.params, opening.origin)).result
         if member.greeting is not None:
-            member.backend.send(Message.of(method="notifications/initialized"))
+            member.backend.send(Message.of(method="notifications/initialized").sent_by(opening.origin))
             if anyio.current_time() > deadline:
                 self._client.send(TOOLS_CHANGED)
         del self._attempts[member]

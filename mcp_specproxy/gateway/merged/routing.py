@@ -1,22 +1,27 @@
-"""Which member answers a request."""
+"""All of a tenant's servers presented as one, with each request routed to its owner."""
 
-from mcp_specproxy.calls import OBSERVE_TOOL, JsonObject
+import anyio
+from anyio.abc import TaskGroup
+
+from mcp_specproxy.calls import OBSERVE_TOOL, JsonObject, as_object
+from mcp_specproxy.errors import report_fault
 from mcp_specproxy.gateway.merged.catalog import KINDS, PROMPTS, RESOURCES, TEMPLATES, TOOLS, Catalog, Kind
-from mcp_specproxy.gateway.merged.fanout import from_each
-from mcp_specproxy.gateway.merged.greeting import UNCACHED
-from mcp_specproxy.gateway.merged.member import Member
-from mcp_specproxy.gateway.merged.members import Members
+from mcp_specproxy.gateway.merged.members import UNCACHED, Member, Members, from_each
 from mcp_specproxy.gateway.merged.subscriptions import Subscriptions
-from mcp_specproxy.gateway.protocol import INVALID_PARAMS, LISTEN
-from mcp_specproxy.gateway.splice import spliced
-from mcp_specproxy.transports.message import METHOD_NOT_FOUND, Message, as_object
-from mcp_specproxy.transports.remote.mirror import is_modern
+from mcp_specproxy.gateway.supervisor import Questions
+from mcp_specproxy.gateway.targets import Connect, Sink, Targets
+from mcp_specproxy.wire.handshake import TOOLS_CHANGED
+from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message, RequestId, as_id
+from mcp_specproxy.wire.protocol import CANCELLED, INVALID_PARAMS, LISTEN
+from mcp_specproxy.wire.remote.headers import is_modern
 
 # A client polls its recent tasks; the owners of older ones are forgotten.
 MAX_TASKS = 4096
 
 
 class Router:
+    """Answers a client's request by asking the server that owns its subject, or all of them."""
+
     def __init__(self, members: Members, subscriptions: Subscriptions) -> None:
         self._members = members
         self._subscriptions = subscriptions
@@ -31,7 +36,7 @@ class Router:
             case "server/discover":
                 return await self._members.discover(request)
             case "tools/call" if request.params.get("name") == OBSERVE_TOOL:
-                return await self._to_all(request, {"content": []})
+                return await self._observe(request)
             case "tools/call":
                 return await self._by_name(request, TOOLS, request.params, "params")
             case "prompts/get":
@@ -41,7 +46,7 @@ class Router:
             case "completion/complete" | "resources/read" | "resources/subscribe" | "resources/unsubscribe":
                 return await self._by_uri(request, str((reference or request.params).get("uri")))
             case "logging/setLevel" if not is_modern(request):
-                return await self._to_all(request, {})
+                return await self._to_all(request)
             case "ping" if not is_modern(request):
                 return Message.of(id=request.id, result={})
             case "tasks/list":
@@ -68,11 +73,15 @@ class Router:
         tasks = [task for reply in replies.values() for task in (reply.result or {}).get("tasks", [])]
         return Message.of(id=request.id, result={"tasks": tasks})
 
-    async def _to_all(self, request: Message, result: JsonObject) -> Message:
+    async def _to_all(self, request: Message) -> Message:
         await from_each(await self._members.ready(), lambda member: member.ask(request))
-        return Message.of(
-            id=request.id, result=result | ({"resultType": "complete"} if is_modern(request) else {})
-        )
+        return Message.of(id=request.id, result={})
+
+    async def _observe(self, request: Message) -> Message:
+        replies = await from_each(await self._members.ready(), lambda member: member.ask(request))
+        attached = [block for reply in replies.values() for block in (reply.result or {}).get("content", ())]
+        era = {"resultType": "complete"} if is_modern(request) else {}
+        return Message.of(id=request.id, result={"content": attached, **era})
 
     async def _by_name(self, request: Message, kind: Kind, holder: JsonObject, *path: str) -> Message:
         shown = str(holder.get("name"))
@@ -81,7 +90,7 @@ class Router:
         if not (owner := self._catalog.owner(kind, shown)):
             return Message.failure(request.id, f"{shown} is not among the {kind.field}", INVALID_PARAMS)
         member, own_name = owner
-        reply = await member.ask(spliced(request, own_name, *path, "name"))
+        reply = await member.ask(request.with_value(own_name, *path, "name"))
         result = reply.result or {}
         if isinstance(task_id := (as_object(result.get("task")) or result).get("taskId"), str):
             self._task_owners[task_id] = member
@@ -101,3 +110,75 @@ class Router:
             if member.offers("resources") and (reply := await member.ask(request)).result is not None:
                 break
         return reply
+
+
+class Merged:
+    """A client's session with all of its tenant's servers as one."""
+
+    def __init__(self, targets: Targets, connect: Connect, client: Sink, tasks: TaskGroup) -> None:
+        self._client = client
+        self._tasks = tasks
+        self._questions = questions = Questions()
+        gate = Subscriptions(client)
+        self._members = Members(
+            targets,
+            lambda name: Member(name, connect, gate, questions, gate.acknowledged),
+            client,
+            tasks,
+        )
+        self._router = Router(self._members, gate)
+        self._answering: dict[RequestId | None, anyio.CancelScope] = {}
+        self._calls: set[anyio.Event] = set()
+        self._targets = targets
+        self._announced = list(targets())
+
+    def send(self, message: Message) -> None:
+        if message.is_reply:
+            self._questions.answer(message)
+        elif message.is_request:
+            scope = self._answering[message.id] = anyio.CancelScope()
+            done = anyio.Event()
+            if message.method != LISTEN:
+                self._calls.add(done)
+            self._tasks.start_soon(self._answer, message, scope, done)
+        elif message.method == CANCELLED:
+            if cancelled := self._answering.get(as_id(message.params.get("requestId"))):
+                cancelled.cancel()
+        elif message.method != "notifications/initialized":
+            for member in self._members.known.values():
+                member.backend.send(message)
+
+    async def drain(self) -> None:
+        """One member that has stopped reading must not hold up the others."""
+
+    async def answered(self) -> None:
+        """Return when every call so far has had its reply."""
+        for done in list(self._calls):
+            await done.wait()
+
+    def close(self) -> None:
+        for scope in self._answering.values():
+            scope.cancel()
+        for member in self._members.known.values():
+            member.backend.close()
+
+    def reconfigured(self) -> None:
+        for member in self._members.known.values():
+            member.backend.reconfigured()
+        before, self._announced = self._announced, list(self._targets())
+        if self._members.has_handshake and before != self._announced:
+            self._client.send(TOOLS_CHANGED)
+
+    async def _answer(self, request: Message, scope: anyio.CancelScope, done: anyio.Event) -> None:
+        try:
+            with scope:
+                if not scope.cancel_called:
+                    self._client.send(await self._router.answer(request))
+        except Exception as error:
+            report_fault("merging servers", error)
+            self._client.send(Message.failure(request.id, "the servers' answers could not be merged"))
+        finally:
+            done.set()
+            self._calls.discard(done)
+            if self._answering.get(request.id) is scope:
+                del self._answering[request.id]

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 
 import anyio
 
-from mcp_specproxy.gateway.backends.interface import Sink
-from mcp_specproxy.gateway.merged.fanout import from_each
-from mcp_specproxy.gateway.merged.greeting import union
-from mcp_specproxy.gateway.merged.member import Member
-from mcp_specproxy.gateway.protocol import ACKNOWLEDGED, SUBSCRIPTION_KEY
-from mcp_specproxy.transports.message import Message, RequestId, as_id
-from mcp_specproxy.transports.remote.mailbox import Mailbox
+from mcp_specproxy.gateway.merged.members import Member, from_each, union
+from mcp_specproxy.gateway.targets import Sink
+from mcp_specproxy.wire.message import Message, RequestId, as_id
+from mcp_specproxy.wire.protocol import ACKNOWLEDGED, SUBSCRIPTION_KEY
+from mcp_specproxy.wire.transport import Mailbox
 
 
 class Subscriptions:

@@ -1,1 +1,1 @@
-"""A language model as a predictor."""
+"""The model predictor, which asks a language model for the next calls. `predictor` is the entry point."""

@@ -3,14 +3,13 @@
 import time
 from dataclasses import dataclass
 
-from mcp_specproxy.config.speculator import SpeculatorSettings
+from mcp_specproxy.config.models import SpeculatorSettings
 from mcp_specproxy.predictors.interface import ToolsListed
 from mcp_specproxy.predictors.model.answers import calls_in
 from mcp_specproxy.predictors.model.catalog import Catalog
 from mcp_specproxy.predictors.model.connection import RequestFailed, is_local
-from mcp_specproxy.predictors.model.question import Moment, Question
+from mcp_specproxy.predictors.model.prompt import Moment, Question, Turn
 from mcp_specproxy.predictors.model.speculator import Speculator, Usage
-from mcp_specproxy.predictors.model.view import Turn
 from mcp_specproxy.redaction import Redactor
 
 _SCHEMA = {"type": "object", "properties": {"order_id": {"type": "string"}}, "required": ["order_id"]}
@@ -20,18 +19,21 @@ _TURNS = [Turn("user", "User: Where is my order A-1042?")]
 
 @dataclass(frozen=True, slots=True)
 class Checkup:
+    """Whether a model works, and a line about it for `specproxy doctor`."""
+
     ok: bool
     detail: str
 
 
 async def check_model(settings: SpeculatorSettings) -> Checkup:
+    """Ask a model one canned question, and see whether it answers with a call."""
     redact = Redactor(variables=[settings.api_key_env])
     speculator = Speculator(settings, Usage())
     where = f"{settings.model} at {speculator.base_url}"
     try:
         await speculator.connection.open()
         started = time.monotonic()
-        text = await speculator.ask(Question.about(Catalog(_TOOLS, redact), _TURNS, Moment.THINKING, 1))
+        text = await speculator.ask(Question.build(Catalog(_TOOLS, redact), _TURNS, Moment.THINKING, 1))
     except RequestFailed as failure:
         return Checkup(False, f"{where}: {redact(str(failure))}")
     finally:

@@ -1,6 +1,5 @@
-"""JSON requests to a model server, which is left alone for a while after each failure."""
+"""JSON requests to a model server, with a back-off after each failure."""
 
-import ipaddress
 import json
 import os
 import time
@@ -10,7 +9,8 @@ from urllib.parse import urlsplit
 
 import anyio
 
-from mcp_specproxy.retry_after import retry_after_seconds
+from mcp_specproxy.config.gateway import is_loopback
+from mcp_specproxy.wire.remote.exchange import retry_after_seconds
 
 if TYPE_CHECKING:
     import httpx
@@ -24,6 +24,8 @@ MAX_REASON_CHARS = 300
 
 
 class RequestFailed(Exception):
+    """A request got no usable reply. `status` and `retry_after` are the server's, if it gave them."""
+
     def __init__(self, reason: str, status: int | None = None, retry_after: float | None = None) -> None:
         super().__init__(reason)
         self.status = status
@@ -31,12 +33,18 @@ class RequestFailed(Exception):
 
 
 class NotRun(RequestFailed):
-    """The server was not reached, or it refused: there is nothing to pay."""
+    """A request that did not reach the server or was refused, and so costs nothing."""
+
+
+class TimedOut(RequestFailed):
+    """A request that the model did not answer within its `timeout`."""
 
 
 def api_key(variable: str) -> str:
-    """Raises:
-    NotRun: the variable holds no key.
+    """Read an API key from an environment variable.
+
+    Raises:
+        NotRun: the variable holds no key.
     """
     key = os.environ.get(variable, "").strip()
     if not key or not (key.isascii() and key.isprintable()):
@@ -45,6 +53,8 @@ def api_key(variable: str) -> str:
 
 
 class Connection:
+    """An HTTP client for one model server. Callers send nothing while it is `paused`."""
+
     def __init__(self, base_url: str, clock: Callable[[], float] = time.monotonic) -> None:
         self._base_url = base_url
         self._clock = clock
@@ -58,6 +68,7 @@ class Connection:
         return self._clock() < self._resume_at
 
     def pause(self, failure: RequestFailed) -> None:
+        """Back off after a failure, for at least as long as the server asked."""
         # Requests that were sent together and fail together are one failure.
         if not self.paused:
             self._resume_at = self._clock() + self._pause_s
@@ -65,9 +76,11 @@ class Connection:
         self._resume_at = max(self._resume_at, self._clock() + (failure.retry_after or 0))
 
     def recovered(self) -> None:
+        """Reset the back-off after a success."""
         self._pause_s = FIRST_PAUSE_S
 
     async def open(self) -> "httpx.AsyncClient":
+        """The HTTP client, which is built on first use."""
         async with self._opening:
             if self._client is None:
                 # Importing httpx and reading the certificates would stall the relay.
@@ -82,7 +95,7 @@ class Connection:
         self._client = httpx.AsyncClient(timeout=None, trust_env=not is_local(self._base_url))
 
     async def post(self, path: str, headers: dict[str, str], body: Any, timeout_s: float) -> Any:
-        """Cancelling this closes the connection, which is how model servers are told to stop.
+        """Post JSON and return the JSON reply. Cancelling closes the connection, which stops the model.
 
         Raises:
             RequestFailed: no JSON came back with a status of success.
@@ -97,7 +110,7 @@ class Connection:
                 async with request as response:
                     return _reply(response, await _read(response))
         except TimeoutError:
-            raise RequestFailed(f"no answer within {timeout_s:g} s") from None
+            raise TimedOut(f"no answer within {timeout_s:g} s") from None
         except httpx.ConnectError as error:
             raise NotRun(f"cannot connect ({error})") from None
         except httpx.HTTPError as error:
@@ -109,11 +122,7 @@ class Connection:
 
 
 def is_local(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    return is_loopback(urlsplit(url).hostname or "")
 
 
 async def _read(response: "httpx.Response") -> bytes:

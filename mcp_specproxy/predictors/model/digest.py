@@ -1,4 +1,4 @@
-"""Any value as short, redacted text that keeps what a next call could be made from."""
+"""Shortening and redacting values for a prompt, while keeping what a next call might need."""
 
 import json
 import re
@@ -18,35 +18,37 @@ _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d\S*")
 
 
 def compact(value: Any) -> str:
+    """A value as JSON without spaces."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def size(text: str) -> int:
-    """No tokenizer in use makes more than one token of a byte, so sizes in bytes bound a price."""
+def byte_size(text: str) -> int:
+    """A text's size in bytes. This bounds its price, as no tokenizer in use makes two tokens of one byte."""
     return len(text.encode(errors="replace"))
 
 
 def excerpt(text: str, limit: int, redact: Redactor) -> str:
+    """Redact a text, and cut it to at most `limit` bytes."""
     data = redact(text[: limit + SECRET_REACH_CHARS]).encode(errors="replace")
     if len(data) <= limit and len(text) <= limit + SECRET_REACH_CHARS:
         return data.decode()
-    return data[: limit - size(CUT)].decode(errors="ignore") + CUT
+    return data[: limit - byte_size(CUT)].decode(errors="ignore") + CUT
 
 
 def digest(value: Any, limit: int, redact: Redactor) -> str:
-    """At most `limit` bytes. JSON that is too long loses its boilerplate before it loses its end."""
+    """Any value as redacted text of at most `limit` bytes. Long JSON loses its boilerplate before its end."""
     if isinstance(value, str) and value[:64].lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             value = json.loads(value)
     if isinstance(value, str):
         return excerpt(value, limit, redact)
-    text = compact(_Copy(limit, redact, thin=False).of(value))
-    if size(text) > limit:
-        text = compact(_Copy(limit, redact, thin=True).of(value))
+    text = compact(_Truncator(limit, redact, thin=False).copy(value))
+    if byte_size(text) > limit:
+        text = compact(_Truncator(limit, redact, thin=True).copy(value))
     return excerpt(text, limit, redact)
 
 
-class _Copy:
+class _Truncator:
     """Copies the start of a value, in time that depends on the limit and not on the value.
 
     A thin copy leaves out empty fields, flags, timestamps, and fields that an earlier record had too.
@@ -59,18 +61,18 @@ class _Copy:
         self._thin = thin
         self._fields_seen: set[tuple[str, Any]] = set()
 
-    def of(self, value: Any, depth: int = 0) -> Any:
+    def copy(self, value: Any, depth: int = 0) -> Any:
         if depth > MAX_DEPTH:
             return CUT
         if isinstance(value, dict):
             fields = (
-                (name, REDACTED if names_a_secret(name) else self.of(item, depth + 1))
+                (name, REDACTED if names_a_secret(name) else self.copy(item, depth + 1))
                 for name, item in value.items()
                 if self._room > 0 and not self._is_boilerplate(name, item)
             )
             return {name: item for name, item in fields if self._keeps(item, name)}
         if isinstance(value, list):
-            items = (self.of(item, depth + 1) for item in value if self._room > 0)
+            items = (self.copy(item, depth + 1) for item in value if self._room > 0)
             return [item for item in items if self._keeps(item)]
         return excerpt(value, self._string_limit, self._redact) if isinstance(value, str) else value
 

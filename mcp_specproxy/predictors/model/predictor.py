@@ -1,14 +1,15 @@
-"""Asks the configured models for the next calls, and turns their agreement into guesses."""
+"""The predictor that asks models for the next calls, and turns their agreement into guesses."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 import anyio
 from anyio.to_thread import run_sync
 
 from mcp_specproxy.calls import Branch, Guess
-from mcp_specproxy.config.speculator import SpeculatorSettings
+from mcp_specproxy.config.models import SpeculatorSettings
 from mcp_specproxy.errors import survive, warn_once
 from mcp_specproxy.predictors.interface import (
     CallEnded,
@@ -17,17 +18,19 @@ from mcp_specproxy.predictors.interface import (
     Context,
     Prediction,
     SpeculationEnded,
+    Timing,
     ToolsListed,
 )
+from mcp_specproxy.predictors.model.answers import Kind, Outcomes
 from mcp_specproxy.predictors.model.catalog import Catalog
-from mcp_specproxy.predictors.model.connection import RequestFailed
-from mcp_specproxy.predictors.model.question import Moment, Question, most_tokens
-from mcp_specproxy.predictors.model.reader import Answer, Reader
+from mcp_specproxy.predictors.model.choice import is_sure
+from mcp_specproxy.predictors.model.connection import RequestFailed, TimedOut
+from mcp_specproxy.predictors.model.prompt import Moment, Question, View, max_input_tokens
+from mcp_specproxy.predictors.model.reader import Answer, SessionReader
 from mcp_specproxy.predictors.model.speculator import Speculator, Usage
-from mcp_specproxy.predictors.model.view import View
 from mcp_specproxy.redaction import Redactor
 
-Publish = Callable[[Sequence[Guess]], None]
+Publish: TypeAlias = Callable[[Sequence[Guess]], None]
 
 
 @dataclass(slots=True)
@@ -37,23 +40,35 @@ class _Round:
     moment: Moment
     branch: Branch | None
     publish: Publish | None
+    standing: Sequence[Guess]
+    bases: dict[str, float] = field(default_factory=dict)
     unanswered: int = 0
+    timing: Timing = ""
     answers: list[Answer] = field(default_factory=list)
     guesses: Sequence[Guess] = ()
 
 
 class ModelPredictor:
+    """A slow predictor that asks language models about the calls that the quick predictors are unsure of."""
+
     name = "model"
 
     def __init__(
-        self, server: str, models: Sequence[SpeculatorSettings], clock: Callable[[], float] = time.monotonic
+        self,
+        server: str,
+        models: Sequence[SpeculatorSettings],
+        clock: Callable[[], float] = time.monotonic,
+        outcomes: Outcomes | None = None,
     ) -> None:
+        """`outcomes` says how reliable earlier answers were, and is added to."""
         self._server = server
         self._usage = Usage()
         self._speculators = [Speculator(settings, self._usage, clock) for settings in models]
         keys = [settings.api_key_env for settings in models]
         self._redact = Redactor([pattern for settings in models for pattern in settings.redact], keys)
-        self._reader = Reader(server, [View(server, settings, self._redact) for settings in models])
+        views = [View(server, settings, self._redact) for settings in models]
+        self._reader = SessionReader(server, views, {} if outcomes is None else outcomes)
+        self._standing: Sequence[Guess] = ()
         self._listed = ToolsListed((), frozenset())
         self._catalog: Catalog | None = None
         self._running: list[int] = []
@@ -74,10 +89,11 @@ class ModelPredictor:
                 self._running.append(context.call_id)
             case CallEnded(call=call) if call.server == self._server:
                 self._running = [call_id for call_id in self._running if call_id != context.call_id]
-        if any(self._is_news(context, speculator.settings) for speculator in self._speculators):
+        if any(self._is_relevant(context, speculator.settings) for speculator in self._speculators):
             self._events += 1
 
-    def _is_news(self, context: Context, settings: SpeculatorSettings) -> bool:
+    def _is_relevant(self, context: Context, settings: SpeculatorSettings) -> bool:
+        """Whether an event changes what this model would be asked."""
         match context:
             case CallStarted(call=call):
                 return call.server == self._server
@@ -87,59 +103,80 @@ class ModelPredictor:
                 return self._user_typing or "client_actions" in settings.share
         return "prompts" in settings.share
 
+    def consider(self, guesses: Iterable[Guess]) -> None:
+        """Take the quick predictors' guesses, which decide what is asked. They must have seen every event."""
+        # One that rests on a speculated result is about a later window.
+        self._standing = [guess for guess in guesses if self._running or not guess.depth]
+
     def ready(self) -> bool:
         """Whether `predict` would send a request."""
-        return self._events > self._events_answered and any(map(self._can_ask, self._speculators))
+        is_open = self._events > self._events_answered and not is_sure(self._standing)
+        return is_open and any(map(self._can_ask, self._speculators))
 
     async def ceiling(self, effort: float) -> float:
         """The most money that `predict(effort)` can cost, until the tools change."""
-        catalog = await self._tools()
+        catalog = await self._current_catalog()
         return sum(
-            s.samples(effort) * s.ceiling(most_tokens(catalog, s.settings.view_size, s.settings.calls))
+            s.samples(effort) * s.max_cost(max_input_tokens(catalog, s.settings.view_size, s.settings.calls))
             for s in self._speculators
         )
 
     def take_usage(self) -> Prediction:
-        """What was spent and is in no earlier `Prediction`: that of cancelled requests."""
+        """Return and reset the usage that no `Prediction` has reported: that of cancelled requests."""
         usage = self._usage
         taken = Prediction((), usage.input_tokens, usage.output_tokens, usage.cost)
         usage.input_tokens, usage.output_tokens, usage.cost = 0, 0, 0.0
         return taken
 
     async def predict(self, effort: float, publish: Publish | None = None) -> Prediction:
-        """`publish` gets the guesses so far whenever an answer comes while others are still awaited."""
+        """Ask the models for guesses, with `effort` in (0, 1] scaling the samples.
+
+        `publish` gets the guesses so far whenever an answer comes while others are still awaited.
+        """
         branch = Branch(self._running[-1], succeeds=True) if self._running else None
-        round_, events = _Round(self._moment(), branch, publish), self._events
+        round_, events = _Round(self._moment(), branch, publish, self._standing), self._events
         if self.ready():
             with survive("speculator"):
                 await self._ask_all(round_, effort)
             self._events_answered = max(self._events_answered, events)
-        return replace(self.take_usage(), guesses=round_.guesses)
+        return replace(self.take_usage(), guesses=round_.guesses, timing=round_.timing)
 
     async def _ask_all(self, round_: _Round, effort: float) -> None:
-        views = await run_sync(self._reader.catch_up)
-        catalog = await self._tools()
+        questions = await run_sync(self._prepare, round_, await self._current_catalog())
         async with anyio.create_task_group() as requests:
-            for speculator, turns in zip(self._speculators, views, strict=True):
-                if turns and catalog.parameters and self._can_ask(speculator):
-                    question = Question.about(catalog, turns, round_.moment, speculator.settings.calls)
+            for speculator, question in questions.items():
+                if self._can_ask(speculator):
                     for sample in range(speculator.samples(effort)):
                         round_.unanswered += 1
                         requests.start_soon(self._ask, round_, speculator, question, sample)
+
+    def _prepare(self, round_: _Round, catalog: Catalog) -> dict[Speculator, Question]:
+        """The question for each model that has anything to go on. Called in a thread."""
+        round_.bases, questions = self._reader.bases(round_.standing), {}
+        for speculator, turns in zip(self._speculators, self._reader.catch_up(), strict=True):
+            if turns and catalog.parameters:
+                question = Question.build(catalog, turns, round_.moment, speculator.settings.calls)
+                if round_.moment is Moment.THINKING:
+                    question = question.as_choice(catalog, round_.standing, self._redact)
+                questions[speculator] = question
+        return questions
 
     async def _ask(self, round_: _Round, speculator: Speculator, question: Question, sample: int) -> None:
         try:
             text = await speculator.ask(question, sample)
         except RequestFailed as failure:
             round_.unanswered -= 1
+            if isinstance(failure, TimedOut):
+                round_.timing = round_.timing or "late"
             part = f"speculator {speculator.settings.model} at {speculator.base_url}"
             warn_once(part, f"{self._redact(str(failure))}; it is asked again after a pause")
             return
-        limit, shown = speculator.settings.calls, question.turns[:-1]
-        round_.answers.append(await run_sync(self._reader.answer, text, limit, shown))
+        limit, depth = speculator.settings.calls, int(round_.moment is not Moment.THINKING)
+        kind: Kind = "ahead" if depth else "new"
+        round_.answers.append(await run_sync(self._reader.parse_answer, text, limit, question, kind))
         round_.unanswered -= 1
-        depth = int(round_.moment is not Moment.THINKING)
-        rated = self._reader.rate(round_.answers, ahead=bool(depth))
+        round_.timing = "answered"
+        rated = self._reader.rate(round_.answers, round_.bases)
         round_.guesses = [Guess(call, p, self.name, round_.branch, depth) for call, p in rated]
         if round_.publish and round_.unanswered:
             round_.publish(round_.guesses)
@@ -153,11 +190,13 @@ class ModelPredictor:
         wanted = speculator.settings.look_ahead or self._moment() is Moment.THINKING
         return wanted and bool(self._listed.eligible) and not speculator.connection.paused
 
-    async def _tools(self) -> Catalog:
+    async def _current_catalog(self) -> Catalog:
         while self._catalog is None or self._catalog.listed is not self._listed:
             self._catalog = await run_sync(Catalog, self._listed, self._redact)
         return self._catalog
 
     async def aclose(self) -> None:
+        with survive("speculator"):
+            await run_sync(self._reader.finish)
         for speculator in self._speculators:
             await speculator.connection.aclose()

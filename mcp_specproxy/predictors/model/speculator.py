@@ -1,17 +1,18 @@
-"""One configured model: its requests, and what they cost."""
+"""Requests to one configured model, in OpenAI's or Anthropic's format, and what they cost."""
 
 import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from itertools import groupby
+from typing import Any, Protocol
 
 from mcp_specproxy.calls import JsonObject
-from mcp_specproxy.config.speculator import SpeculatorSettings
+from mcp_specproxy.config.models import SpeculatorSettings
+from mcp_specproxy.predictors.model.catalog import fits_limits
 from mcp_specproxy.predictors.model.connection import Connection, NotRun, RequestFailed, api_key
-from mcp_specproxy.predictors.model.providers import PROVIDERS, Tokens
-from mcp_specproxy.predictors.model.question import Question
+from mcp_specproxy.predictors.model.prompt import Question
 
 TOKENS_PER_PRICE = 1_000_000
 # A server's first sample is its likeliest; the others must differ for agreement to mean anything.
@@ -19,16 +20,151 @@ LATER_SAMPLE_TEMPERATURE = 0.8
 BAD_REQUEST_STATUSES = (400, 422)
 
 _MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
+# Anthropic refuses a schema with more than these, over all its parts.
+MAX_OPTIONAL_FIELDS, MAX_UNIONS = 24, 16
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    """One request's tokens: input that was not in the cache, input that was, and output."""
+
+    fresh: int = 0
+    cached: int = 0
+    output: int = 0
+
+
+class Provider(Protocol):
+    """The format of one model API.
+
+    `text` and `tokens` raise one of the `_MALFORMED` errors for a reply in another format.
+    """
+
+    base_url: str
+    key_variable: str
+    path: str
+    constraint_field: str
+    """The request field that holds the answer's schema."""
+    fresh_surcharge: float
+    """What input that is written to the cache costs, as a multiple of the input price."""
+
+    def headers(self, key: str | None) -> dict[str, str]: ...
+
+    def body(self, question: Question) -> JsonObject: ...
+
+    def text(self, reply: Any) -> str: ...
+
+    def tokens(self, reply: Any) -> Tokens: ...
+
+
+class OpenAI:
+    """The Chat Completions API, which local servers speak too."""
+
+    base_url = "https://api.openai.com/v1"
+    key_variable = "OPENAI_API_KEY"
+    path = "/chat/completions"
+    constraint_field = "response_format"
+    fresh_surcharge = 1.0
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        return {"Authorization": f"Bearer {key}"} if key else {}
+
+    def body(self, question: Question) -> JsonObject:
+        # Some chat templates refuse two turns of one role in a row.
+        turns = [
+            {"role": role, "content": "\n".join(turn.text for turn in run)}
+            for role, run in groupby(question.turns, lambda turn: turn.role)
+        ]
+        # Not `strict`, which forbids optional arguments. Local servers enforce the schema all the same.
+        schema = {"name": "next_calls", "schema": question.schema}
+        return {
+            "messages": [{"role": "system", "content": question.instructions}, *turns],
+            "response_format": {"type": "json_schema", "json_schema": schema},
+        }
+
+    def text(self, reply: Any) -> str:
+        return str(reply["choices"][0]["message"]["content"] or "")
+
+    def tokens(self, reply: Any) -> Tokens:
+        usage = reply["usage"]
+        total = _token_count(usage["prompt_tokens"])
+        cached = min(
+            total, _token_count((usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0)
+        )
+        return Tokens(total - cached, cached, _token_count(usage["completion_tokens"]))
+
+
+class Anthropic:
+    """The Messages API."""
+
+    base_url = "https://api.anthropic.com/v1"
+    key_variable = "ANTHROPIC_API_KEY"
+    path = "/messages"
+    constraint_field = "output_config"
+    fresh_surcharge = 1.25
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        return {"anthropic-version": "2023-06-01", **({"x-api-key": key} if key else {})}
+
+    def body(self, question: Question) -> JsonObject:
+        cached = {"cache_control": {"type": "ephemeral"}}
+        last_cached = question.turns[-2] if len(question.turns) > 1 else None
+        turns = [
+            {
+                "role": role,
+                "content": [
+                    {"type": "text", "text": t.text, **(cached if t is last_cached else {})} for t in run
+                ],
+            }
+            for role, run in groupby(question.turns, lambda turn: turn.role)
+        ]
+        # Anthropic's grammars cannot count an array's items.
+        fields = question.schema["properties"]
+        calls = {"type": "array", "items": fields["calls"]["items"]}
+        schema = {**question.schema, "properties": {**fields, "calls": calls}}
+        # Leaving optional arguments out would forbid calls that use them. The prompt describes them all.
+        fits = fits_limits(schema, MAX_OPTIONAL_FIELDS, MAX_UNIONS)
+        return {
+            "system": [{"type": "text", "text": question.instructions, **cached}],
+            "messages": turns,
+            **({"output_config": {"format": {"type": "json_schema", "schema": schema}}} if fits else {}),
+        }
+
+    def text(self, reply: Any) -> str:
+        return "".join(block["text"] for block in reply["content"] if block["type"] == "text")
+
+    def tokens(self, reply: Any) -> Tokens:
+        usage = reply["usage"]
+        fresh = _token_count(usage["input_tokens"]) + _token_count(
+            usage.get("cache_creation_input_tokens") or 0
+        )
+        return Tokens(
+            fresh,
+            _token_count(usage.get("cache_read_input_tokens") or 0),
+            _token_count(usage["output_tokens"]),
+        )
+
+
+PROVIDERS: dict[str, Provider] = {"openai": OpenAI(), "anthropic": Anthropic()}
+
+
+def _token_count(value: Any) -> int:
+    if not isinstance(value, int) or not 0 <= value < 2**32:
+        raise ValueError("not a count of tokens")
+    return value
 
 
 @dataclass(slots=True)
 class Usage:
+    """Running totals of tokens and money."""
+
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float = 0.0
 
 
 class Speculator:
+    """One configured model. It sends questions, and adds what they cost to `usage`."""
+
     def __init__(
         self, settings: SpeculatorSettings, usage: Usage, clock: Callable[[], float] = time.monotonic
     ) -> None:
@@ -46,21 +182,25 @@ class Speculator:
 
     @property
     def constrained(self) -> bool:
+        """Whether requests carry a schema for the answer."""
         return self._provider.constraint_field not in self._refused
 
     def samples(self, effort: float) -> int:
+        """How many requests to send at this effort."""
         return max(1, math.ceil(self.settings.samples * min(effort, 1)))
 
-    def ceiling(self, input_tokens: int) -> float:
+    def max_cost(self, input_tokens: int) -> float:
         """The most that one request with this much input costs."""
         output = self.settings.max_tokens
         return max(self._price(Tokens(input_tokens, 0, output)), self._price(Tokens(0, input_tokens, output)))
 
     async def ask(self, question: Question, sample: int = 0) -> str:
-        """The model's text. Only a request that was refused, and so not billed, is sent again.
+        """Send a question, and return the model's text.
+
+        Only a request that was refused, and so not billed, is sent again.
 
         Raises:
-            RequestFailed: there is no answer; the server is then left alone for a while.
+            RequestFailed: there is no answer; the connection is then paused.
         """
         try:
             reply = await self._negotiate(question, sample)
@@ -75,7 +215,7 @@ class Speculator:
         return text
 
     async def _negotiate(self, question: Question, sample: int) -> Any:
-        """Servers differ in the fields that they take. What one refuses is left out from then on."""
+        """Send a question, leaving out the fields that the server refuses, now and from then on."""
         refused = self._refused
         while True:
             body = self._body(question, sample, refused)
@@ -92,7 +232,7 @@ class Speculator:
                     raise
                 refused |= {suspects[0]}
             else:
-                # Kept only now: a refusal for another cause, such as a full context, teaches nothing.
+                # Remembered only on success, as a refusal may have another cause, such as a full context.
                 self._refused |= refused
                 return reply
 
@@ -111,8 +251,8 @@ class Speculator:
     async def _send(self, body: JsonObject, question: Question) -> Any:
         headers = self._provider.headers(api_key(self._key_variable) if self._key_variable else None)
         await self.connection.open()
-        # Until the server says otherwise, as it never does for a cancelled request, the worst is assumed.
-        tokens = Tokens(question.most_tokens, 0, self.settings.max_tokens)
+        # Assume the highest cost until the server reports the real one. A cancelled request never does.
+        tokens = Tokens(question.max_input_tokens, 0, self.settings.max_tokens)
         try:
             reply = await self.connection.post(self._provider.path, headers, body, self.settings.timeout)
         except NotRun:

@@ -1,30 +1,107 @@
-"""From a back end's name to one that works here."""
+"""Choosing a back end by name, and proving on this machine that it does what it must."""
 
-import logging
+import os
+import socket
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 from specproxy_sandbox.backends.bubblewrap import Bubblewrap
 from specproxy_sandbox.backends.container import Container
-from specproxy_sandbox.backends.interface import Backend, Confinement
-from specproxy_sandbox.backends.worktree import Worktree
-from specproxy_sandbox.errors import Unavailable
+from specproxy_sandbox.backends.interface import Backend, Command, Confinement
+from specproxy_sandbox.backends.worktree import Landlock, Seatbelt, Worktree
+from specproxy_sandbox.capture import capture
+from specproxy_sandbox.errors import Refused, Unavailable
+from specproxy_sandbox.pool import Pool
+from specproxy_sandbox.run import Run
+from specproxy_sandbox.workspace import Workspace
 
-logger = logging.getLogger("specproxy.sandbox")
+_BACKENDS: dict[str, Callable[[Confinement], Backend]] = {
+    "bubblewrap": Bubblewrap,
+    "landlock": Landlock,
+    "seatbelt": Seatbelt,
+    "worktree": Worktree,
+    "docker": lambda confinement: Container("docker", confinement),
+    "podman": lambda confinement: Container("podman", confinement),
+}
+_AUTO = ("seatbelt",) if sys.platform == "darwin" else ("bubblewrap", "landlock")
+
+_COPY = "cp given made && pwd && exit 3"
+_WRITE_OUTSIDE = "echo > outside/escaped"
+# A container's image need not have this Python.
+_CONNECT = 'for python in "$1" python3; do "$python" -IS -c "$2" && exit; done; bash -c "echo > /dev/tcp/$3"'
 
 
 def choose(name: str, confinement: Confinement) -> Backend:
-    """Only `auto` ever falls back to weaker confinement.
+    """The back end with this name, proven to work here. `auto` is the first that passes, never `worktree`.
 
     Raises:
-        Unavailable: the named back end does not work here.
+        Unavailable: no such back end works here.
     """
-    if name in ("docker", "podman"):
-        return Container(name, confinement)
-    if name == "worktree":
-        return Worktree()
-    try:
-        return Bubblewrap(confinement)
-    except Unavailable as problem:
-        if name != "auto":
-            raise
-        logger.warning("sandbox: using the worktree back end, which confines nothing, as %s", problem)
-        return Worktree()
+    if sys.platform == "win32":
+        raise Unavailable("there is no sandbox for Windows")
+    problems = []
+    for candidate in _AUTO if name == "auto" else (name,):
+        try:
+            backend = _BACKENDS[candidate](confinement)
+            _prove(backend, confinement)
+        except (Refused, OSError) as problem:
+            problems.append(str(problem))
+        else:
+            return backend
+    raise Unavailable("; and ".join(problems))
+
+
+def _prove(backend: Backend, confinement: Confinement) -> None:
+    """Raises Refused unless it forks, promotes, and blocks a write outside the fork and a connection."""
+    with tempfile.TemporaryDirectory(prefix="specproxy-") as folder:
+        scratch = Path(folder).resolve()
+        workspace, outside = scratch / "workspace", scratch / "outside"
+        workspace.mkdir()
+        outside.mkdir()
+        (workspace / "given").write_text("given")
+        (workspace / "outside").symlink_to(outside)
+        fork = Pool(scratch / "forks", Workspace(workspace), backend.relocates).acquire()
+
+        def start(script: str, *arguments: str) -> Run:
+            env = {"PATH": f"{os.environ.get('PATH', '')}:{os.defpath}", "HOME": str(outside)}
+            return Run(
+                backend, fork, Command(["sh", "-c", script, "sh", *arguments], str(workspace), env), []
+            )
+
+        try:
+            outcome = capture(run := start(_COPY))
+            if (outcome.status, outcome.stdout) != (3, os.fsencode(f"{workspace}\n")):
+                raise Refused(f"a shell script gave {outcome}")
+            if (workspace / "made").exists():
+                raise Refused("a run wrote to the workspace itself")
+            run.promote()
+            if not (workspace / "made").exists():
+                raise Refused("a promotion did not bring the run's file")
+            if backend.name == "worktree":
+                return
+            with suppress(Refused):
+                capture(start(_WRITE_OUTSIDE))
+            if (outside / "escaped").exists():
+                raise Refused("a run wrote outside its fork")
+            if not confinement.network and _connects(start):
+                raise Refused("a run connected to a port of this machine")
+        except Refused as problem:
+            raise Refused(f"the {backend.name} back end failed its proof: {problem}") from problem
+        finally:
+            fork.release()
+
+
+def _connects(start: Callable[..., Run]) -> bool:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        host, port = address = listener.getsockname()
+        code = f"import _socket; _socket.socket().connect({address!r})"
+        with suppress(Refused):
+            capture(start(_CONNECT, os.path.realpath(sys.executable), code, f"{host}/{port}"))
+        listener.setblocking(False)
+        with suppress(BlockingIOError):
+            listener.accept()[0].close()
+            return True
+    return False

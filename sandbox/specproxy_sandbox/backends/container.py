@@ -1,4 +1,4 @@
-"""Docker and Podman: the fork mounted at the workspace's own path, in a read-only image."""
+"""The Docker and Podman back ends."""
 
 import csv
 import io
@@ -16,12 +16,14 @@ from specproxy_sandbox.paths import within
 PROBE_TIMEOUT = 30
 _CONFINED = ("--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--pull=never")
 # An engine's default weight is 1024.
-_GIVING_WAY, _JOINED = "--cpu-shares=110", "--cpu-shares=1024"
+_LOW_PRIORITY, _NORMAL_PRIORITY = "--cpu-shares=110", "--cpu-shares=1024"
 # These name places on the host. The image has its own.
 _HOST_ONLY = frozenset({"PATH", "TMPDIR", "XDG_RUNTIME_DIR"})
 
 
 class Container:
+    """Runs a command in a read-only image, with the fork mounted at the workspace's own path."""
+
     relocates = False
 
     def __init__(self, name: str, confinement: Confinement) -> None:
@@ -52,7 +54,7 @@ class Container:
         argv = [
             *(self._program, "run", "--rm", "--interactive", "--init", f"--name={container}", user),
             *_CONFINED,
-            _GIVING_WAY,
+            _LOW_PRIORITY,
             f"--network={'host' if self._confinement.network else 'none'}",
             _mount(str(fork.scratch), "/tmp"),
             *(_mount(folder, folder, "readonly") for folder in inputs),
@@ -66,13 +68,15 @@ class Container:
         return Launch(
             Command(argv, "/", {**os.environ, **command.env}),
             hidden=["/tmp"],
-            hurry=[self._program, "update", _JOINED, container],
+            temporary={"/tmp": str(fork.scratch)},
+            mounted=[*inputs, *self._confinement.writable, *trees],
+            hurry=[self._program, "update", _NORMAL_PRIORITY, container],
             stop=[self._program, "rm", "--force", container],
         )
 
 
 def _mount(source: str, target: str, *flags: str) -> str:
-    """The engines read this option as a CSV row, which lets a path hold a comma."""
+    """A `--mount` option. The engines read it as a CSV row, which lets a path hold a comma."""
     row = io.StringIO()
     csv.writer(row, lineterminator="").writerow(["type=bind", f"source={source}", f"target={target}", *flags])
     return f"--mount={row.getvalue()}"

@@ -1,14 +1,20 @@
-"""A back end only builds a command line. Forking, running, checking and promoting are the same for all."""
+"""What a back end must provide.
+
+It only builds a command line. Forking, running, checking and promoting are the same for all back ends.
+"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from specproxy_sandbox.fork import Fork
+from specproxy_sandbox.observing.view import View
 
 
 @dataclass(frozen=True, slots=True)
 class Command:
+    """A program's arguments, working directory and environment."""
+
     argv: Sequence[str]
     cwd: str
     env: Mapping[str, str]
@@ -16,28 +22,52 @@ class Command:
 
 @dataclass(frozen=True, slots=True)
 class Launch:
+    """The command that runs another inside a sandbox, and how to watch and control that run."""
+
     command: Command
     hidden: Sequence[str] = ()
-    """Folders in whose place the run sees the fork's scratch folder."""
+    """Folders in whose place the run sees an empty one."""
     watch_network: bool = False
     """The command is bubblewrap, with a network of its own in which attempts to connect can be counted."""
     hurry: Sequence[str] = ()
     stop: Sequence[str] = ()
-    """`hurry` and `stop` are commands for a run that is not among our own processes."""
+    """`hurry` and `stop` are commands that raise the priority of a container, and end it.
+
+    They are needed because its processes are not our descendants.
+    """
+    view: View | None = None
+    """For a run that is observed."""
+    temporary: Mapping[str, str] = field(default_factory=dict)
+    """For each of the machine's temporary folders, the private one that the run has in its place."""
+    mounted: Sequence[str] = ()
+    """Paths for which the sandbox makes mount points."""
+    folders: Sequence[str] = ()
+    """Other private folders, to be made before the start."""
 
 
 @dataclass(frozen=True, slots=True)
 class Confinement:
+    """What a run may use besides its fork: the network, other folders to write, a container image."""
+
     network: bool = False
     writable: Sequence[str] = ()
     image: str | None = None
+    observe: bool = True
+    """Whether to record what runs touch, where this machine allows it."""
 
 
 class Backend(Protocol):
+    """One way to run a command on a fork. If its launches have a `view`, it also has `observes = True`."""
+
     name: str
     relocates: bool
-    """Whether runs see a fork at its own path, and unconfined."""
+    """Whether runs see a fork at its own path."""
 
     def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> Launch:
-        """How to run `command` on a level fork. `reads` are the outside paths that it is known to need."""
+        """How to run `command` on a synced fork. `reads` are outside paths that it is known to need."""
         ...
+
+
+def observes(backend: Backend) -> bool:
+    """Whether this back end records what its runs touch."""
+    return bool(getattr(backend, "observes", False))

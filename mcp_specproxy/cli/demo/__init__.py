@@ -1,0 +1,1 @@
+"""`specproxy demo`: one scripted agent, run with and without the proxy."""

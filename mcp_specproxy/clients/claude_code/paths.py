@@ -1,0 +1,71 @@
+"""Where Claude Code keeps its files."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+MANAGED = Path(
+    {"darwin": "/Library/Application Support/ClaudeCode", "win32": r"C:\Program Files\ClaudeCode"}.get(
+        sys.platform, "/etc/claude-code"
+    )
+)
+
+
+def _main_checkout(checkout: Path) -> Path:
+    """The main checkout of a git worktree. All worktrees share its local settings and servers."""
+    try:
+        private = checkout / (checkout / ".git").read_text("utf-8").removeprefix("gitdir:").strip()
+        common = (private / (private / "commondir").read_text("utf-8").strip()).resolve()
+    except (OSError, ValueError):
+        return checkout
+    return common.parent if common.name == ".git" else common
+
+
+@dataclass(frozen=True, slots=True)
+class ClaudePaths:
+    """The paths of Claude Code's files for one user and project."""
+
+    folder: Path
+    """`~/.claude`."""
+    account: Path
+    """`~/.claude.json`: the user's servers, and per project its own servers and whether it is trusted."""
+    project: Path
+    repository: Path
+    """The root of the main checkout of the project's git repository, or the project itself."""
+
+    @classmethod
+    def find(cls, environ: Mapping[str, str], project: Path) -> "ClaudePaths":
+        home = Path(environ.get("HOME") or Path.home())
+        moved = environ.get("CLAUDE_CONFIG_DIR")
+        checkout = next((p for p in (project, *project.parents) if (p / ".git").exists()), project)
+        folder = Path(moved) if moved else home / ".claude"
+        return cls(folder, (folder if moved else home) / ".claude.json", project, _main_checkout(checkout))
+
+    @property
+    def user_settings(self) -> Path:
+        return self.folder / "settings.json"
+
+    @property
+    def project_settings(self) -> Path:
+        return self.project / ".claude" / "settings.json"
+
+    @property
+    def local_settings(self) -> Path:
+        return self.repository / ".claude" / "settings.local.json"
+
+    @property
+    def transcripts(self) -> Path:
+        return self.folder / "projects"
+
+    def managed_settings(self) -> list[Path]:
+        """An administrator's settings files, and the client's copy of an organisation's remote settings."""
+        drop_ins = sorted((MANAGED / "managed-settings.d").glob("*.json"))
+        return [MANAGED / "managed-settings.json", *drop_ins, self.folder / "remote-settings.json"]
+
+    def own_settings(self) -> list[Path]:
+        """The settings files of the user and the project."""
+        in_project = self.project / ".claude" / "settings.local.json"
+        return list(
+            dict.fromkeys([self.user_settings, self.project_settings, in_project, self.local_settings])
+        )

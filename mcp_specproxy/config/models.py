@@ -1,0 +1,79 @@
+"""The `speculator` and `hints` sections, which both name a model server."""
+
+import re
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, JsonValue
+
+from mcp_specproxy.config.tools import Regex
+from mcp_specproxy.config.values import AnyCase, Bytes, OneOrMany, Seconds, Section
+
+
+def _base_url(text: str) -> str:
+    parts = urlsplit(text)
+    if parts.username is not None or parts.query or parts.fragment:
+        raise ValueError("a base URL takes no credentials, query or fragment; name a key with api_key_env")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError(f"{text!r} is not a URL such as http://127.0.0.1:8080/v1")
+    return text.rstrip("/")
+
+
+def _variable_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", text):
+        raise ValueError("give the name of an environment variable, not the key itself")
+    return text
+
+
+def _extra_body(body: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    # Overriding these would break the bound on a request's price, or the reading of its reply.
+    own = {"messages", "system", "tools", "stream", "n", "max_tokens", "max_completion_tokens"}
+    if taken := sorted(own & body.keys()):
+        raise ValueError(f"specproxy sets {taken[0]!r} itself; see the settings samples and max_tokens")
+    return body
+
+
+BaseUrl = Annotated[str, AfterValidator(_base_url)]
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Shared = Annotated[Literal["prompts", "results", "other_servers", "client_actions"], AnyCase]
+
+
+class SpeculatorSettings(Section):
+    """A language model that guesses the next calls."""
+
+    provider: Annotated[Literal["openai", "anthropic"], AnyCase]
+    model: str = Field(min_length=1)
+    base_url: BaseUrl | None = None
+    api_key_env: VariableName | None = None
+    samples: int = Field(default=1, ge=1, le=16)
+    calls: int = Field(default=3, ge=1, le=8)
+    temperature: float | None = Field(default=None, ge=0, le=2)
+    max_tokens: int = Field(default=400, ge=1)
+    timeout: Annotated[Seconds, Field(gt=0)] = 10
+    constrain: bool = True
+    look_ahead: bool = True
+    view_size: Annotated[Bytes, Field(ge=1000, le=200_000)] = 12_000
+    share: Annotated[tuple[Shared, ...], OneOrMany] = ("prompts", "results")
+    redact: Annotated[tuple[Regex, ...], OneOrMany] = ()
+    input_price: Price = 0
+    cached_input_price: Price | None = None
+    output_price: Price = 0
+    extra_body: Annotated[dict[str, JsonValue], AfterValidator(_extra_body)] = Field(default_factory=dict)
+
+
+class PushSettings(Section):
+    """The inference engine to which finished speculations are pushed."""
+
+    base_url: BaseUrl
+    api_key_env: VariableName | None = None
+    tool_name: str = Field(
+        "{tool}", pattern=r"\{tool\}", description="A tool's name, as the engine knows it."
+    )
+
+
+class HintSettings(Section):
+    """The hints that the proxy gives to inference engines."""
+
+    forecast: bool = False
+    push: PushSettings | None = None

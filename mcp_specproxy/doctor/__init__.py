@@ -1,1 +1,0 @@
-"""Checks of a user's set-up. Each problem comes with its fix."""

@@ -1,1 +1,0 @@
-"""Barriers between proxies that share state."""

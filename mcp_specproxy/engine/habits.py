@@ -1,0 +1,90 @@
+"""What is known of how an agent calls tools and takes attachments. It holds no argument and no result."""
+
+from random import Random
+
+from mcp_specproxy.calls import JsonObject
+
+MAX_TOOLS = 256
+# How far one observation moves a share or a size.
+STEP = 0.15
+PRIOR_TOGETHER = 0.3
+PRIOR_CHARS, SHORT_CHARS = 1500.0, 700.0
+# Per result, so that about the last hundred count.
+TEXT_MEMORY = 0.99
+# An agent that asks again after this share of attachments gets none. The share fades, so it is tried again.
+IGNORING, FADE = 0.45, 0.997
+
+
+class Habits:
+    """Running averages, which the conversations on one connection share."""
+
+    def __init__(self, random: Random) -> None:
+        self._random = random
+        self._together: dict[str, float] = {}
+        self._chars: dict[str, float] = {}
+        self._asks_again = 0.0
+        self._read = self._added = self._results = 0.0
+        self._control_due = random.random()
+
+    def together(self, tool: str) -> float:
+        """The share of this tool's calls that come in a turn with others."""
+        return self._together.get(tool, PRIOR_TOGETHER)
+
+    def called(self, tool: str, *, with_others: bool) -> None:
+        _move(self._together, tool, self.together(tool), with_others)
+
+    def chars(self, tool: str) -> float:
+        """The usual length of this tool's results."""
+        return self._chars.get(tool, PRIOR_CHARS)
+
+    def returned(self, tool: str, chars: int) -> None:
+        _move(self._chars, tool, self._chars.get(tool, chars), chars)
+
+    def shown(self, *, needed: float, added: float = 0.0) -> None:
+        """The model has been given this many characters that it needed, and this many more."""
+        self._read, self._added = TEXT_MEMORY * self._read + needed, TEXT_MEMORY * self._added + added
+        self._results = TEXT_MEMORY * self._results + (needed > SHORT_CHARS / 2)
+
+    @property
+    def usual_chars(self) -> float:
+        """The length of a result of any tool. Very short ones cost next to nothing, whatever their share."""
+        return max(SHORT_CHARS, self._read / max(1.0, self._results))
+
+    @property
+    def added_share(self) -> float:
+        """By how much attachments have lately lengthened the results, as far as their probabilities tell."""
+        return self._added / (self._read + PRIOR_CHARS)
+
+    def attached(self, *, was_asked_again: bool) -> None:
+        self._asks_again += STEP * (was_asked_again - self._asks_again)
+
+    def ignores_attachments(self) -> bool:
+        self._asks_again *= FADE
+        return self._asks_again > IGNORING
+
+    def is_control(self, share: float) -> bool:
+        """Random steps of this mean spread the controls evenly, in no rhythm that a workload shares."""
+        self._control_due += self._random.uniform(0, 2 * share)
+        due, self._control_due = divmod(self._control_due, 1)
+        return bool(due)
+
+    def experience(self) -> JsonObject:
+        return {
+            "together": dict(self._together),
+            "chars": dict(self._chars),
+            "asks_again": self._asks_again,
+            "text": [self._read, self._added, self._results],
+        }
+
+    def recall(self, experience: JsonObject) -> None:
+        self._together = experience.get("together", {}) | self._together
+        self._chars = experience.get("chars", {}) | self._chars
+        self._asks_again = max(self._asks_again, experience.get("asks_again", 0.0))
+        read, added, results = experience.get("text", (0.0, 0.0, 0.0))
+        self._results += results
+        self._read, self._added = self._read + read, self._added + added
+
+
+def _move(averages: dict[str, float], tool: str, old: float, observed: float) -> None:
+    if tool in averages or len(averages) < MAX_TOOLS:
+        averages[tool] = old + STEP * (observed - old)

@@ -1,1 +1,0 @@
-"""Barriers between sessions, tenants and replicas."""

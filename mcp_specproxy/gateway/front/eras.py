@@ -1,0 +1,139 @@
+"""The two kinds of session: with a handshake and a session id, and stateless.
+
+Several clients can meet here, so each request and its progress token travel under an alias.
+"""
+
+import itertools
+from collections import deque
+from collections.abc import Callable
+
+from mcp_specproxy.calls import as_object
+from mcp_specproxy.gateway.front.http import Refused
+from mcp_specproxy.gateway.front.outlet import Outlet
+from mcp_specproxy.gateway.front.sessions import Address, Pending, Session
+from mcp_specproxy.gateway.targets import Backend, Sink
+from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message, as_id
+from mcp_specproxy.wire.protocol import CANCELLED, SUBSCRIPTION_KEY
+from mcp_specproxy.wire.remote.headers import Mirror
+
+# What a server says between the handshake and the client's first stream, or during a reconnection.
+BACKLOG = 64
+_ABOUT_THE_SESSION = ("/list_changed", "/resources/updated")
+
+LOG_LEVEL_KEY = "io.modelcontextprotocol/logLevel"
+
+
+class HandshakeSession(Session):
+    """A session that began with `initialize` and has a session id (2025-11-25 and before)."""
+
+    def __init__(self, address: Address, connect: Callable[[Sink], Backend]) -> None:
+        super().__init__(address, connect)
+        self._stream: Outlet | None = None
+        self._backlog: deque[Message] = deque(maxlen=BACKLOG)
+
+    def submit(self, messages: list[Message], outlet: Outlet) -> None:
+        """Raises `Refused`, and submits nothing, if an id is already in flight."""
+        ids = [message.id for message in messages if message.is_request]
+        if len(set(ids)) < len(ids) or any(request_id in self.pending for request_id in ids):
+            raise Refused(400, "a request with this id is already in flight")
+        for message in messages:
+            if message.is_request:
+                self.pending[message.id] = Pending(message, outlet)
+            elif message.method == CANCELLED:
+                self._cancelled(message)
+            self.backend.send(message)
+
+    def listen(self, stream: Outlet) -> None:
+        """A client opens a second stream when it has lost the first, which may look alive from here."""
+        if self._stream:
+            self._stream.close("replaced")
+        self._stream = stream
+        while self._backlog:
+            stream.send(self._backlog.popleft())
+
+    def send(self, message: Message) -> None:
+        if message.is_reply:
+            if pending := self.pending.pop(message.id, None):
+                self._write(pending.outlet, message)
+        elif outlet := self._outlet_for(message):
+            self._write(outlet, message)
+        elif message.method != "notifications/progress":
+            self._backlog.append(message)
+
+    def close(self, reason: str) -> None:
+        super().close(reason)
+        if self._stream:
+            self._stream.close(reason)
+
+    def _cancelled(self, notice: Message) -> None:
+        request_id = as_id(notice.params.get("requestId"))
+        if request_id is not None and (pending := self.pending.pop(request_id, None)):
+            pending.outlet.settle(request_id)
+
+    def _outlet_for(self, message: Message) -> Outlet | None:
+        """Only progress says which request it concerns. Logs and questions most likely concern the newest."""
+        calls = [one for one in self.pending.values() if one.outlet.can_stream and one.outlet.is_open]
+        stream = self._stream if self._stream and self._stream.is_open else None
+        if message.method == "notifications/progress":
+            token = message.params.get("progressToken")
+            calls = [one for one in calls if one.request.meta.get("progressToken") == token]
+        elif stream and (message.method or "").endswith(_ABOUT_THE_SESSION):
+            return stream
+        # The answer to `initialize` must come first, as it decides whether there is a session.
+        return calls[-1].outlet if calls and calls[-1].request.method != "initialize" else stream
+
+
+class StatelessSession(Session):
+    """One caller's requests in the protocol that has no sessions (2026-07-28)."""
+
+    def __init__(self, address: Address, connect: Callable[[Sink], Backend]) -> None:
+        super().__init__(address, connect)
+        self.mirror = Mirror()
+        self._numbers = itertools.count(1)
+
+    def submit(self, request: Message, outlet: Outlet) -> str:
+        """Returns the request's alias."""
+        alias = f"gateway-{next(self._numbers)}"
+        self.pending[alias] = Pending(request, outlet)
+        if "progressToken" in request.meta:
+            request = request.with_value(alias, "params", "_meta", "progressToken")
+        self.backend.send(request.with_value(alias, "id"))
+        return alias
+
+    def abandon(self, alias: str) -> None:
+        """In this era a client cancels by closing the response."""
+        if pending := self.pending.pop(alias, None):
+            notice = Message.of(method=CANCELLED, params={"requestId": alias})
+            self.backend.send(notice.sent_by(pending.request.origin))
+
+    def send(self, message: Message) -> None:
+        if message.is_reply:
+            self._reply(message)
+        elif message.is_request:
+            text = "a stateless client takes no requests"
+            self.backend.send(Message.failure(message.id, text, METHOD_NOT_FOUND))
+        elif message.method == CANCELLED:
+            if ended := self.pending.pop(as_id(message.params.get("requestId")), None):
+                ended.outlet.close("the server ended the subscription")
+        elif pending := self.pending.get(as_id(message.meta.get(SUBSCRIPTION_KEY))):
+            self._write(
+                pending.outlet, message.with_value(pending.request.id, "params", "_meta", SUBSCRIPTION_KEY)
+            )
+        elif pending := self.pending.get(as_id(message.params.get("progressToken"))):
+            token = pending.request.meta.get("progressToken")
+            self._write(pending.outlet, message.with_value(token, "params", "progressToken"))
+        elif message.method == "notifications/message":
+            # A log line does not say which request it concerns.
+            asking = [one for one in self.pending.values() if LOG_LEVEL_KEY in one.request.meta]
+            if asking:
+                self._write(asking[-1].outlet, message)
+
+    def _reply(self, reply: Message) -> None:
+        if not (pending := self.pending.pop(reply.id, None)):
+            return
+        request = pending.request
+        if request.method == "tools/list":
+            self.mirror.learn(reply)
+        if SUBSCRIPTION_KEY in as_object((reply.result or {}).get("_meta")):
+            reply = reply.with_value(request.id, "result", "_meta", SUBSCRIPTION_KEY)
+        self._write(pending.outlet, reply.with_value(request.id, "id"))

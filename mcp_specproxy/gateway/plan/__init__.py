@@ -1,1 +1,0 @@
-"""From the config to what each tenant may reach, and how."""

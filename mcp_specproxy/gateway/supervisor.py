@@ -1,0 +1,253 @@
+"""One connection to one server, which outlasts the server's crashes and changes of its settings.
+
+Each start of the server is an `UpstreamInstance` with a session of its own, so no speculation outlives it.
+A request belongs to one instance, and is never sent to another.
+"""
+
+import itertools
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+
+import anyio
+from anyio.abc import TaskGroup
+
+from mcp_specproxy.errors import UserError, logger, report_fault
+from mcp_specproxy.faults import first_cause
+from mcp_specproxy.gateway.targets import Sink, Target, Targets
+from mcp_specproxy.wire.handshake import TOOLS_CHANGED, SetupMessages
+from mcp_specproxy.wire.message import Message, RequestId, as_id
+from mcp_specproxy.wire.protocol import ACKNOWLEDGED, CANCELLED, LISTEN, SUBSCRIPTION_KEY
+from mcp_specproxy.wire.transport import Mailbox
+
+# A caller waits out a back-off this short, and is told at once about a longer one.
+PATIENCE_S = 2.0
+
+
+class Questions:
+    """A server's requests to the client, under new ids that stay unique across restarts."""
+
+    def __init__(self) -> None:
+        self._open: dict[RequestId, tuple[Sink, RequestId]] = {}
+        self._numbers = itertools.count(1)
+
+    def outward(self, server: Sink, message: Message, *, keep_id: bool = False) -> Message:
+        """A server's request or notification, as its client is to see it."""
+        if message.id is not None:
+            alias = message.id if keep_id else f"question-{id(self):x}-{next(self._numbers)}"
+            self._open[alias] = server, message.id
+            return message if keep_id else message.with_value(alias, "id")
+        if message.method == CANCELLED:
+            for alias, asked in self._open.items():
+                if asked == (server, message.params.get("requestId")):
+                    del self._open[alias]
+                    return message.with_value(alias, "params", "requestId")
+        return message
+
+    def answer(self, reply: Message) -> None:
+        if reply.id is not None and (asked := self._open.pop(reply.id, None)):
+            server, original = asked
+            server.send(reply if reply.id == original else reply.with_value(original, "id"))
+
+    def forget(self, server: Sink) -> None:
+        self._open = {alias: asked for alias, asked in self._open.items() if asked[0] is not server}
+
+
+class UpstreamInstance:
+    """One run of a server, with the requests that it has yet to answer."""
+
+    def __init__(
+        self,
+        target: Target,
+        replay: Iterable[Message],
+        on_message: "Callable[[UpstreamInstance, Message, Message | None], None]",
+        drain: Callable[[], Awaitable[None]],
+    ) -> None:
+        """`replay` goes first. `on_message` gets what the server says, with the request that it answers."""
+        self.target = target
+        self.inbox = Mailbox()
+        self.has_served = False
+        self._on_message = on_message
+        self._drain = drain
+        self._pending: dict[RequestId, Message] = {}
+        self._acknowledged: set[RequestId | None] = set()
+        self._replay = deque(replay)
+        self._replaying: Message | None = None
+        self._held: list[Message] = []
+        self._is_retired = False
+        self._replay_next()
+
+    def submit(self, message: Message) -> None:
+        if message.id is not None:
+            self._pending[message.id] = message
+        if self._replaying:
+            self._held.append(message)
+        else:
+            self.inbox.send(message)
+
+    def cancel(self, request_id: RequestId | None, notice: Message) -> None:
+        if request_id is not None and request_id in self._pending:
+            del self._pending[request_id]
+            self.submit(notice)
+            self._end_if_done()
+
+    def retire(self) -> list[Message]:
+        """End once the pending calls are answered. Returns the subscriptions, which never would be."""
+        subscriptions = [request for request in self._pending.values() if request.method == LISTEN]
+        self._pending = {key: request for key, request in self._pending.items() if request.method != LISTEN}
+        self._is_retired = True
+        self._end_if_done()
+        return subscriptions
+
+    def resume(self, subscriptions: list[Message]) -> None:
+        """Take over subscriptions that the client has already seen acknowledged."""
+        for request in subscriptions:
+            self._acknowledged.add(request.id)
+            self.submit(request)
+
+    def fail_pending(self, text: str) -> None:
+        self.inbox.close(text)
+        for request_id in list(self._pending):
+            self.send(Message.failure(request_id, text))
+
+    async def receive(self) -> Message:
+        return await self.inbox.receive()
+
+    async def drain(self) -> None:
+        await self._drain()
+
+    def send(self, message: Message) -> None:
+        if message.method == ACKNOWLEDGED and as_id(message.meta.get(SUBSCRIPTION_KEY)) in self._acknowledged:
+            return
+        if message.method:
+            self._on_message(self, message, None)
+        elif self._replaying and message.id == self._replaying.id:
+            if self._replaying.method == "initialize" and message.result is None:
+                self.inbox.close("it refused the handshake")
+            else:
+                self._replay_next()
+        elif message.id is not None and (request := self._pending.pop(message.id, None)):
+            self.has_served |= message.result is not None
+            self._on_message(self, message, request)
+            self._end_if_done()
+
+    def _replay_next(self) -> None:
+        self._replaying = None
+        while self._replay:
+            self.inbox.send(step := self._replay.popleft())
+            if step.is_request:
+                self._replaying = step
+                return
+        for message in self._held:
+            self.inbox.send(message)
+        self._held.clear()
+
+    def _end_if_done(self) -> None:
+        if self._is_retired and not self._pending:
+            self.inbox.close("its settings changed")
+
+
+class Supervisor:
+    """Starts a server when it is needed, and starts it again after a crash or a change of config."""
+
+    def __init__(
+        self, name: str, targets: Targets, client: Sink, tasks: TaskGroup, handshake: SetupMessages
+    ) -> None:
+        """Each start of the server is told the `handshake`, to which the client's own steps are added."""
+        self._name = name
+        self._target: Callable[[], Target | None] = lambda: targets().get(name)
+        self._client = client
+        self._tasks = tasks
+        self._handshake = handshake
+        self._questions = Questions()
+        self._instances: list[UpstreamInstance] = []
+        self._current: UpstreamInstance | None = None
+        self._starts = 0
+        self._is_closed = False
+
+    def send(self, message: Message) -> None:
+        if message.is_reply:
+            self._questions.answer(message)
+        elif message.is_request:
+            self._request(message)
+        elif message.method == CANCELLED:
+            for instance in self._instances:
+                instance.cancel(as_id(message.params.get("requestId")), message)
+        else:
+            self._handshake.note(message)
+            if self._current:
+                self._current.submit(message)
+
+    async def drain(self) -> None:
+        if self._current:
+            await self._current.inbox.drain()
+
+    def close(self) -> None:
+        self._is_closed = True
+        for instance in self._instances:
+            instance.inbox.close("the session was closed")
+
+    def reconfigured(self) -> None:
+        if (old := self._current) and old.target is not (target := self._target()):
+            self._current = None
+            subscriptions = old.retire()
+            if target is None:
+                for request in subscriptions:
+                    self._request(request)
+            elif subscriptions or self._handshake.is_done:
+                self._start(target).resume(subscriptions)
+
+    def _request(self, request: Message) -> None:
+        if self._current:
+            self._current.submit(request)
+        elif self._is_closed or not (target := self._target()):
+            self._client.send(Message.failure(request.id, f"{self._name} is no longer served"))
+        elif (wait := target.backoff.remaining()) > PATIENCE_S:
+            text = f"{self._name} keeps failing, and is started again in {wait:.0f} s"
+            self._client.send(Message.failure(request.id, text))
+        else:
+            self._start(target).submit(request)
+
+    def _start(self, target: Target) -> UpstreamInstance:
+        self._starts += 1
+        instance = self._current = UpstreamInstance(
+            target, self._handshake.replay(), self._heard, self._client.drain
+        )
+        self._instances.append(instance)
+        self._tasks.start_soon(self._live, instance)
+        if self._handshake.is_done and self._starts > 1:
+            self._client.send(TOOLS_CHANGED)
+        return instance
+
+    def _heard(self, instance: UpstreamInstance, message: Message, request: Message | None) -> None:
+        if request is None:
+            message = self._questions.outward(instance.inbox, message, keep_id=self._starts == 1)
+        elif message.result is not None:
+            self._handshake.note(request)
+            instance.target.backoff.succeeded()
+        self._client.send(message)
+
+    async def _live(self, instance: UpstreamInstance) -> None:
+        await anyio.sleep(instance.target.backoff.remaining())
+        on_gone = partial(self._gone, instance, time.monotonic())
+        try:
+            await instance.target.relay(instance, on_gone)
+        except Exception as error:
+            if not isinstance(cause := first_cause(error), UserError):
+                report_fault("an upstream", cause)
+            on_gone(str(cause))
+        finally:
+            on_gone("it was stopped")
+            self._instances.remove(instance)
+            self._questions.forget(instance.inbox)
+
+    def _gone(self, instance: UpstreamInstance, started_at: float, cause: str) -> None:
+        if self._current is instance and not self._is_closed:
+            self._current = None
+            instance.target.backoff.failed(started_at)
+            logger.warning("%s: %s", self._name, cause)
+            # Subscriptions should resume unasked. A server that only ever dies waits for the next request.
+            if instance.has_served and self._handshake.is_done:
+                self._start(instance.target)
+        instance.fail_pending(f"{self._name} did not answer: {cause}")

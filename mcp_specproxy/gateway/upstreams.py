@@ -1,0 +1,255 @@
+"""Which upstream a client's request goes to: its session's own, its conversation's, or one of a pool."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from time import monotonic
+
+from anyio.abc import TaskGroup
+
+from mcp_specproxy.calls import as_object
+from mcp_specproxy.gateway.sharing import SharedUpstream
+from mcp_specproxy.gateway.targets import Sink, Target, Targets
+from mcp_specproxy.identity import Origin, digest
+from mcp_specproxy.wire.message import Message
+from mcp_specproxy.wire.meta_keys import MetaKeys
+from mcp_specproxy.wire.naming import identify
+from mcp_specproxy.wire.protocol import CANCELLED, LISTEN
+from mcp_specproxy.wire.remote.headers import VERSION_KEY
+
+# A conversation that has been silent this long no longer counts towards the load of its upstream.
+ACTIVE_S = 10.0
+# The conversations that one pooled upstream takes before another is started, unless it is serial.
+SHARED_BY = 64
+RECOUNT_S = 0.25
+
+# These see no state, so they may be answered before a session's user is known.
+_OPENING_METHODS = ("ping", "server/discover", "tools/list")
+# These leave or read something in the server's session, even a stateless server's.
+_SESSION_METHODS = ("logging/setLevel", "resources/subscribe", "tasks/list", LISTEN)
+# A server's question does not say which call it belongs to, so on a pool it could reach another user.
+_ASKED = ("elicitation", "sampling", "roots")
+
+
+@dataclass(slots=True)
+class _Kept:
+    upstream: SharedUpstream
+    used_at: float = field(default_factory=monotonic)
+
+
+class Upstreams:
+    """The upstreams of one target that outlast a session, and the conversations that they are kept for."""
+
+    def __init__(self, name: str, target: Target, targets: Targets, tasks: TaskGroup) -> None:
+        self.target, self.meta_keys = target, MetaKeys(target.settings.ignore_meta)
+        self._name, self._targets, self._tasks = name, targets, tasks
+        self._kept: dict[Hashable, _Kept] = {}
+        """In the order of their last use."""
+        self._holders: Counter[SharedUpstream] = Counter()
+        self._counted = float("-inf"), Counter[SharedUpstream]()
+        self._pools: dict[Hashable, list[SharedUpstream]] = {}
+
+    def new(self, *, is_pooled: bool = False) -> SharedUpstream:
+        return SharedUpstream(self._name, self._targets, self._tasks, is_pooled=is_pooled)
+
+    def holds(self, upstream: SharedUpstream) -> bool:
+        return upstream in self._holders
+
+    def kept(self, key: Hashable) -> SharedUpstream | None:
+        kept = self._kept.get(key)
+        return kept.upstream if kept and not kept.upstream.is_closed else None
+
+    def keep(self, key: Hashable, upstream: SharedUpstream) -> None:
+        self._holders[upstream] += 1
+        self.release(key)
+        self._kept[key] = _Kept(upstream)
+        if len(self._kept) > 2 * self.target.limits.max:
+            self.release(next(iter(self._kept)))
+
+    def release(self, key: Hashable) -> None:
+        if kept := self._kept.pop(key, None):
+            self._holders[kept.upstream] -= 1
+            if not self._holders[kept.upstream]:
+                del self._holders[kept.upstream]
+                if not kept.upstream.clients:
+                    kept.upstream.close()
+
+    def pooled(self, kind: Hashable, conversation: Hashable | None) -> tuple[SharedUpstream, bool]:
+        """A pooled upstream for clients of one kind, and whether it is new. A conversation keeps its own."""
+        pool = self._pools[kind] = [one for one in self._pools.get(kind, ()) if not one.is_closed]
+        key, chosen = (kind, conversation), pool[0] if pool else None
+        if conversation is not None:
+            own, room = self.kept(key), 1 if self.target.is_serial else SHARED_BY
+            if own and room > 1:
+                chosen = own
+            else:
+                load = self._load(but=key) if room == 1 else self._recent_load()
+                chosen = next((one for one in (own, *pool) if one and load[one] < room), None)
+                if chosen is None and len(pool) >= self.target.settings.pool:
+                    chosen = own or min(pool, key=load.__getitem__)
+        if chosen is None:
+            pool.append(self.new(is_pooled=True))
+        self.keep(key, chosen or pool[-1])
+        return chosen or pool[-1], chosen is None
+
+    def _recent_load(self) -> Counter[SharedUpstream]:
+        """Counting takes a millisecond for a thousand conversations, and here it need not be exact."""
+        if monotonic() - self._counted[0] > RECOUNT_S:
+            self._counted = monotonic(), self._load(but=None)
+        return self._counted[1]
+
+    def _load(self, but: Hashable) -> Counter[SharedUpstream]:
+        load, since = Counter[SharedUpstream](), monotonic() - ACTIVE_S
+        for key, kept in reversed(self._kept.items()):
+            if kept.used_at < since:
+                break
+            load[kept.upstream] += key != but and isinstance(key, tuple) and key[-1] is not None
+        return load
+
+    def sweep(self) -> None:
+        """Release what has been idle too long, and the least recent of too many that no session uses."""
+        limits = self.target.limits
+        too_many = sum(not upstream.clients for upstream in self._holders) - limits.max_upstreams
+        for key, kept in list(self._kept.items()):
+            is_idle = monotonic() - kept.used_at > limits.idle_timeout
+            if not is_idle and too_many <= 0:
+                break
+            if is_idle or not kept.upstream.clients:
+                self.release(key)
+                too_many -= kept.upstream.is_closed
+        self._pools = {kind: pool for kind, pool in self._pools.items() if any(map(self.holds, pool))}
+
+    def close(self) -> None:
+        """Keep nothing more. An upstream that has sessions ends with the last of them."""
+        for key in list(self._kept):
+            self.release(key)
+        self._pools.clear()
+
+
+class Switch:
+    """One client session's `Backend` for one server.
+
+    A session gets a new upstream, unless it names a conversation that has one, or the server is stateless.
+    It changes over at its first call at the latest, since only that shows who its user is.
+    """
+
+    def __init__(self, name: str, upstreams: Callable[[str], Upstreams | None], client: Sink) -> None:
+        self._name, self._upstreams_of, self._client = name, upstreams, client
+        self._current: SharedUpstream | None = None
+        self._used: dict[SharedUpstream, Upstreams] = {}
+        self._opening: Message | None = None
+        self._origin: Origin | None = None
+        self._terms, self._asked = "", frozenset[str]()
+        """A digest of the client's handshake, and what it lets a server ask."""
+        self._is_settled = self._needs_own = self._is_closed = False
+
+    def send(self, message: Message) -> None:
+        self._origin = message.origin or self._origin
+        if message.method == CANCELLED:
+            for upstream in self._used:
+                upstream.submit(self._client, message)
+        elif not message.is_request:
+            if self._current:
+                self._current.submit(self._client, message)
+        elif self._is_closed or not (upstreams := self._upstreams_of(self._name)):
+            self._client.send(Message.failure(message.id, f"{self._name} is no longer served"))
+        elif message.method == "initialize":
+            self._initialize(upstreams, message)
+        else:
+            self._route(upstreams, message).submit(self._client, message)
+
+    async def drain(self) -> None:
+        if self._current:
+            await self._current.backend.drain()
+
+    def close(self) -> None:
+        self._is_closed = True
+        for upstream in list(self._used):
+            self._leave(upstream)
+
+    def reconfigured(self) -> None:
+        for upstream in self._used:
+            upstream.backend.reconfigured()
+
+    def _initialize(self, upstreams: Upstreams, request: Message) -> None:
+        origin = request.origin or Origin()
+        self._opening, self._terms = request, digest(request.params)
+        self._asked = frozenset(as_object(request.params.get("capabilities")).keys() & _ASKED)
+        self._is_settled = False
+        if self._may_pool(upstreams):
+            upstream, _ = upstreams.pooled((self._terms, origin.headers), None)
+        elif origin.conversation and "roots" not in self._asked:
+            key = self._terms, origin.sender, origin.conversation, None
+            upstreams.keep(key, upstream := upstreams.kept(key) or upstreams.new())
+        else:
+            upstream = upstreams.new()
+        self._move(upstreams, upstream).greet(self._client, request)
+
+    def _may_pool(self, upstreams: Upstreams) -> bool:
+        return upstreams.target.settings.stateless and not self._asked and not self._needs_own
+
+    def _route(self, upstreams: Upstreams, request: Message) -> SharedUpstream:
+        if self._opening is None:
+            # Each request says what a handshake would have.
+            self._terms = str(request.meta.get(VERSION_KEY))
+        self._needs_own |= request.method in _SESSION_METHODS
+        current = self._current
+        if (
+            current
+            and not current.is_pooled
+            and (self._opening is None or request.method in _OPENING_METHODS)
+        ):
+            return current
+        if self._may_pool(upstreams) and (current is None or current.is_pooled):
+            return self._in_pool(upstreams, request)
+        if current is None or current.is_pooled:
+            return self._move(upstreams, self._resumed(upstreams.new()))
+        return self._for_conversation(upstreams, current, request)
+
+    def _in_pool(self, upstreams: Upstreams, request: Message) -> SharedUpstream:
+        identity, origin = identify(request, upstreams.meta_keys), request.origin or Origin()
+        if request.method != "tools/call" and self._current and identity.naming != "given":
+            return self._current
+        # A trace may last for a single call.
+        name = origin.connection if identity.naming == "trace" else identity.name
+        upstream, is_new = upstreams.pooled((self._terms, origin.headers), (origin.subject, name))
+        return self._move(upstreams, self._resumed(upstream) if is_new else upstream)
+
+    def _for_conversation(
+        self, upstreams: Upstreams, current: SharedUpstream, request: Message
+    ) -> SharedUpstream:
+        """Only a name that was given keeps an upstream: a trace id is no request to share state."""
+        identity, is_call = identify(request, upstreams.meta_keys), request.method == "tools/call"
+        is_named = identity.naming == "given" and "roots" not in self._asked
+        key = self._terms, (identity.origin or Origin()).sender, identity.name, identity.user
+        if not self._is_settled:
+            self._is_settled, kept = is_call, upstreams.kept(key) if is_named else None
+            if kept is None and current.has_called:
+                # It is another user's, who has given the same name.
+                kept = self._resumed(upstreams.new())
+            current = self._move(upstreams, kept or current)
+        if is_named and is_call:
+            self._used[current] = upstreams
+            upstreams.keep(key, current)
+            upstreams.keep((*key[:-1], None), current)
+        return current
+
+    def _resumed(self, upstream: SharedUpstream) -> SharedUpstream:
+        if self._opening:
+            upstream.resume(self._opening, self._current.greeting if self._current else None)
+        return upstream
+
+    def _move(self, upstreams: Upstreams, upstream: SharedUpstream) -> SharedUpstream:
+        if upstream is not self._current:
+            self._current, self._used[upstream] = upstream, self._used.get(upstream, upstreams)
+            upstream.attach(self._client)
+            for other in list(self._used):
+                if other is not upstream and not other.is_pooled and not other.has_requests_of(self._client):
+                    self._leave(other)
+        return upstream
+
+    def _leave(self, upstream: SharedUpstream) -> None:
+        upstreams = self._used.pop(upstream)
+        if origin := self._origin:
+            upstreams.release(((self._terms, origin.headers), (origin.subject, origin.connection)))
+        upstream.detach(self._client, self._origin, stays=upstreams.holds(upstream))

@@ -1,1 +1,0 @@
-"""What an inference engine is told, where the user asks for it."""

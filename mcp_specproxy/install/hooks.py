@@ -1,0 +1,96 @@
+"""Adding Claude Code's hooks, and the server that they report to."""
+
+import shlex
+from collections.abc import Sequence
+
+from mcp_specproxy.calls import JsonObject
+from mcp_specproxy.clients.catalog import Target
+from mcp_specproxy.clients.claude_code.flags import ClientFlags
+from mcp_specproxy.clients.claude_code.hook_settings import (
+    check_hooks,
+    is_routable,
+    learns_checks,
+    our_hooks,
+    report_hooks,
+    shell_hook,
+    with_hooks,
+)
+from mcp_specproxy.clients.claude_code.rules import PermissionRules
+from mcp_specproxy.clients.editing.document import Document
+from mcp_specproxy.clients.entries import CHECKS_FLAG, RECEIVER, RECEIVER_ARGUMENTS
+from mcp_specproxy.clients.servers import servers_in_use
+from mcp_specproxy.errors import UserError
+from mcp_specproxy.install.draft import Draft
+from mcp_specproxy.install.servers import PROGRAM, Launcher
+
+_HOOKS = ("hooks",)
+
+
+def installed_hooks(target: Target) -> dict[str, JsonObject]:
+    """Our hooks at exactly this scope, by event."""
+    document = Document.read(target.settings)
+    return our_hooks(document.table(document.data(), _HOOKS))
+
+
+def _set_hooks(draft: Draft, groups: dict[str, JsonObject]) -> None:
+    path = draft.target.settings
+    events = draft.table(path, _HOOKS)
+    if malformed := next((event for event in groups if not isinstance(events.get(event, []), list)), None):
+        raise UserError(f"{path} is left alone: the {malformed} hooks should be a list")
+    draft.put(path, _HOOKS, with_hooks(events, our_hooks(events) | groups))
+
+
+def add_report_hooks(draft: Draft, launcher: Launcher, *, checks: bool = False) -> None:
+    """Add the hooks that report to the proxies, and the server that receives their reports.
+
+    With `checks`, that server also learns the checks in the client's shell.
+    """
+    target = draft.target
+    is_covered = target.scope == "project" and "PostToolUse" in installed_hooks(target.scopes_in_use[0])
+    if is_covered and not checks:
+        draft.notes.append("The hooks at user scope already cover this project.")
+        return
+    receiver = next((server for server in servers_in_use(target) if server.name == RECEIVER), None)
+    if receiver and not receiver.is_receiver:
+        raise UserError(f"the hooks need the server name {RECEIVER!r}, which {receiver.listed.path} uses")
+    if receiver is None:
+        words = [
+            *launcher.command(shared=False),
+            *RECEIVER_ARGUMENTS,
+            *launcher.path_flags(target, shared=False),
+        ]
+        entry: JsonObject = {"type": "stdio", "command": words[0], "args": words[1:]}
+    else:
+        entry = dict(receiver.entry)
+    if checks and CHECKS_FLAG not in entry["args"]:
+        entry["args"] = [*entry["args"], CHECKS_FLAG]
+    if receiver is None or entry != receiver.entry:
+        own = target.server_lists[-1]
+        draft.put(own.path, (*own.keys, RECEIVER), entry)
+    if not is_covered:
+        update_report_hooks(draft)
+    if checks and not (is_covered and learns_checks(installed_hooks(target.scopes_in_use[0]))):
+        _set_hooks(draft, check_hooks())
+
+
+def update_report_hooks(draft: Draft) -> None:
+    """Set the hooks to report every tool but those of the servers that are wrapped now."""
+    _set_hooks(draft, report_hooks(server.name for server in servers_in_use(draft.target) if server.wrapping))
+
+
+def route_commands(draft: Draft, launcher: Launcher, patterns: Sequence[Sequence[str]]) -> None:
+    """Add the hook that sends the shell commands in `patterns` through `specproxy exec`."""
+    target = draft.target
+    for pattern in patterns:
+        if not is_routable(pattern):
+            draft.notes.append(f"{shlex.join(pattern)} is not routed: its program is no plain name.")
+    # The project's local settings are personal, but the user may yet commit them.
+    program = [PROGRAM] if target.scope == "project" else launcher.command(shared=False)
+    state = ["--state-dir", str(launcher.state)] if launcher.state else []
+    _set_hooks(draft, shell_hook(patterns, [*program, "exec", *state]))
+
+
+def obstacles_to_checks(target: Target) -> list[str]:
+    """What in Claude Code's settings keeps every learned check from running ahead."""
+    why = PermissionRules(target.claude_paths, ClientFlags()).command_restriction(["any"], is_listed=False)
+    return [f"No learned check runs ahead for now: {why}."] if why else []

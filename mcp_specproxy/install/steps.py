@@ -1,0 +1,223 @@
+"""The steps of `install`, each shown as a diff and confirmed."""
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from pydantic import ValidationError
+from rich.console import Console
+from rich.text import Text
+
+from mcp_specproxy.calls import JsonObject
+from mcp_specproxy.clients.catalog import CLAUDE_CODE, Target
+from mcp_specproxy.clients.claude_code.hook_settings import learns_checks
+from mcp_specproxy.config.load import load_config
+from mcp_specproxy.config.location import find_config, user_config
+from mcp_specproxy.config.sandbox import ExecConfig
+from mcp_specproxy.errors import UserError
+from mcp_specproxy.install.draft import Draft
+from mcp_specproxy.install.git_ignore import ignore_settings
+from mcp_specproxy.install.hooks import add_report_hooks, installed_hooks, obstacles_to_checks, route_commands
+from mcp_specproxy.install.policy import add_exec_commands, name_tools
+from mcp_specproxy.install.servers import Launcher, chosen_servers, wrap_servers
+from mcp_specproxy.state import state_dir
+
+_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+CHECKS_SUMMARY = """\
+specproxy will learn which of Claude Code's shell commands are tests, builds and linters, and start them after
+edits, in a sandbox with no network. A result is used only if Claude Code then runs that very command.
+This adds hooks, and a server without tools (--dry-run shows the diff):"""
+CHECKS_NEXT = """\
+A check is answered ahead from its third run on. `specproxy stats` shows the time saved and why a run missed;
+`specproxy stats --line` suits Claude Code's status line."""
+HOOKS_OFFER = "Add hooks, so that prompts and Claude Code's own edits reach the proxies?"
+NAMES_OFFER = (
+    "Tools that Claude Code asks about do not run ahead. Start each server to list its read-only tools?"
+)
+
+
+def confirm(question: str) -> bool:
+    """Ask a yes-or-no question on the terminal. The end of the input is a no."""
+    with suppress(EOFError):
+        return input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
+    print()
+    return False
+
+
+@dataclass(slots=True)
+class Dialog:
+    """The exchange with the user: shows diffs and notes, asks, and writes what was agreed to."""
+
+    yes: bool
+    dry_run: bool
+    as_json: bool
+    declined: bool = False
+    _changes: list[JsonObject] = field(default_factory=list)
+    _notes: list[str] = field(default_factory=list)
+
+    @property
+    def asks(self) -> bool:
+        """Whether the user is still to be asked questions."""
+        return not (self.yes or self.dry_run or self.as_json or self.declined)
+
+    def say(self, note: str) -> None:
+        self._notes.append(note)
+        if not self.as_json:
+            print(note)
+
+    def offer(self, question: str, flag: str) -> bool:
+        """Ask about an optional step, or else mention its `flag`. `--yes` alone does not agree to it."""
+        if not self.asks:
+            self.say(f"{question} Run again with {flag}.")
+        return self.asks and confirm(question)
+
+    def propose(self, draft: Draft, question: str, *, installs: bool = True, summary: str = "") -> None:
+        """Show a draft's diff and notes, and write it if the user agrees.
+
+        A `summary` and the names of the files take the place of the diff, except in a dry run.
+        """
+        changes = draft.changes
+        if summary and changes and not (self.as_json or self.dry_run):
+            print(summary, *(f"  {change.path}" for change in changes), sep="\n")
+        elif not self.as_json:
+            console = Console(soft_wrap=True)
+            for line in (line for change in changes for line in change.diff().splitlines()):
+                console.print(Text(line, style=_COLOURS.get(line[:1], "")))
+        for note in draft.notes:
+            self.say(note)
+        if not changes:
+            return
+        agreed = confirm(question) if self.asks else self.yes and not self.dry_run
+        self.declined = self.declined or (self.asks and not agreed)
+        if agreed:
+            draft.write(installs=installs)
+        self._changes += [{"path": str(c.path), "diff": c.diff(), "written": agreed} for c in changes]
+
+    def close(self, client: str) -> int:
+        """Print the outcome and return the exit status, which is 1 if the user said no to everything."""
+        written = list(dict.fromkeys(change["path"] for change in self._changes if change["written"]))
+        if self.as_json:
+            print(json.dumps({"changes": self._changes, "notes": self._notes}, indent=2))
+        elif written:
+            print(f"Changed {', '.join(written)}. Restart {client} to load it.")
+        else:
+            print("Nothing was written." if self._changes else "Nothing to change.")
+        return int(self.declined and not written)
+
+
+@dataclass(frozen=True, slots=True)
+class InstallOptions:
+    """What the flags of `install` ask for."""
+
+    servers: Sequence[str]
+    hooks: bool
+    name_tools: bool
+    commands: Sequence[str] | None
+    """Shell commands to list in the config. None leaves the shell as it is."""
+    checks: bool = False
+
+
+class Installation:
+    """One run of `install`: wraps the servers, then for Claude Code adds hooks and names tools."""
+
+    def __init__(self, target: Target, launcher: Launcher, options: InstallOptions, dialog: Dialog) -> None:
+        """Check the options against the config.
+
+        Raises:
+            UserError: the config or an option is wrong. Nothing has been written.
+        """
+        self._target, self._launcher, self._options, self._dialog = target, launcher, options, dialog
+        if target.client != CLAUDE_CODE and (
+            options.hooks or options.name_tools or options.checks or options.commands is not None
+        ):
+            raise UserError("--checks, --hooks, --name-tools and --exec are for --client claude-code")
+        self._listed = load_config(launcher.config).exec.commands
+        self._added = [
+            words for words in _command_patterns(options.commands or ()) if words not in self._listed
+        ]
+        if options.checks and launcher.shadow:
+            raise UserError("--checks has no shadow mode; `specproxy estimate` shows what it would save")
+        if options.commands is not None and not (self._listed or self._added or options.checks):
+            raise UserError('the config lists no commands under `exec`: give one, as in --exec "pytest *"')
+
+    def run(self) -> None:
+        if self._options.checks:
+            self._add_checks()
+            if not (self._options.servers or self._options.name_tools) or self._dialog.declined:
+                return
+        draft = self._draft()
+        wrap_servers(draft, self._launcher, self._options.servers)
+        self._dialog.propose(draft, "Wrap these servers?")
+        if self._target.client == CLAUDE_CODE and not self._dialog.declined:
+            wraps = any(server.wrapping for server in chosen_servers(self._target, self._options.servers))
+            self._add_hooks(offered=wraps)
+            if wraps:
+                self._name_tools()
+
+    def _draft(self) -> Draft:
+        return Draft(self._target, state_dir(self._launcher.state))
+
+    def _add_checks(self) -> None:
+        draft = self._draft()
+        add_report_hooks(draft, self._launcher, checks=True)
+        ignore_settings(draft, or_refuse=True)
+        self._list_commands(draft)
+        draft.notes += [*self._sandbox_notes(confined=True), *obstacles_to_checks(self._target)]
+        self._dialog.propose(draft, "Go ahead?", summary=CHECKS_SUMMARY)
+        if draft.changes and not self._dialog.declined:
+            self._dialog.say(CHECKS_NEXT)
+
+    def _list_commands(self, draft: Draft) -> None:
+        draft.add_config_change(
+            add_exec_commands(find_config(self._launcher.config) or user_config(), self._added)
+        )
+
+    def _add_hooks(self, offered: bool) -> None:
+        present = installed_hooks(self._target)
+        routes = self._options.commands is not None or ("SessionStart" in present and bool(self._listed))
+        if self._options.checks:
+            self._added = []
+        covered = bool(installed_hooks(self._target.scopes_in_use[0]))
+        wanted = self._options.hooks or routes or bool(present)
+        if not (wanted or (offered and not covered and self._dialog.offer(HOOKS_OFFER, "--hooks"))):
+            return
+        draft = self._draft()
+        add_report_hooks(draft, self._launcher)
+        if routes:
+            self._list_commands(draft)
+            # The hook for learned checks routes the listed commands too.
+            if not any(learns_checks(installed_hooks(scope)) for scope in self._target.scopes_in_use):
+                route_commands(draft, self._launcher, [*self._listed, *self._added])
+            draft.notes += self._sandbox_notes()
+        ignore_settings(draft)
+        self._dialog.propose(draft, "Add these hooks?")
+
+    def _sandbox_notes(self, *, confined: bool = False) -> list[str]:
+        """What keeps listed commands from running ahead on this machine, or from being served as often."""
+        if os.name != "posix":
+            return ["Commands run ahead only on Linux and macOS."]
+        from mcp_specproxy.runtime.executors.sandbox_setup import cost_of_not_observing, proven_backend
+
+        settings = load_config(self._launcher.config).server("exec").sandbox
+        settings = settings.confined() if confined else settings
+        try:
+            lacking = cost_of_not_observing(proven_backend(settings), settings)
+        except UserError as problem:
+            return [f"For now, {problem}."]
+        return [f"On this machine {lacking[0]}. To change that: {lacking[1]}."] if lacking else []
+
+    def _name_tools(self) -> None:
+        if self._options.name_tools or self._dialog.offer(NAMES_OFFER, "--name-tools"):
+            draft = self._draft()
+            name_tools(draft, self._options.servers)
+            self._dialog.propose(draft, "Let these run ahead, before Claude Code has asked you?")
+
+
+def _command_patterns(commands: Sequence[str]) -> list[tuple[str, ...]]:
+    try:
+        return list(dict.fromkeys(ExecConfig.model_validate({"commands": list(commands)}).commands))
+    except ValidationError as error:
+        raise UserError(f"--exec: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None

@@ -1,0 +1,284 @@
+"""The library's work on the event loop: it owns the cores, and takes their events from any thread."""
+
+import asyncio
+import sys
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import Context, copy_context
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from mcp_specproxy.calls import Call, JsonObject
+from mcp_specproxy.config.servers import ServerSettings
+from mcp_specproxy.errors import survive
+from mcp_specproxy.identity import Identity
+from mcp_specproxy.library.conversation import Conversation
+from mcp_specproxy.library.executor import FunctionExecutor, FunctionGuess
+from mcp_specproxy.library.spans import Spans, tracer_of
+from mcp_specproxy.library.surroundings import note_frameworks
+from mcp_specproxy.library.tools import Tool
+from mcp_specproxy.policy.decision import Facts
+from mcp_specproxy.policy.policy import Policy
+from mcp_specproxy.predictors.interface import Predictor, UserPrompt
+from mcp_specproxy.runtime.conversations import Conversations, open_conversations
+from mcp_specproxy.runtime.core import Core, Setup
+from mcp_specproxy.runtime.executors.interface import Execution
+from mcp_specproxy.runtime.observers import Observer
+from mcp_specproxy.runtime.prediction import CurrentPolicy, stored_predictors
+from mcp_specproxy.runtime.services import Services, now
+from mcp_specproxy.runtime.statistics import UsualObservers
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
+
+# With this many events waiting, the loop is blocked or far behind, and calls are no longer followed.
+MAX_WAITING = 4096
+# The loop gets its turn after this long, however many events wait.
+SLICE_S = 0.001
+
+
+class Background:
+    """Knows the tools and the open conversations. `run` must be running for anything to be guessed."""
+
+    def __init__(
+        self,
+        server: str,
+        services: Services,
+        *,
+        threads: int,
+        predicts: bool,
+        tracer_provider: "TracerProvider | None",
+    ) -> None:
+        self.server, self.services = server, services
+        self.settings = services.config.server(server)
+        self.policy: Policy | None = None
+        """None unless it is running."""
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self.guesses: dict[Hashable, FunctionGuess] = {}
+        self.open: dict[Hashable, Conversation] = {}
+        """By key, the application's latest handle on each conversation."""
+        self._threads, self._predicts, self._tracer_provider = threads, predicts, tracer_provider
+        self._declared: dict[str, Tool] = {}
+        self._shared: dict[str, Tool | None] = {}
+        """The functions that any conversation may guess. None for a name that several have."""
+        self._listed: dict[str, JsonObject] = {}
+        self._waiting: deque[Callable[[], object]] = deque()
+        self._is_woken = self._is_working = False
+        self._wake = asyncio.Event()
+        self._conversations: Conversations | None = None
+
+    # Tools
+
+    def add_tool(self, tool: Tool, conversation: Conversation | None) -> None:
+        """A function that is made in a conversation, or made again, may close over one user's credentials."""
+        if conversation:
+            conversation.tools[tool.name] = tool
+        else:
+            self._shared[tool.name] = None if tool.name in self._shared else tool
+        earlier, self._declared[tool.name] = self._declared.get(tool.name), tool
+        # Frameworks make their tools anew for each run.
+        if not (conversation and earlier and earlier.rule == tool.rule and self.knows(tool)):
+            self.post(self._list_tools)
+
+    def knows(self, tool: Tool) -> bool:
+        """Whether the policy is about this function as it is now, and not another of its name."""
+        declared = self._declared.get(tool.name)
+        if declared is tool and self._listed.get(tool.name) != tool.definition:
+            self.post(self._list_tools)
+        is_alike = declared is tool or bool(declared and declared.rule == tool.rule)
+        return is_alike and self._listed.get(tool.name) == tool.definition
+
+    def shared_tool(self, name: str) -> Tool | None:
+        return self._shared.get(name)
+
+    def _list_tools(self) -> None:
+        assert self._conversations
+        declared = dict(self._declared)
+        rules = {name: (*self.settings.tools.get(name, ()), tool.rule) for name, tool in declared.items()}
+        settings: ServerSettings = self.settings.model_copy(update={"tools": self.settings.tools | rules})
+        listed = {name: tool.definition for name, tool in declared.items()}
+        self._conversations.set_tools(list(listed.values()), Facts(), settings)
+        self.policy, self._listed = self._conversations.policy, listed
+
+    def _find(self, identity: Identity, name: str) -> tuple[Conversation, Tool] | None:
+        if (conversation := self.open.get(identity.key)) and conversation.is_open:
+            tool = conversation.tools.get(name) or (
+                self._shared.get(name) if conversation.offers_all_tools else None
+            )
+            return (conversation, tool) if tool and self.knows(tool) else None
+        return None
+
+    # Events
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    @property
+    def keeps_up(self) -> bool:
+        return len(self._waiting) < MAX_WAITING
+
+    def post(self, event: Callable[[], object]) -> bool:
+        """Have something done on the loop, after all that was posted before. False if it is not running."""
+        if (loop := self.loop) is None:
+            return False
+        self._waiting.append(event)
+        if not self._is_woken:
+            self._is_woken = True
+            with suppress(RuntimeError):
+                (loop.call_soon if _running_loop() is loop else loop.call_soon_threadsafe)(self._wake.set)
+        return True
+
+    def catch_up(self, seconds: float = float("inf")) -> None:
+        """Do what has been posted, now, if this is a task on the loop."""
+        if (
+            self._is_working
+            or _running_loop() is not self.loop
+            or not self.loop
+            or not asyncio.current_task()
+        ):
+            return
+        self._is_working, until = True, now() + seconds
+        try:
+            while self._waiting and now() < until:
+                with survive("speculation"):
+                    # Tasks that the core starts must not hold on to this caller's context.
+                    Context().run(self._waiting.popleft())
+        finally:
+            self._is_working = False
+
+    def core_of(self, conversation: Conversation) -> Core:
+        assert self._conversations
+        self.open[conversation.identity.key] = conversation
+        return self._conversations.for_call(conversation.identity)
+
+    def prompted(self, conversation: Conversation, text: str) -> None:
+        self.post(lambda: self.core_of(conversation).observe(UserPrompt(now(), text)))
+
+    def expected(self, conversation: Conversation, tool: str, arguments: dict[str, Any]) -> None:
+        self.post(lambda: self.core_of(conversation).expect(Call(self.server, tool, arguments)))
+
+    async def attachments(self, conversation: Conversation, room: int | None) -> list[str]:
+        found: Future[list[str]] = Future()
+        context = copy_context()
+
+        def accepts(guess: Execution) -> bool:
+            return isinstance(guess, FunctionGuess) and guess.holds_in(context)
+
+        async def gather(core: Core) -> None:
+            texts = []
+            try:
+                texts = await core.attachments(sys.maxsize if room is None else room, accepts)
+            finally:
+                found.set_result(texts)
+
+        def begin() -> None:
+            if found.set_running_or_notify_cancel():
+                (core := self.core_of(conversation)).start_task("attaching", gather, core)
+
+        if not (self.policy and self.policy.settings.attaches and self.post(begin)):
+            return []
+        # The proxy may stop meanwhile.
+        with anyio.move_on_after(self.policy.settings.attachments.wait + 1):
+            return await asyncio.wrap_future(found)
+        return []
+
+    def left(self, conversation: Conversation) -> None:
+        def leave() -> None:
+            if self._conversations and self.open.get(conversation.identity.key) is conversation:
+                del self.open[conversation.identity.key]
+                self._conversations.pause(conversation.identity)
+                if not conversation.is_named:
+                    self._conversations.end(conversation.identity)
+
+        self.post(leave)
+
+    # Running
+
+    async def run(self, started: Callable[[], object], stop: asyncio.Event) -> None:
+        """Work until `stop` is set, and then save."""
+        await anyio.to_thread.run_sync(self._load)
+        usual = UsualObservers(self.services, self.server, exports_spans=False)
+        setup = Setup(
+            lambda host: [FunctionExecutor(host, self._find, self.guesses, self._threads)],
+            partial(self._observers, usual),
+            self._predictors,
+            usual.flush,
+            asks_model=self._predicts,
+            repeats_calls=False,
+            cuts_replies=False,
+            attaches_to_replies=False,
+        )
+        try:
+            async with open_conversations(self.server, self.settings, self.services, setup) as conversations:
+                self._conversations, self._wake, self._is_woken = conversations, asyncio.Event(), False
+                self.loop = asyncio.get_running_loop()
+                with survive("policy"):
+                    self._list_tools()
+                conversations.session.start_task("speculation", self._work)
+                started()
+                try:
+                    await stop.wait()
+                finally:
+                    self.policy = None
+                    self.catch_up()
+                    self.loop = None
+        finally:
+            self.open.clear()
+            self._waiting.clear()
+            self.services.store.close()
+
+    def _load(self) -> None:
+        """Import and open all that is slow now, or it would take the interpreter from the first calls."""
+        import mcp_specproxy.records.store.experience
+        import mcp_specproxy.records.store.ledger
+        import mcp_specproxy.schemas  # noqa: F401
+        from mcp_specproxy.regexes import compiled
+
+        compiled("")
+        note_frameworks()
+        stored_predictors(self.services, lambda: Policy(self.server, self.settings), "")
+
+    async def _work(self) -> None:
+        while True:
+            await self._wake.wait()
+            self._wake.clear()
+            self._is_woken = False
+            while self._waiting and self.loop:
+                self.catch_up(SLICE_S)
+                await anyio.lowlevel.checkpoint()
+
+    def _predictors(self, policy: CurrentPolicy, user: str) -> Sequence[Predictor]:
+        return stored_predictors(self.services, policy, user) if self._predicts else ()
+
+    def _observers(self, usual: UsualObservers, core: Core) -> list[Observer]:
+        key = core.identity.key
+        observers = [*usual(core), _Forgetting(lambda: self.open.pop(key, None))]
+        if tracer := tracer_of(self._tracer_provider):
+
+            def context() -> Context:
+                return self.open[key].context if key in self.open else Context()
+
+            observers.append(Spans(tracer, self.server, core.identity, context))
+        return observers
+
+
+class _Forgetting(Observer):
+    """Lets go of a conversation that was never closed, once its core has ended."""
+
+    def __init__(self, forget: Callable[[], object]) -> None:
+        self._forget = forget
+
+    async def aclose(self) -> None:
+        self._forget()
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None

@@ -1,0 +1,127 @@
+"""A conversation as the application sees it, and the context variables that lead a call to it."""
+
+import asyncio
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
+from enum import Enum
+from typing import Any, Protocol, Self
+
+from mcp_specproxy.identity import Identity, digest, short_name
+from mcp_specproxy.library.tools import Injected, Tool
+
+
+class Listener(Protocol):
+    """Hears from conversations, on any thread."""
+
+    def prompted(self, conversation: "Conversation", text: str) -> None: ...
+
+    def expected(self, conversation: "Conversation", tool: str, arguments: dict[str, Any]) -> None: ...
+
+    async def attachments(self, conversation: "Conversation", room: int | None) -> list[str]: ...
+
+    def left(self, conversation: "Conversation") -> None: ...
+
+
+class Inside(Enum):
+    """What kind of tool call the code is running in."""
+
+    NOTHING, REAL_CALL, GUESS = range(3)
+
+
+current: "ContextVar[Conversation | None]" = ContextVar("specproxy_conversation", default=None)
+inside: ContextVar[Inside] = ContextVar("specproxy_inside", default=Inside.NOTHING)
+
+
+class Conversation:
+    """One agent at one task. Use it with `async with` or `with`; `SpecProxy.conversation` makes one.
+
+    Calls made in the block belong to it, also from tasks and from `asyncio.to_thread`. When the block ends
+    its guesses are dropped. What it has seen is kept under its name, for the next block, until it is idle.
+    """
+
+    def __init__(self, listener: "Listener", name: str | None, user: object) -> None:
+        self.is_named, self.is_open = name is not None, False
+        self.name = secrets.token_hex(8) if name is None else str(name)
+        self.identity = Identity("given", short_name(self.name), "" if user is None else digest(user))
+        self.listener, self.injected = listener, Injected()
+        self.tools: dict[str, Tool] = {}
+        """The functions that have been defined, called or offered in it."""
+        self.offers_all_tools = True
+        """False where a framework says which tools the model may call: then only `tools` are guessed."""
+        self.context = copy_context()
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self._outer: list[tuple[Conversation | None, Inside]] = []
+
+    def prompt(self, text: str) -> None:
+        """Pass on what the user has said. The first calls are often guessed from it."""
+        if not isinstance(text, str):
+            raise TypeError(f"a prompt is a str, not {type(text).__name__}")
+        if self.is_open:
+            self.note_context()
+            self.listener.prompted(self, text)
+
+    def expect(self, tool: str, arguments: dict[str, Any]) -> None:
+        """The model has written this call, and is still writing others. If it is a read, it starts now."""
+        if self.is_open:
+            self.listener.expected(self, tool, arguments)
+
+    async def attachments(self, room: int | None = None) -> list[str]:
+        """The results that the model is likely to ask for next, as texts of at most `room` characters.
+
+        Call it right after `prompt` or a read. It is empty unless the config or a tool has `attach`.
+        """
+        return await self.listener.attachments(self, room) if self.is_open else []
+
+    def note_context(self) -> None:
+        """Later guesses run with the context variables of this moment, and on this event loop."""
+        self.context = copy_context()
+        with suppress(RuntimeError):
+            self.loop = asyncio.get_running_loop()
+
+    def open(self) -> None:
+        self.is_open = True
+        self.note_context()
+
+    def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            self.listener.left(self)
+
+    @contextmanager
+    def as_current(self) -> Iterator[None]:
+        """Calls in this block belong to the conversation, which stays open afterwards."""
+        self._become_current()
+        outer = self._outer.pop()
+        try:
+            yield
+        finally:
+            current.set(outer[0])
+            inside.set(outer[1])
+
+    def _become_current(self) -> None:
+        self._outer.append((current.get(), inside.get()))
+        current.set(self)
+        if inside.get() is Inside.REAL_CALL:
+            # A tool runs an agent of its own.
+            inside.set(Inside.NOTHING)
+
+    def __enter__(self) -> Self:
+        self._become_current()
+        if inside.get() is not Inside.GUESS:
+            self.open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        outer = self._outer.pop()
+        current.set(outer[0])
+        inside.set(outer[1])
+        if not self._outer:
+            self.close()
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        self.__exit__()

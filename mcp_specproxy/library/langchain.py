@@ -1,0 +1,220 @@
+"""Speculation for LangChain and LangGraph: `create_agent(..., middleware=[Speculation(proxy)])`."""
+
+import threading
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
+from langchain.tools import ToolRuntime
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.tracers.context import register_configure_hook
+from langgraph.config import get_config
+from langgraph.types import Command
+
+from mcp_specproxy.calls import as_object
+from mcp_specproxy.errors import survive
+from mcp_specproxy.library.calls import FunctionCall
+from mcp_specproxy.library.conversation import current
+from mcp_specproxy.library.proxy import SpecProxy, followed
+from mcp_specproxy.library.results import fields_of
+from mcp_specproxy.library.runs import Declarations, Run, decorated
+from mcp_specproxy.library.tools import Tool
+
+ToolResult = ToolMessage | Command[Any]
+
+
+class _StreamListener(BaseCallbackHandler):
+    run_inline = True
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
+        if isinstance(message := getattr(chunk, "message", None), AIMessageChunk):
+            for piece in message.tool_call_chunks:
+                with survive("the model's stream"):
+                    self._run.streamed(piece["index"], piece["name"], piece["args"])
+
+
+_listener: ContextVar[_StreamListener | None] = ContextVar("specproxy_stream", default=None)
+register_configure_hook(_listener, inheritable=True)
+
+
+@dataclass
+class _Thread:
+    """What is kept of a run between the middleware's hooks."""
+
+    run: Run
+    prompt: BaseMessage | None = None
+    tools: dict[str, tuple[BaseTool, BaseTool, Tool]] = field(default_factory=dict)
+    """By name: the tool as it was given, a copy whose function is followed, and the proxy's own."""
+
+
+class Speculation(AgentMiddleware[Any, Any, Any]):
+    """Runs an agent's likely next reads ahead: its function tools, and those of its MCP servers.
+
+    The conversation is named by the `thread_id`, and its user by the run's `context`. In a graph of your own,
+    give `wrap_tool_call` and `awrap_tool_call` to the `ToolNode`.
+
+    Args:
+        read_only: Globs on the tools that may run ahead, besides those decorated or annotated as read-only.
+        stream: Whether to start each read as soon as it has been written, when the model streams.
+    """
+
+    def __init__(self, proxy: SpecProxy, *, read_only: Iterable[str] | str = (), stream: bool = True) -> None:
+        self._proxy, self._declarations, self._streams = proxy, Declarations(proxy, read_only), stream
+        self._threads: dict[object, _Thread] = {}
+        self._lock = threading.Lock()
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        with self._turn(request, is_async=False) as written:
+            written += (response := handler(request)).result
+            return response
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ModelResponse[Any]:
+        with self._turn(request, is_async=True) as written:
+            written += (response := await handler(request)).result
+            return response
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
+    ) -> ToolResult:
+        with self._calling(request, is_async=False) as ours:
+            return handler(ours)
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
+    ) -> ToolResult:
+        with self._calling(request, is_async=True) as ours:
+            result = await handler(ours)
+        if (
+            isinstance(result, ToolMessage)
+            and result.status != "error"
+            and not (ours.tool and ours.tool.return_direct)
+        ):
+            _, thread = self._thread(request.state, request.runtime.context)
+            if texts := await thread.run.attachments(result.content):
+                own = (
+                    [{"type": "text", "text": result.content}]
+                    if isinstance(result.content, str)
+                    else result.content
+                )
+                return result.model_copy(
+                    update={"content": [*own, *({"type": "text", "text": one} for one in texts)]}
+                )
+        return result
+
+    @contextmanager
+    def _turn(self, request: ModelRequest[Any], *, is_async: bool) -> Iterator[list[BaseMessage]]:
+        """The model's turn. If it fails, or writes no call, the run is over."""
+        key, thread = self._thread(request.state, request.runtime.context)
+        with survive("listing tools"):
+            runtime, tools = request.runtime, [one for one in request.tools if isinstance(one, BaseTool)]
+            for_tools: ToolRuntime[Any, Any] = ToolRuntime(
+                request.state,
+                runtime.context,
+                get_config(),
+                runtime.stream_writer,
+                None,
+                runtime.store,
+                tools,
+            )
+            self._offer(thread, for_tools, is_async)
+        thread.run.turn_began()
+        written: list[BaseMessage] = []
+        token = _listener.set(_StreamListener(thread.run) if self._streams else None)
+        try:
+            yield written
+        finally:
+            _listener.reset(token)
+            if not any(isinstance(one, AIMessage) and one.tool_calls for one in written):
+                self._threads.pop(key, None)
+                thread.run.end()
+
+    @contextmanager
+    def _calling(self, request: ToolCallRequest, *, is_async: bool) -> Iterator[ToolCallRequest]:
+        _, thread = self._thread(request.state, request.runtime.context)
+        ours = tool = None
+        with survive("listing tools"):
+            if not thread.tools:
+                self._offer(thread, request.runtime, is_async)
+            if request.tool:
+                ours, tool = self._followed(thread, request.tool, is_async)
+        with thread.run.conversation.as_current():
+            if ours and tool and _function_of(ours, is_async):
+                yield request.override(tool=ours)
+            else:
+                # Its function cannot be reached, so it never runs ahead. Unless declared, it is a write.
+                tool = tool or self._declarations.tool(_unreachable, request.tool_call["name"], schema={})
+                with FunctionCall(self._proxy.background, tool, (), request.tool_call["args"]):
+                    yield request
+
+    def _thread(self, state: Any, context: object) -> tuple[object, _Thread]:
+        name, messages = None, _messages(state)
+        with suppress(RuntimeError):
+            name = get_config().get("configurable", {}).get("thread_id")
+        outer = current.get()
+        # The graph gives each message an id, so the first one tells apart runs that have no thread.
+        key = name or (messages and messages[0].id), id(context), outer
+        with self._lock:
+            if (thread := self._threads.pop(key, None)) is None or not thread.run.conversation.is_open:
+                thread = _Thread(Run(self._proxy, name and str(name), context))
+            self._threads[key] = thread
+            # An interrupted run, or a graph of the application's own, does not say when it is over.
+            if len(self._threads) > self._proxy.background.services.config.conversations.max:
+                self._threads.pop(next(iter(self._threads))).run.end()
+        return key, thread
+
+    def _offer(self, thread: _Thread, runtime: ToolRuntime[Any, Any], is_async: bool) -> None:
+        found = {one.name: self._followed(thread, one, is_async) for one in runtime.tools}
+        may_run = {name: tool for name, (one, tool) in found.items() if _function_of(one, is_async)}
+        thread.run.offer(may_run, runtime)
+        said = (one for one in reversed(_messages(runtime.state)) if isinstance(one, HumanMessage))
+        prompt = next(said, None)
+        if prompt and prompt != thread.prompt:
+            thread.prompt = prompt
+            thread.run.conversation.prompt(prompt.text)
+
+    def _followed(self, thread: _Thread, given: BaseTool, is_async: bool) -> tuple[BaseTool, Tool]:
+        if (known := thread.tools.get(given.name)) and known[0] is given:
+            return known[1:]
+        attribute, ours = _function_of(given, is_async), given
+        function = getattr(given, attribute) if attribute else _unreachable
+        if (tool := decorated(function)) is None:
+            about = as_object(given.metadata)
+            hints = about | as_object(as_object(as_object(about.get("mcp")).get("tool")).get("annotations"))
+            is_hinted = hints.get("readOnlyHint") is True or hints.get("read_only_hint") is True
+            schema = given.args_schema if isinstance(given.args_schema, dict) else None if attribute else {}
+            tool = self._declarations.tool(function, given.name, is_hinted_read_only=is_hinted, schema=schema)
+            self._proxy.background.add_tool(tool, thread.run.conversation)
+            if attribute:
+                ours = given.model_copy(update={attribute: followed(self._proxy.background, tool)})
+        thread.tools[given.name] = given, ours, tool
+        return ours, tool
+
+
+def _unreachable(**arguments: Any) -> None:
+    """A tool of a class of its own."""
+
+
+def _function_of(tool: BaseTool, is_async: bool) -> str | None:
+    """The attribute that holds the function which this kind of run calls."""
+    if not isinstance(tool, StructuredTool):
+        return None
+    return "coroutine" if is_async and tool.coroutine else "func" if tool.func else None
+
+
+def _messages(state: Any) -> Sequence[BaseMessage]:
+    messages = state if isinstance(state, list) else (fields_of(state) or {}).get("messages") or ()
+    return [one for one in messages if isinstance(one, BaseMessage)]

@@ -1,0 +1,182 @@
+"""`SpecProxy`, the library's entry point."""
+
+import asyncio
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
+from contextvars import Context
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+
+from pydantic import ValidationError
+
+from mcp_specproxy.config.load import load_config
+from mcp_specproxy.config.location import named_config
+from mcp_specproxy.config.root import Config
+from mcp_specproxy.errors import UserError
+from mcp_specproxy.faults import count_faults_in
+from mcp_specproxy.library.background import Background
+from mcp_specproxy.library.calls import call_async, call_plain
+from mcp_specproxy.library.conversation import Conversation, current
+from mcp_specproxy.library.tools import Tool
+from mcp_specproxy.runtime.barriers.domains import FileDomains
+from mcp_specproxy.runtime.services import Services, Store
+from mcp_specproxy.state import state_dir as find_state_dir
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+TOOL_ATTRIBUTE = "__specproxy_tool__"
+
+
+class SpecProxy:
+    """Runs an agent's likely next calls of Python functions while its model thinks.
+
+    It works inside `async with`, or inside `with`, which gives it a thread of its own. Outside those, its
+    tools are plain functions.
+
+    Args:
+        name: The name of its entry under `servers` in the config, and in `stats`.
+        config: A YAML file, or the same as a mapping. Default: the file in `SPECPROXY_CONFIG`, if any.
+        state_dir: Where patterns and statistics are kept. Default: as for the `specproxy` command.
+        threads: The most guesses at plain functions that run at once.
+        predict: With False, only calls that are given to `Conversation.expect` start early.
+        tracer_provider: Default: the application's global one.
+
+    Raises:
+        UserError: the config is wrong.
+    """
+
+    def __init__(
+        self,
+        name: str = "python",
+        *,
+        config: str | os.PathLike[str] | Mapping[str, Any] | Config | None = None,
+        state_dir: str | os.PathLike[str] | None = None,
+        threads: int = 16,
+        predict: bool = True,
+        tracer_provider: "TracerProvider | None" = None,
+    ) -> None:
+        loaded, state = _config_of(config), find_state_dir(state_dir)
+        services = Services(loaded, state, Store(state, loaded.store), FileDomains(state))
+        self.background = Background(
+            name, services, threads=threads, predicts=predict, tracer_provider=tracer_provider
+        )
+        """Internal."""
+        self._task: asyncio.Task[None] | None = None
+        self._stop = asyncio.Event()
+        self._thread: tuple[threading.Thread, Callable[[], object]] | None = None
+
+    def tool(
+        self,
+        *,
+        read_only: bool = False,
+        name: str | None = None,
+        injected: Iterable[str] | str = (),
+        **rule: Any,
+    ) -> Callable[[Function], Function]:
+        """A decorator that makes a function a tool. The function keeps its name, signature and results.
+
+        Args:
+            read_only: Whether it may run ahead. Any other tool never does, and is a barrier.
+            name: Default: the function's.
+            injected: Parameters that the model does not write, besides those whose types show it.
+            **rule: Any setting of a tool's rule in the config, such as `ttl`, `price` or `invalidates`.
+        """
+        names = [injected] if isinstance(injected, str) else list(injected)
+
+        def decorate(function: Function) -> Function:
+            own_name = name or getattr(function, "__name__", type(function).__name__)
+            tool = Tool(function, own_name, read_only=read_only, rule=rule, injected=names)
+            self.background.add_tool(tool, current.get())
+            return cast(Function, followed(self.background, tool))
+
+        return decorate
+
+    def conversation(self, name: str | None = None, *, user: object = None) -> Conversation:
+        """A conversation, to be used with `async with` or `with`.
+
+        Args:
+            name: Blocks with one name share what they have seen. Without one, it ends with its block.
+            user: An id of its user. What one user's calls teach is then not guessed for another.
+        """
+        return Conversation(self.background, name, user)
+
+    async def __aenter__(self) -> Self:
+        if self._task:
+            raise RuntimeError("this SpecProxy is running already")
+        count_faults_in(self.background.services.state)
+        started, self._stop = asyncio.get_running_loop().create_future(), asyncio.Event()
+        # In a task of its own, so that the application's exceptions pass through no task group.
+        work = self.background.run(lambda: started.set_result(None), self._stop)
+        self._task = task = asyncio.create_task(work, name="specproxy", context=Context())
+        try:
+            await asyncio.wait([started, task], return_when=asyncio.FIRST_COMPLETED)
+            if task.done():
+                task.result()
+        except BaseException:
+            self._task = None
+            task.cancel()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        task, self._task = self._task, None
+        self._stop.set()
+        if task:
+            await asyncio.shield(task)
+
+    def __enter__(self) -> Self:
+        started: Future[Callable[[], object]] = Future()
+
+        async def run() -> None:
+            try:
+                async with self:
+                    stop = asyncio.Event()
+                    started.set_result(
+                        functools.partial(asyncio.get_running_loop().call_soon_threadsafe, stop.set)
+                    )
+                    await stop.wait()
+            except Exception as error:
+                if started.done():
+                    raise
+                started.set_exception(error)
+
+        thread = threading.Thread(target=lambda: asyncio.run(run()), name="specproxy", daemon=True)
+        thread.start()
+        self._thread = thread, started.result()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._thread:
+            (thread, stop), self._thread = self._thread, None
+            stop()
+            thread.join()
+
+
+def followed(background: Background, tool: Tool) -> Callable[..., Any]:
+    """The tool's function, with its calls shown to the core."""
+
+    async def run_async(*args: Any, **kwargs: Any) -> Any:
+        return await call_async(background, tool, args, kwargs)
+
+    def run_plain(*args: Any, **kwargs: Any) -> Any:
+        return call_plain(background, tool, args, kwargs)
+
+    wrapper = functools.wraps(tool.function)(run_async if tool.is_async else run_plain)
+    setattr(wrapper, TOOL_ATTRIBUTE, tool)
+    return wrapper
+
+
+def _config_of(given: str | os.PathLike[str] | Mapping[str, Any] | Config | None) -> Config:
+    if isinstance(given, Config):
+        return given
+    if not isinstance(given, Mapping):
+        return load_config(path) if (path := named_config(given)) else Config()
+    try:
+        return Config.model_validate(dict(given))
+    except ValidationError as error:
+        problems = (f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors())
+        raise UserError(f"the config is wrong: {'; '.join(problems)}") from None

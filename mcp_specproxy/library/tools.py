@@ -1,0 +1,235 @@
+"""A Python function as a tool: its schema, and its arguments as JSON and back."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from mcp_specproxy.calls import JsonObject
+from mcp_specproxy.config.tools import ToolRule
+from mcp_specproxy.library.surroundings import package_of
+
+# The types, and the marks in `Annotated`, by which frameworks know what to inject.
+_INJECTED = {"RunContext", "RunContextWrapper", "RunnableConfig", "Runtime", "ToolRuntime", "InjectedToolArg"}
+_INJECTORS = {"agents", "langchain", "langchain_core", "langgraph", "pydantic_ai"}
+_ANY: TypeAdapter[Any] = TypeAdapter(Any)
+_EMPTY = inspect.Parameter.empty
+_OFFERED = "", ""
+
+
+@dataclass(frozen=True, slots=True)
+class Invocation:
+    """One call's arguments, by parameter."""
+
+    arguments: JsonObject
+    """Those that a model writes, as JSON."""
+    values: Mapping[str, Any]
+    """The same as Python objects, with the defaults."""
+    injected: Mapping[str, Any]
+
+
+class Tool:
+    """One function, with what has been declared of it."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str,
+        *,
+        read_only: bool | None,
+        rule: Mapping[str, Any] | None = None,
+        injected: Iterable[str] = (),
+        schema: JsonObject | None = None,
+        validate: Callable[[JsonObject], Mapping[str, Any]] = dict,
+    ) -> None:
+        """`read_only` None leaves the mode to the config and to `rule`.
+
+        With a `schema`, the function takes its arguments as keywords, which `validate` makes from JSON, and
+        all its named parameters are injected.
+
+        Raises:
+            TypeError: the function cannot be a tool.
+            ValueError: `rule` or `injected` is wrong.
+        """
+        inner = inspect.unwrap(function)
+        if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+            raise TypeError(f"{name} is a generator, whose work goes on after its call has returned")
+        self.function, self.name, self.read_only = function, name, read_only
+        self.is_async = any(map(inspect.iscoroutinefunction, (function, inner, type(function).__call__)))
+        self._signature, self._validate = inspect.signature(function), validate
+        self._injected = set(injected)
+        rest = (name for name, one in self._signature.parameters.items() if one.kind is one.VAR_KEYWORD)
+        self._keywords = next(rest, "")
+        self._schema = schema if self._keywords else None
+        if unknown := self._injected - self._signature.parameters.keys():
+            raise ValueError(f"{name} has no parameter {min(unknown)!r} to inject")
+        given = {} if read_only is None else {"probation": 0} if read_only else {"mode": "never"}
+        try:
+            self.rule = ToolRule.model_validate({**given, **(rule or {})})
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise ValueError(f"{name}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        self.is_hinted_read_only = bool(read_only)
+        self.family: object = None
+        """Where set, it shares injected objects only with tools that have the same."""
+        self._definition: JsonObject | None = None
+
+    @property
+    def definition(self) -> JsonObject:
+        """The tool as MCP would list it."""
+        if self._definition is None:
+            hints = {"annotations": {"readOnlyHint": True}} if self.is_hinted_read_only else {}
+            about = {"name": self.name, "description": inspect.getdoc(self.function) or "", **hints}
+            self._definition = about | {
+                "inputSchema": self._schema_of_signature() if self._schema is None else self._schema
+            }
+        return self._definition
+
+    @cached_property
+    def _hints(self) -> dict[str, Any]:
+        """Resolved on first use, since an annotation may name a class that is defined further down."""
+        names, hints = getattr(inspect.unwrap(self.function), "__globals__", {}), {}
+        for name, parameter in self._signature.parameters.items():
+            hints[name] = Any
+            holder = type("Holder", (), {"__annotations__": {name: parameter.annotation}})
+            with suppress(NameError, TypeError, AttributeError):
+                if parameter.annotation is not _EMPTY:
+                    hints |= get_type_hints(holder, names, {}, include_extras=True)
+        return hints
+
+    @cached_property
+    def _adapters(self) -> dict[str, TypeAdapter[Any]]:
+        """For each parameter that a model can write: its type has a JSON schema, and it is not injected."""
+        adapters: dict[str, TypeAdapter[Any]] = {}
+        for name, parameter in self._signature.parameters.items() if self._schema is None else ():
+            hint = self._hints[name]
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                hint = tuple[Any, ...] if parameter.kind is parameter.VAR_POSITIONAL else dict[str, Any]
+            if name not in self._injected and name not in ("self", "cls") and not _is_injected(hint):
+                with suppress(PydanticUserError, NameError):
+                    (adapter := _ANY if hint is Any else TypeAdapter(hint)).json_schema()
+                    adapters[name] = adapter
+        return adapters
+
+    def _schema_of_signature(self) -> JsonObject:
+        found, shared = TypeAdapter.json_schemas(
+            [(name, "validation", one) for name, one in self._adapters.items()]
+        )
+        properties, required = {name: schema for (name, _), schema in found.items()}, []
+        for name, schema in properties.items():
+            parameter = self._signature.parameters[name]
+            if parameter.default is None or type(parameter.default) in (str, int, float, bool):
+                schema["default"] = parameter.default
+            elif parameter.default is _EMPTY and not str(parameter).startswith("*"):
+                required.append(name)
+        closed = {"additionalProperties": False}
+        return {"type": "object", "properties": properties, "required": required, **closed, **shared}
+
+    def read(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Invocation:
+        """Sort a call's arguments.
+
+        Raises:
+            TypeError, ValueError: they do not fit the signature, or cannot be written as JSON.
+        """
+        bound = self._signature.bind(*args, **kwargs)
+        given = dict(bound.arguments)
+        bound.apply_defaults()
+        if self._schema is not None:
+            injected = dict(bound.arguments)
+            values = injected.pop(self._keywords)
+            return Invocation(_ANY.dump_python(values, mode="json"), values, injected)
+        for name, value in given.items():
+            if self._adapters.get(name) is _ANY and not _is_json(value):
+                self._adapters, self._definition = (
+                    {k: v for k, v in self._adapters.items() if k != name},
+                    None,
+                )
+        adapters = self._adapters
+        arguments = {
+            name: adapters[name].dump_python(value, mode="json", warnings=False)
+            for name, value in given.items()
+            if name in adapters
+        }
+        values = {name: value for name, value in bound.arguments.items() if name in adapters}
+        return Invocation(arguments, values, {k: v for k, v in bound.arguments.items() if k not in adapters})
+
+    def write(self, arguments: JsonObject, latest: "Injected") -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The positional and keyword arguments for a guess.
+
+        Raises:
+            ValueError: they do not fit the parameters' types.
+            LookupError: the conversation has not yet shown an object to inject.
+        """
+        bound = self._signature.bind_partial()
+        for name, parameter in self._signature.parameters.items():
+            if name in self._adapters:
+                if name in arguments:
+                    bound.arguments[name] = self._adapters[name].validate_python(arguments[name])
+            elif parameter.kind is parameter.VAR_KEYWORD and self._schema is not None:
+                bound.arguments[name] = dict(self._validate(arguments))
+            else:
+                bound.arguments[name] = latest.find(self, name, parameter.default)
+        bound.apply_defaults()
+        return bound.args, bound.kwargs
+
+    def kind_of(self, parameter: str) -> object:
+        """What an injected parameter has in common with those of other tools that take the same object."""
+        if self.family is not None:
+            return self.family
+        if parameter in ("self", "cls"):
+            return getattr(self.function, "__qualname__", self.name).rpartition(".")[0]
+        return self._hints[parameter]
+
+
+class Injected:
+    """The objects that were last injected in one conversation."""
+
+    def __init__(self) -> None:
+        self._latest: dict[tuple[str, str], tuple[object, Any]] = {}
+        """By tool and parameter, oldest first: its kind, and the object."""
+
+    def note(self, tool: Tool, injected: Mapping[str, Any]) -> None:
+        for parameter, value in injected.items():
+            self._latest.pop((tool.name, parameter), None)
+            self._latest[tool.name, parameter] = tool.kind_of(parameter), value
+
+    def offer(self, run_context: object) -> None:
+        """A framework's run context, before any tool has been given it."""
+        self._latest.pop(_OFFERED, None)
+        self._latest[_OFFERED] = None, run_context
+
+    def find(self, tool: Tool, parameter: str, default: Any) -> Any:
+        """The latest object for a parameter of this name and kind; or else the latest of its class."""
+        kind, latest = tool.kind_of(parameter), list(self._latest.items())[::-1]
+        base = get_args(kind)[0] if get_origin(kind) is Annotated else kind
+        base = get_origin(base) or base
+        for place, (its_kind, value) in latest:
+            # LangChain injects by this name, whatever the type.
+            is_run_context = base in type(value).__mro__ or (parameter == "runtime" and _is_injected(kind))
+            if is_run_context if place == _OFFERED else (place[1], its_kind) == (parameter, kind):
+                return value
+        for _, (_, value) in latest if package_of(base) not in ("builtins", "typing") else ():
+            if base in type(value).__mro__:
+                return value
+        if default is _EMPTY:
+            raise LookupError(f"nothing has been given for `{parameter}` yet")
+        return default
+
+
+def _is_injected(hint: Any) -> bool:
+    kind = get_origin(hint) or hint
+    kinds = getattr(kind, "__mro__", type(kind).__mro__)
+    is_known = any(one.__name__ in _INJECTED and package_of(one) in _INJECTORS for one in kinds)
+    return is_known or any(map(_is_injected, get_args(hint)))
+
+
+def _is_json(value: object) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_json(part) for key, part in value.items())
+    if isinstance(value, list | tuple):
+        return all(map(_is_json, value))
+    return value is None or isinstance(value, str | int | float)

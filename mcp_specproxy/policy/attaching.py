@@ -1,0 +1,59 @@
+"""What may be attached to a reply, and how it is worded."""
+
+import json
+import re
+import unicodedata
+
+from mcp_specproxy.calls import Call, JsonObject, as_object, result_text
+from mcp_specproxy.policy.decision import Decision
+from mcp_specproxy.policy.policy import Policy
+
+# Text that has either phrase, however it is spelled, could pass for the line that names an attachment.
+_FRAMING = re.compile("specproxy|currentresultof")
+
+
+def room_beside(result: JsonObject, decision: Decision, policy: Policy) -> int:
+    """How many characters may be attached to a real call's result."""
+    settings = policy.settings.attachments
+    if decision.writes or decision.failed(result) or not isinstance(result.get("content"), list):
+        return 0
+    if result.get("structuredContent") is not None and not settings.beside_structured:
+        return 0
+    room = min(settings.size, policy.facts.longest_result or settings.size) - len(text := result_text(result))
+    return room if room > 0 and not imitates_framing(text) else 0
+
+
+def attachable_text(call: Call, result: JsonObject | None) -> str | None:
+    """A result's text, if it is all text, and nothing in it or its call could pass for our own words."""
+    if not result or result.get("isError"):
+        return None
+    blocks = result.get("content")
+    if not isinstance(blocks, list) or any(as_object(block).get("type") != "text" for block in blocks):
+        return None
+    text = shown_text(result)
+    if not text or not call.tool.isprintable() or imitates_framing(f"{_arguments(call)} {call.tool} {text}"):
+        return None
+    return text
+
+
+def shown_text(result: JsonObject) -> str:
+    """A result's text; or, if it has only structured content, that as JSON."""
+    if result.get("content") or "structuredContent" not in result:
+        return result_text(result)
+    return json.dumps(result["structuredContent"], ensure_ascii=False)
+
+
+def imitates_framing(text: str) -> bool:
+    letters = re.sub("[^a-z]", "", unicodedata.normalize("NFKD", text).casefold())
+    return _FRAMING.search(letters) is not None
+
+
+def attachment(call: Call, text: str) -> str:
+    """One attachment: a line that names the call, and then its result's text as it came."""
+    return f"[specproxy: the current result of {call.tool} {_arguments(call)}; no need to call it]\n{text}"
+
+
+def _arguments(call: Call) -> str:
+    """On one line, whatever they hold."""
+    readable = json.dumps(call.arguments, ensure_ascii=False)
+    return readable if readable.isprintable() else json.dumps(call.arguments)

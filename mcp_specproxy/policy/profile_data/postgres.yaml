@@ -1,0 +1,38 @@
+server: postgres-mcp
+checked: postgres-mcp 0.3.0
+domain: postgres
+# Any error makes it rebuild its pool of connections, and calls that overlap then close each other's pool.
+separate_instance: true
+tools:
+  # Errors come back without `isError`.
+  list_schemas: &read {mode: full, ttl: 30s, failure: "Error: "}
+  list_objects: *read
+  get_object_details: *read
+  analyze_db_health: {mode: never, read_only: true}
+  get_top_queries: {mode: never, read_only: true}
+  # No mode: SQL runs ahead only where the user's config says so.
+  execute_sql:
+    - keys: {sql: {sql: postgres}}
+      failure: "Error: "
+    # In restricted mode, the server has its own read-only transaction and time limit, and refuses SET.
+    - fingerprint: 36360dbd348c
+      prefix: {sql: "SET TRANSACTION READ ONLY; SET LOCAL statement_timeout = '5s';\n"}
+rules:
+  - after: list_schemas
+    call: list_objects
+    each: matches(text, '.schema_name.. .([^\x27]+)., [^}]*User Schema')
+    take: {schema_name: item}
+    probability: 0.7
+  - after: list_objects
+    call: get_object_details
+    each: matches(text, '.name.. .([^\x27]+)., .type.. .BASE TABLE')
+    take: {schema_name: arguments.schema_name, object_name: item}
+    limit: 4
+    probability: 0.4
+fingerprints:
+  list_schemas: [9f9271757b14]
+  list_objects: [05ca657240ea]
+  get_object_details: [b31117d00d48]
+  analyze_db_health: [9fac9aac2018]
+  get_top_queries: [04d022f03fbb]
+  execute_sql: [36360dbd348c, 55791adf0eaa]

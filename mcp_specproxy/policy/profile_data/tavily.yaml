@@ -1,0 +1,24 @@
+server: tavily-mcp
+checked: tavily-mcp 0.2.22
+domain: web-search
+stateless: true
+# The limit on a development key.
+rate_limit: {calls: 100, group: api}
+tools:
+  tavily_search:
+    mode: full
+    ttl: 2m
+    keys: {include_domains: unordered, exclude_domains: unordered}
+    # Some of the API's errors come back without `isError`, as plain prose.
+    failure: &no_results "(?!Answer: |Detailed Results:)"
+  tavily_extract: {mode: full, ttl: 30s, failure: *no_results}
+  # Each of these is a long job that costs many credits.
+  tavily_crawl: &job {mode: never, read_only: true}
+  tavily_map: *job
+  tavily_research: *job
+fingerprints:
+  tavily_search: [535665e99900]
+  tavily_extract: [0fcf005c5db5]
+  tavily_crawl: [f1ebf4b85ef2]
+  tavily_map: [56cc9848582b]
+  tavily_research: [ba449f2a5c6f]

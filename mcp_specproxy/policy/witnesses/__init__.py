@@ -1,0 +1,1 @@
+"""Witnesses: cheap checks that the files behind a result have not changed."""

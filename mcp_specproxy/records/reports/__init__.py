@@ -1,0 +1,1 @@
+"""What `stats` and `report` show."""

@@ -1,1 +1,0 @@
-"""Passing messages on as they came, and making requests of our own beside them."""

@@ -1,1 +1,0 @@
-"""What `stats`, `log` and `report` make of the ledger."""

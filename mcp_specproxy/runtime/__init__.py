@@ -1,0 +1,1 @@
+"""The running proxy: the core, the adapters that feed it calls, barriers and executors."""

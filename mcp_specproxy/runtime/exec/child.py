@@ -1,0 +1,79 @@
+"""Runs a command for real under `specproxy exec`, which stays to tell the proxy how it ended."""
+
+import os
+import select
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+_PASSED_ON = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+_FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
+_CHUNK_BYTES = 1 << 16
+# A daemon may hold a pipe open after the command has ended.
+_EXIT_POLL_S = 0.1
+
+
+def run_child(
+    argv: Sequence[str], env: Mapping[str, str], merged: bool, keep: int
+) -> tuple[int, list[bytes]]:
+    """The exit status, and the last `keep` bytes of stdout and stderr. With `keep` 0 they are not touched.
+
+    Raises:
+        OSError: the command has not started.
+    """
+    children: list[subprocess.Popen[bytes]] = []
+    early: list[int] = []
+
+    def pass_signal(number: int, frame: object) -> None:
+        if not children:
+            early.append(number)
+        # A terminal has sent it to the command already.
+        elif not (signal.Signals(number).name in _FROM_THE_KEYBOARD and _in_the_foreground()):
+            children[0].send_signal(number)
+
+    for number in (signal.Signals[name] for name in _PASSED_ON):
+        # As under nohup: a signal that is ignored stays so for the command.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, pass_signal)
+    pipe = subprocess.PIPE if keep else None
+    stderr = subprocess.STDOUT if keep and merged else pipe
+    children.append(child := subprocess.Popen(argv, env=env, stdout=pipe, stderr=stderr, close_fds=False))
+    for received in early:
+        child.send_signal(received)
+    outputs = _copy_output(child, keep)
+    return child.wait(), outputs
+
+
+def _in_the_foreground() -> bool:
+    if sys.platform == "win32":
+        raise NotImplementedError
+    with suppress(OSError), open("/dev/tty", "rb") as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
+def _copy_output(child: subprocess.Popen[bytes], keep: int) -> list[bytes]:
+    kept = {1: b"", 2: b""}
+    open_pipes = {source: stream for source, stream in ((child.stdout, 1), (child.stderr, 2)) if source}
+    while open_pipes:
+        ended = child.poll() is not None
+        ready = select.select(list(open_pipes), [], [], 0 if ended else _EXIT_POLL_S)[0]
+        if ended and not ready:
+            break
+        for source in ready:
+            stream, chunk = open_pipes[source], os.read(source.fileno(), _CHUNK_BYTES)
+            kept[stream] = (kept[stream] + chunk)[-keep:]
+            if not chunk or not _pass_on(chunk, stream):
+                source.close()
+                del open_pipes[source]
+    return list(kept.values())
+
+
+def _pass_on(chunk: bytes, stream: int) -> bool:
+    with suppress(OSError):
+        with open(stream, "wb", closefd=False) as destination:
+            destination.write(chunk)
+        return True
+    return False

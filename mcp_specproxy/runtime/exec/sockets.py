@@ -1,0 +1,50 @@
+"""Where `specproxy exec` finds the proxies on its workspace.
+
+Each listens on a socket named for its workspace, itself and its nearest ancestors. The folder is fixed,
+because a socket's path must be short, and a shell and a server need not agree on `TMPDIR`.
+"""
+
+import os
+import stat
+import sys
+import zlib
+from pathlib import Path
+
+ANCESTORS_NAMED = 4
+
+
+def socket_folder() -> str:
+    if sys.platform == "win32":
+        raise NotImplementedError
+    return f"/tmp/specproxy-exec-{os.getuid()}"
+
+
+def is_private(folder: str) -> bool:
+    """A command's whole environment goes through the sockets."""
+    if sys.platform == "win32":
+        raise NotImplementedError
+    found = os.lstat(folder)
+    return stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o077
+
+
+def place_name(state: Path, workspace: str) -> str:
+    """A chance collision is harmless: a proxy declines a command from outside its workspace."""
+    return f"{zlib.crc32(os.fsencode(f'{os.path.realpath(state)} {workspace}')):08x}"
+
+
+def lineage() -> list[str]:
+    import psutil
+
+    return [str(os.getpid()), *(str(parent.pid) for parent in psutil.Process().parents())]
+
+
+def nearest_first(names: list[str]) -> list[str]:
+    """With two clients on one workspace, a command belongs to the one that hears of its edits: its own."""
+    if len({name.split("-", 2)[2] for name in names}) <= 1:
+        return sorted(names)
+    ours = lineage()
+
+    def distance(name: str) -> int:
+        return min((ours.index(pid) for pid in name.split("-")[1:] if pid in ours), default=len(ours))
+
+    return sorted(sorted(names), key=distance)

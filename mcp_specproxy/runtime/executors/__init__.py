@@ -1,0 +1,1 @@
+"""Executors, which run speculations: on the real server, or in a sandbox."""

@@ -1,0 +1,86 @@
+"""Building a sandbox from the config, proving that it works here, and cleaning up after it."""
+
+import os
+import re
+from pathlib import Path
+
+from mcp_specproxy.config.sandbox import SandboxConfig
+from mcp_specproxy.errors import UserError
+from specproxy_sandbox.backends.choice import choose
+from specproxy_sandbox.backends.interface import Backend, Confinement, observes
+from specproxy_sandbox.errors import Refused
+from specproxy_sandbox.observing.support import why_unobservable
+from specproxy_sandbox.pool import Pool
+from specproxy_sandbox.workspace import Workspace
+
+
+def sandbox_home(state: Path) -> Path:
+    """The folder that holds forks and journals.
+
+    A fork's path is put into scripts and shell commands unquoted, so it must need no quoting. macOS keeps
+    state under "Application Support"; its cache folder has no space in it.
+    """
+    if re.fullmatch(r"[\w/.@+-]+", str(state)):
+        return state / "sandboxes"
+    import platformdirs
+
+    return platformdirs.user_cache_path("specproxy", appauthor=False) / "sandboxes"
+
+
+def undo_promotions(state: Path) -> None:
+    """Roll back the promotions that a killed proxy left unfinished."""
+    from specproxy_sandbox.journal import recover
+
+    recover(sandbox_home(state))
+
+
+def forget_forks(state: Path) -> None:
+    """Remove every fork that no running proxy holds."""
+    from specproxy_sandbox.pool import sweep
+
+    undo_promotions(state)
+    sweep(sandbox_home(state), unused_for=0)
+
+
+def assemble(config: SandboxConfig, workspace: str, state: Path) -> tuple[Backend, Pool]:
+    """Build a back end and a pool of forks from the `sandbox` config.
+
+    Raises:
+        Unavailable: the back end does not work, or the workspace is no folder.
+    """
+    home = sandbox_home(state)
+    forked = Workspace(workspace, ignore=config.ignore, inputs=config.inputs, excluded=[state, home])
+    writable = [os.path.realpath(Path(workspace, os.path.expanduser(path))) for path in config.writable]
+    backend = choose(config.backend, Confinement(config.network, writable, config.image, config.observe))
+    return backend, Pool(home, forked, backend.relocates, config.max_forks, config.max_disk)
+
+
+def proven_backend(config: SandboxConfig) -> Backend:
+    """The configured back end, once it has passed its proof on a scratch workspace.
+
+    Raises:
+        UserError: it is missing, or does not do what it must.
+    """
+    try:
+        return choose(config.backend, Confinement(config.network, (), config.image, config.observe))
+    except Refused as problem:
+        raise UserError(f"nothing is run ahead in a sandbox: {problem}") from problem
+
+
+def describe_backend(backend: Backend, config: SandboxConfig) -> str:
+    blocks = "writes" if config.network else "writes and connections"
+    confines = "but the kernel confines nothing" if backend.name == "worktree" else f"and confines {blocks}"
+    return f"{backend.name}: forks and promotes, {confines}"
+
+
+def cost_of_not_observing(backend: Backend, config: SandboxConfig) -> tuple[str, str] | None:
+    """What the user loses because this back end's runs are not observed, and what to do. None if they are."""
+    if observes(backend):
+        return None
+    cost = (
+        "runs are not observed, so any edit or shell command spoils a finished run, a command that may use a "
+        "service is not run ahead, and an unreported change outside the workspace can be missed"
+    )
+    if not config.observe:
+        return cost, "remove `observe: false`"
+    return cost, why_unobservable() or "use the landlock back end, or a bubblewrap that is not setuid"

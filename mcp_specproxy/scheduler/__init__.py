@@ -1,1 +1,0 @@
-"""What is worth launching. Like the engine, it does no I/O and reads no clock."""

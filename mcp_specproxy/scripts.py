@@ -1,0 +1,21 @@
+"""Scripts without a `#!` line. Shells and clients run them with a shell, but the kernel refuses them."""
+
+import os
+from collections.abc import Mapping
+
+# How much of a file bash looks at, to tell a script from a program.
+_HEAD_BYTES = 80
+
+
+def bare_script(command: str, env: Mapping[str, str], cwd: str = "") -> str | None:
+    """The path of the file that `command` names, if that is such a script."""
+    for folder in [""] if "/" in command else os.get_exec_path(env):
+        path = os.path.join(folder, command) if folder or "/" in command else f"./{command}"
+        if os.path.isfile(place := os.path.join(cwd, path)) and os.access(place, os.X_OK):
+            try:
+                with open(place, "rb") as file:
+                    head = file.read(_HEAD_BYTES)
+            except OSError:
+                return None
+            return None if head.startswith(b"#!") or b"\0" in head else path
+    return None

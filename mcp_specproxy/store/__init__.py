@@ -1,1 +1,0 @@
-"""What lasts between sessions, in SQLite or PostgreSQL."""

@@ -1,1 +1,0 @@
-"""What a running proxy tells about itself: the ledger, spans and metrics."""

@@ -1,1 +1,0 @@
-"""Carriers of JSON-RPC messages. They know nothing of speculation."""

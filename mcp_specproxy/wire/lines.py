@@ -1,0 +1,193 @@
+"""Messages as lines over two file descriptors.
+
+Threads do the reading and writing. They work on any kind of file and on Windows, they leave an inherited
+descriptor's blocking mode alone, and they can relay the handshake before an event loop has been imported.
+Where it can, an event loop then takes the reading over: see `stdio.py`.
+"""
+
+import os
+import select
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from mcp_specproxy.errors import logger
+from mcp_specproxy.wire.message import (
+    ENVELOPE_BYTES,
+    INVALID_REQUEST,
+    MAX_MESSAGE_BYTES,
+    Message,
+    envelope,
+)
+
+READ_BYTES = 256 * 1024
+# Enough that a burst of ordinary messages never waits.
+HIGH_WATER_BYTES = 4 * 2**20
+
+
+class Lines:
+    """A two-way connection with one message on each line. A descriptor is closed when its side ends."""
+
+    def __init__(self, read_fd: int, write_fd: int) -> None:
+        self.ended = False
+        self.queued_bytes = 0
+        self.on_arrival: Callable[[], None] = lambda: None
+        """Called from the reading thread when `take` has something new, or `ended` is set."""
+        self.take_over: Callable[[], bool] = lambda: False
+        """Asked in the reading thread between reads. True ends the thread: someone else calls `read_once`."""
+        self.read_fd, self._write_fd = read_fd, write_fd
+        self._intercept: Callable[[Message], bool] = lambda message: False
+        self._line, self._oversize = bytearray(), False
+        self._inbox: deque[Message] = deque()
+        self._inbox_bytes = 0
+        self._reading = threading.Condition()
+        self._outbox: deque[bytes] = deque()
+        self._writing = threading.Condition()
+        self._open = True
+
+    def start(self, intercept: Callable[[Message], bool] = lambda message: False) -> "Lines":
+        """`intercept` sees each message first, in the reading thread, and keeps it by answering True."""
+        self._intercept = intercept
+        self.read_in_thread()
+        threading.Thread(target=self._write, daemon=True).start()
+        return self
+
+    @property
+    def is_full(self) -> bool:
+        """Whether reading should pause until some messages have been taken."""
+        return self._inbox_bytes > HIGH_WATER_BYTES and self._open
+
+    def read_in_thread(self) -> None:
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def read_once(self) -> bool:
+        """Wait for some bytes, and queue the messages that they complete. False at the end of the file."""
+        try:
+            chunk = os.read(self.read_fd, READ_BYTES)
+        except BlockingIOError:
+            select.select([self.read_fd], [], [])
+            return True
+        except OSError:
+            chunk = b""
+        for message in self._messages(chunk or b"\n"):
+            if not self._intercept(message):
+                with self._reading:
+                    self._inbox.append(message)
+                    self._inbox_bytes += len(message.raw)
+        return bool(chunk)
+
+    def take(self) -> Message | None:
+        with self._reading:
+            if not self._inbox:
+                return None
+            message = self._inbox.popleft()
+            self._inbox_bytes -= len(message.raw)
+            self._reading.notify()
+            return message
+
+    def send(self, message: Message) -> None:
+        line = message.raw + b"\n"
+        with self._writing:
+            if self._open and not self._wrote_at_once(line):
+                self._outbox.append(line)
+                self.queued_bytes += len(line)
+                self._writing.notify_all()
+
+    def finish(self) -> None:
+        """Give the peer an end of file, after what is queued."""
+        with self._writing:
+            self._open = False
+            self._writing.notify_all()
+
+    def flush(self, timeout: float) -> None:
+        with self._writing:
+            self._writing.wait_for(lambda: not self._outbox, timeout)
+
+    def _wrote_at_once(self, line: bytes) -> bool:
+        """A short line cannot block on a descriptor that is ready, and so need not wait for the thread."""
+        if sys.platform == "win32":
+            return False
+        if self._outbox or len(line) > select.PIPE_BUF:
+            return False
+        ready = select.poll()
+        ready.register(self._write_fd, select.POLLOUT)
+        if ready.poll(0) != [(self._write_fd, select.POLLOUT)]:
+            return False
+        with suppress(OSError):
+            return os.write(self._write_fd, line) == len(line)
+        return False
+
+    def _write(self) -> None:
+        with suppress(OSError):
+            while True:
+                with self._writing:
+                    self._writing.wait_for(lambda: self._outbox or not self._open)
+                    if not self._outbox:
+                        break
+                    rest = memoryview(self._outbox[0])
+                while rest:
+                    try:
+                        rest = rest[os.write(self._write_fd, rest) :]
+                    except BlockingIOError:
+                        select.select([], [self._write_fd], [])
+                with self._writing:
+                    self.queued_bytes -= len(self._outbox.popleft())
+                    self._writing.notify_all()
+        with self._writing:
+            self._open, self.queued_bytes = False, 0
+            self._outbox.clear()
+            self._writing.notify_all()
+            os.close(self._write_fd)
+
+    def _read(self) -> None:
+        handed_over = False
+        try:
+            while not handed_over:
+                with self._reading:
+                    while self.is_full:
+                        self._reading.wait(1)
+                if not self.read_once():
+                    break
+                if self._inbox:
+                    self.on_arrival()
+                handed_over = not self.is_full and self.take_over()
+        finally:
+            if not handed_over:
+                os.close(self.read_fd)
+                self.ended = True
+                self.on_arrival()
+
+    def _messages(self, chunk: bytes) -> Iterator[Message]:
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            self._line += end
+            if self._oversize or len(self._line) > MAX_MESSAGE_BYTES:
+                yield from self._refuse(self._line)
+            elif self._line and not self._line.isspace():
+                yield Message.parse(bytes(self._line).removesuffix(b"\r"))
+            self._line, self._oversize = bytearray(), False
+        self._line += rest
+        if self._oversize or len(self._line) > MAX_MESSAGE_BYTES:
+            del self._line[ENVELOPE_BYTES:-ENVELOPE_BYTES]
+            self._oversize = True
+
+    def _refuse(self, line: bytearray) -> Iterator[Message]:
+        """Whoever waits for this message, or for its reply, gets an error instead."""
+        known = Message(b"", envelope(bytes(line[:ENVELOPE_BYTES] + line[-ENVELOPE_BYTES:])))
+        problem = f"a message was over the limit of {MAX_MESSAGE_BYTES // 2**20} MiB"
+        logger.warning(problem)
+        if known.is_reply:
+            yield Message.failure(known.id, problem)
+        elif known.is_request:
+            self.send(Message.failure(known.id, problem, INVALID_REQUEST))
+
+
+def take_standard_streams() -> Lines:
+    """From here on, whatever a library prints goes to stderr, and no child can read the client's messages."""
+    client = Lines(os.dup(0), os.dup(1))
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    return client

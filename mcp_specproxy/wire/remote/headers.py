@@ -1,0 +1,133 @@
+"""The newer era's headers, which mirror parts of a request's body."""
+
+import base64
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from mcp_specproxy.calls import JsonObject, as_object
+from mcp_specproxy.errors import warn_once
+from mcp_specproxy.wire.message import Message
+
+VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+VERSION_HEADER = "mcp-protocol-version"
+HEADER_MISMATCH = -32020
+HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+
+_MARK = "x-mcp-header"
+_NAMED_BY = {
+    "tools/call": "name",
+    "prompts/get": "name",
+    "resources/read": "uri",
+    "tasks/get": "taskId",
+    "tasks/update": "taskId",
+    "tasks/cancel": "taskId",
+}
+_PLAIN = re.compile(r"([!-~]([ -~]*[!-~])?)?")
+_ENCODED = re.compile(r"=\?base64\?(.*)\?=")
+
+Path: TypeAlias = tuple[str, ...]
+
+
+def is_modern(message: Message) -> bool:
+    return VERSION_KEY in message.meta
+
+
+def encode(value: str) -> str:
+    if _PLAIN.fullmatch(value) and not _ENCODED.fullmatch(value):
+        return value
+    return f"=?base64?{base64.b64encode(value.encode(errors='replace')).decode()}?="
+
+
+def decode(header: str) -> str | None:
+    """The value that a header carries, or None if it is malformed."""
+    found = _ENCODED.fullmatch(header)
+    try:
+        return base64.b64decode(found[1], validate=True).decode() if found else header
+    except ValueError:
+        return None
+
+
+class Mirror:
+    """Learns from `tools/list` replies which arguments each tool wants as headers."""
+
+    def __init__(self) -> None:
+        self._tools: dict[str, dict[str, Path]] = {}
+
+    def values(self, request: Message) -> dict[str, str]:
+        """The headers that a request of the newer era needs, by lower-case name, not yet encoded."""
+        return {
+            name: v if isinstance(v, str) else json.dumps(v) for name, v in self.typed_values(request).items()
+        }
+
+    def typed_values(self, request: Message) -> dict[str, str | int | float]:
+        """The same, with numbers and booleans as the body has them."""
+        method = request.method or ""
+        values: dict[str, str | int | float] = {
+            VERSION_HEADER: str(request.meta[VERSION_KEY]),
+            "mcp-method": method,
+        }
+        if isinstance(name := request.params.get(_NAMED_BY.get(method, "")), str):
+            values["mcp-name"] = name
+            for header, path in self._tools.get(name, {}).items() if method == "tools/call" else ():
+                value = request.params.get("arguments")
+                for key in path:
+                    value = as_object(value).get(key)
+                if isinstance(value, float) and value.is_integer():
+                    value = int(value)
+                if isinstance(value, str | int | float):
+                    values[header] = value
+        return values
+
+    def marked(self, request: Message) -> list[str]:
+        """The headers that the called tool has marks for, whether or not the call has their arguments."""
+        return (
+            list(self._tools.get(str(request.params.get("name")), ()))
+            if request.method == "tools/call"
+            else []
+        )
+
+    def learn(self, reply: Message) -> Message:
+        """The reply without the tools whose marks are invalid, as the protocol demands of an HTTP client."""
+        result = reply.result or {}
+        if not isinstance(tools := result.get("tools"), list):
+            return reply
+        kept = [tool for tool in tools if self._learn_tool(as_object(tool))]
+        if len(kept) == len(tools):
+            return reply
+        return Message.of(**{**reply.body, "result": {**result, "tools": kept}})
+
+    def _learn_tool(self, tool: JsonObject) -> bool:
+        name = str(tool.get("name"))
+        headers: dict[str, Path] = {}
+        for path, schema in _marked(tool.get("inputSchema"), ()):
+            mark = schema[_MARK]
+            header = f"mcp-param-{mark}".lower()
+            is_token = isinstance(mark, str) and HEADER_NAME.fullmatch(mark)
+            if not (path and is_token and header not in headers and _is_primitive(schema.get("type"))):
+                warn_once(f"tool {name}", f"left out, because its {_MARK} {mark!r} is invalid")
+                return False
+            headers[header] = path
+        self._tools[name] = headers
+        return True
+
+
+def _is_primitive(kind: Any) -> bool:
+    kinds = kind if isinstance(kind, list) else [kind]
+    return all(one in ("string", "integer", "boolean", "null") for one in kinds)
+
+
+def _marked(schema: Any, path: Path | None) -> Iterator[tuple[Path | None, JsonObject]]:
+    """Each marked schema with its path, which is None unless `properties` alone lead to it."""
+    if isinstance(schema, list):
+        for item in schema:
+            yield from _marked(item, None)
+    for keyword, value in as_object(schema).items():
+        if keyword == _MARK:
+            yield path, schema
+        elif keyword == "properties":
+            for key, child in as_object(value).items():
+                yield from _marked(child, None if path is None else (*path, key))
+        elif keyword not in ("default", "const", "enum", "examples"):
+            yield from _marked(value, None)

@@ -1,0 +1,205 @@
+"""The transport to a remote server: message order, cancellation, and renewal of a lost session."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import anyio
+from anyio.abc import TaskGroup
+
+from mcp_specproxy.errors import warn_once
+from mcp_specproxy.state import state_dir
+from mcp_specproxy.wire.handshake import OPENING, TOOLS_CHANGED, SetupMessages
+from mcp_specproxy.wire.message import MAX_MESSAGE_BYTES, Message, RequestId, as_id
+from mcp_specproxy.wire.remote.endpoint import Endpoint
+from mcp_specproxy.wire.remote.exchange import Exchange, Failure, Refusal, SessionLost, Unsent, Wire
+from mcp_specproxy.wire.remote.headers import is_modern
+from mcp_specproxy.wire.remote.login import stored_login
+from mcp_specproxy.wire.remote.sse import SseWire
+from mcp_specproxy.wire.remote.streamable import StreamableWire
+from mcp_specproxy.wire.transport import Mailbox, Transport
+
+WireName: TypeAlias = Literal["auto", "http", "sse"]
+
+# What a server of the older transport answers to a POST at its stream's address.
+FALLBACK_STATUSES = (400, 404, 405)
+MODERN_ERRORS = (-32020, -32021, -32022, -32601)
+# Calls wait for a new session; a server that accepts the connection and says nothing must not hold them.
+RENEWAL_S = 30.0
+# The client is waiting for the proxy to exit.
+FAREWELL_S = 1.0
+
+
+class Remote:
+    """A `Transport` to a server that is reached over HTTP."""
+
+    def __init__(self, endpoint: Endpoint, wire: WireName, tasks: TaskGroup) -> None:
+        self._endpoint, self._tasks = endpoint, tasks
+        self._outbox, self._inbox = Mailbox(), Mailbox()
+        self._sse = SseWire(endpoint, self._inbox, tasks)
+        self._wire: Wire = (
+            self._sse if wire == "sse" else StreamableWire(endpoint, self._inbox, tasks, self._renew_soon)
+        )
+        self._may_fall_back = wire == "auto"
+        self._handshake = SetupMessages()
+        self._pending: dict[RequestId, Exchange] = {}
+        self._sessions = 0
+        self._is_lost = False
+        self._renewal = anyio.Lock()
+        tasks.start_soon(self._dispatch)
+
+    def send(self, message: Message) -> None:
+        if message.is_reply:
+            # The server may need this before it answers the `initialize` that holds up the queue.
+            self._tasks.start_soon(self._carry, Exchange(message))
+        else:
+            self._outbox.send(message)
+
+    async def drain(self) -> None:
+        await self._outbox.drain()
+
+    async def receive(self) -> Message:
+        return await self._inbox.receive()
+
+    async def leave(self) -> None:
+        self._inbox.close("the connection was closed")
+        with anyio.move_on_after(FAREWELL_S, shield=True), suppress(Failure):
+            await self._wire.leave()
+
+    async def _dispatch(self) -> None:
+        while True:
+            message = await self._outbox.receive()
+            if message.method == "notifications/cancelled":
+                self._tasks.start_soon(self._cancel, message)
+                continue
+            exchange = Exchange(message, self._inbox.send)
+            if message.method == "initialize":
+                self._endpoint.opened_by = message.origin
+            if message.id is not None:
+                self._pending[message.id] = exchange
+            if message.method in OPENING:
+                # Later messages need the session that these set up.
+                await self._carry(exchange)
+            else:
+                self._tasks.start_soon(self._carry, exchange)
+
+    async def _cancel(self, notice: Message) -> None:
+        request_id = as_id(notice.params.get("requestId"))
+        if request_id is None or (exchange := self._pending.get(request_id)) is None:
+            return
+        # The newer era cancels by closing the request's response, and has no notice for it.
+        if self._wire is self._sse or not is_modern(exchange.message):
+            # The notice must not overtake its request.
+            await exchange.sent.wait()
+            exchange.unanswered.clear()
+            await self._carry(Exchange(notice))
+        exchange.scope.cancel()
+
+    async def _carry(self, exchange: Exchange) -> None:
+        message = exchange.message
+        try:
+            with exchange.scope:
+                if len(message.raw) > MAX_MESSAGE_BYTES:
+                    raise Unsent(f"the message is over the limit of {MAX_MESSAGE_BYTES} bytes")
+                if message.method == "initialize":
+                    await self._initialize(exchange)
+                else:
+                    await self._carry_in_session(exchange)
+                self._handshake.note(message)
+        except Failure as failure:
+            if not message.is_request:
+                warn_once("remote server", failure)
+            for request_id in list(exchange.unanswered):
+                exchange.take(failure.reply(request_id))
+        finally:
+            exchange.sent.set()
+            if message.id is not None and self._pending.get(message.id) is exchange:
+                del self._pending[message.id]
+
+    async def _initialize(self, exchange: Exchange) -> None:
+        try:
+            await self._wire.carry(exchange)
+        except Refusal as refusal:
+            is_older = refusal.status in FALLBACK_STATUSES and refusal.error.get("code") not in MODERN_ERRORS
+            if not (self._may_fall_back and is_older):
+                raise
+            try:
+                await self._sse.connect()
+            except Failure as failure:
+                asks_for_login = isinstance(failure, Refusal) and failure.status == 401
+                raise (failure if asks_for_login else refusal) from None
+            self._wire = self._sse
+            await self._wire.carry(exchange)
+        self._may_fall_back = self._is_lost = False
+
+    async def _carry_in_session(self, exchange: Exchange) -> None:
+        session = self._sessions
+        try:
+            if self._is_lost:
+                raise SessionLost
+            await self._wire.carry(exchange)
+        except SessionLost:
+            await self._renew(session)
+            # Replies and notifications concern the old session. A request was turned away unread.
+            if exchange.unanswered:
+                await self._wire.carry(exchange)
+
+    def _renew_soon(self) -> None:
+        """Subscriptions should resume without waiting for the client's next request."""
+
+        async def renew(session: int) -> None:
+            with suppress(Failure):
+                await self._renew(session)
+
+        self._tasks.start_soon(renew, self._sessions)
+
+    async def _renew(self, lost: int) -> None:
+        async with self._renewal:
+            if self._sessions != lost:
+                return
+            self._is_lost = True
+            with anyio.move_on_after(RENEWAL_S):
+                for step in self._handshake.replay():
+                    await self._wire.carry(exchange := Exchange(step))
+                    if step.method == "initialize" and not (exchange.reply and exchange.reply.result):
+                        break
+                else:
+                    self._sessions, self._is_lost = lost + 1, False
+                    self._inbox.send(TOOLS_CHANGED)
+                    return
+            raise Unsent("the server has forgotten its session, and did not open a new one")
+
+
+@asynccontextmanager
+async def open_remote(
+    url: str,
+    headers: Mapping[str, str],
+    *,
+    transport: WireName = "auto",
+    state: Path | None = None,
+    name: str | None = None,
+    forwarded: Mapping[str, str] | None = None,
+) -> AsyncIterator[Transport]:
+    """A transport that connects on its first message, and outlives the server's restarts.
+
+    `state` and `name` locate a stored login, which is used unless `headers` has an `Authorization`.
+    `forwarded` is the server's `forward_headers`.
+
+    Raises:
+        UserError: the URL, a header or the proxy setting is malformed.
+    """
+    login = stored_login(state_dir(state), name, url)
+    endpoint = Endpoint(url, headers, login, forwarded)
+    try:
+        async with anyio.create_task_group() as tasks:
+            remote = Remote(endpoint, transport, tasks)
+            tasks.start_soon(login.keep_fresh)
+            try:
+                yield remote
+            finally:
+                await remote.leave()
+                tasks.cancel_scope.cancel()
+    finally:
+        with anyio.CancelScope(shield=True):
+            await endpoint.aclose()

@@ -1,1 +1,0 @@
-"""Cheap checks that the files a result depends on are unchanged."""

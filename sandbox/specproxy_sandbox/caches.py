@@ -1,0 +1,35 @@
+"""The usual caches of package managers and build tools. What a run writes there is thrown away."""
+
+import os
+import sys
+from collections.abc import Mapping
+
+# The variable that moves each, and where it is otherwise. None means that it lies in the user's cache folder.
+_CACHES = {
+    "XDG_CACHE_HOME": "Library/Caches" if sys.platform == "darwin" else ".cache",
+    "UV_CACHE_DIR": None,
+    "PIP_CACHE_DIR": None,
+    "GOCACHE": None,
+    "GOMODCACHE": "go/pkg/mod",
+    "npm_config_cache": ".npm",
+    "NPM_CONFIG_CACHE": None,
+    "npm_config_store_dir": ".local/share/pnpm/store",
+    "BUN_INSTALL_CACHE_DIR": ".bun/install/cache",
+    "CARGO_HOME": ".cargo",
+    "GRADLE_USER_HOME": ".gradle",
+}
+
+
+def usual_caches(env: Mapping[str, str]) -> dict[str, str]:
+    """The caches that exist for a command with this environment, each by the variable that can move it."""
+    home, found = env.get("HOME") or os.path.expanduser("~"), {}
+    for variable, usual in _CACHES.items():
+        folder = env.get(variable) or (usual and os.path.join(home, usual))
+        if folder and os.path.isabs(folder) and os.path.isdir(folder):
+            found[variable] = os.path.realpath(folder)
+    return found
+
+
+def installed_in(caches: Mapping[str, str]) -> list[str]:
+    """The folders in these caches that hold installed programs. A write there must not be lost in silence."""
+    return [f"{caches['CARGO_HOME']}/bin"] if "CARGO_HOME" in caches else []

@@ -1,0 +1,199 @@
+"""Following a path as the kernel will for a run, and recording each thing that the way depends on."""
+
+import os
+import stat
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from specproxy_sandbox.observing.harmless import is_harmless, is_throwaway
+from specproxy_sandbox.observing.view import (
+    CLOCK_TICK_NS,
+    Aspect,
+    Kind,
+    Unservable,
+    View,
+    measure,
+    names_in,
+    status_of,
+)
+
+# Linux's own limit.
+MAX_SYMLINKS = 40
+# Copying more than this into private caches takes seconds, which a joined call would wait for.
+MAX_FILLED_BYTES = 10**9
+_FILLED = ("cache", "installed")
+_OWN_PROCESS = ("/proc/self", "/proc/thread-self")
+
+
+class Found(NamedTuple):
+    """Where a path leads. Every folder in `seen` exists, and none is a symlink."""
+
+    seen: str
+    status: os.stat_result | None
+    kind: Kind
+    real: str
+    place: str
+
+    @property
+    def is_folder(self) -> bool:
+        return self.status is not None and stat.S_ISDIR(self.status.st_mode)
+
+    @property
+    def counts(self) -> bool:
+        is_temporary = self.kind in ("temporary", "shared") and is_throwaway(self.seen[len(self.place) + 1 :])
+        return not (is_temporary or is_harmless(self.real))
+
+
+class Lookup:
+    """Resolves paths in a run's view of the file system. `root` is where the tracer finds that view."""
+
+    def __init__(self, view: View, root: str, record: Callable[..., None]) -> None:
+        self.view, self.root = view, root
+        self.made: set[str] = set()
+        """The paths that the run has made, replaced or removed, so that the real ones no longer matter."""
+        self.settled: set[tuple[str, bool]] = set()
+        """Each `stat` that would record nothing new if it came again. Most calls are such repeats."""
+        self._folders: dict[str, str] = {}
+        self._record = record
+        self._noted: set[tuple[Aspect, str]] = set()
+        self._is_own_process = False
+        self._filled = 0
+
+    def find(self, pid: int, path: str, follow: bool) -> Found | None:
+        """None if the path breaks off before its last name, or leads to something with no name."""
+        self._is_own_process = False
+        return self._find(pid, path, follow, 0)
+
+    def settle(self, path: str, follow: bool) -> None:
+        """Call it right after the `find` of a `stat` that has been recorded in full."""
+        if not self._is_own_process:
+            self.settled.add((path, follow))
+
+    def paths_changed(self) -> None:
+        """A folder or a symlink is about to be moved, made or removed, so paths may lead elsewhere."""
+        self._folders.clear()
+        self.settled.clear()
+
+    def fork_was_synced(self) -> None:
+        self.paths_changed()
+        self.made = {seen for seen in self.made if self.view.locate(seen)[0] != "fork"}
+
+    def is_made(self, seen: str) -> bool:
+        while seen and seen not in self.made:
+            seen = seen[: seen.rfind("/")]
+        return bool(seen)
+
+    def depend(self, found: Found, aspect: Aspect) -> None:
+        """Record that the run took this from a path.
+
+        Raises:
+            Unservable: a real run would find something else there.
+        """
+        if (aspect, found.seen) in self._noted:
+            return
+        self._noted.add((aspect, found.seen))
+        if found.kind == "ours" or not found.counts:
+            return
+        if found.kind == "fork":
+            # The proxy knows what the workspace held when it was forked.
+            self._record("read", aspect, found.real)
+        elif found.kind == "workspace" and not (aspect == "mode" and found.is_folder):
+            raise Unservable("refused", f"the run left its fork for {found.real}, in the real workspace")
+        elif not self.is_made(found.seen):
+            self._record("outside", aspect, found.real, self._real_value(found, aspect))
+
+    def _real_value(self, found: Found, aspect: Aspect) -> object:
+        here = self.root + found.seen
+        real = found.status if here == found.real else status_of(found.real)
+        if aspect == "names" and found.kind in _FILLED and self.view.fill_caches:
+            for name in names_in(found.real) or ():
+                self._status(f"{found.seen}/{name}", "cache", f"{found.real}/{name}")
+        if _outline(real) != _outline(found.status):
+            raise Unservable("hidden", found.real)
+        if real and aspect == "stamp" and 0 <= (age := time.time_ns() - real.st_ctime_ns) < CLOCK_TICK_NS:
+            # An edit within the same tick would leave the stamp as it is.
+            time.sleep((CLOCK_TICK_NS - age) / 10**9)
+        value = measure(aspect, found.real, real)
+        if aspect == "names" and here != found.real:
+            differing = set(names_in(here) or ()).symmetric_difference(names_in(found.real) or ())
+            for name in sorted(differing):
+                if f"{found.seen}/{name}" not in self.made:
+                    raise Unservable("hidden", f"{found.real}/{name}")
+        return value
+
+    def _find(self, pid: int, path: str, follow: bool, links: int) -> Found | None:
+        above, _, name = path.rpartition("/")
+        if (folder := self._folder(pid, above, links)) is None:
+            return None
+        if name == "..":
+            seen = folder.rpartition("/")[0]
+        else:
+            seen = f"{folder}/{name}" if name not in ("", ".") else folder
+        kind, real, place = self.view.locate(seen)
+        here = self.root + seen
+        if seen.startswith("/proc/"):
+            self._is_own_process = True
+            own = next((own for own in _OWN_PROCESS if f"{seen}/".startswith(f"{own}/")), None)
+            here = f"/proc/{pid}{seen[len(own) :]}" if own else here
+            found = Found(seen, status_of(here), kind, real, place)
+        else:
+            found = Found(seen, self._status(seen, kind, real), kind, real, place)
+        if not found.status or not stat.S_ISLNK(found.status.st_mode):
+            return found
+        if kind == "above":
+            # The fork's own link to one of the workspace's neighbours.
+            return self._find(pid, real, follow, links)
+        self.depend(found, "stamp")
+        if not follow:
+            return found
+        try:
+            target = os.readlink(here)
+        except OSError:
+            return None
+        if links == MAX_SYMLINKS or (seen.startswith("/proc/") and not names_a_file(target)):
+            return None
+        return self._find(pid, target if target[0] == "/" else f"{folder}/{target}", True, links + 1)
+
+    def _folder(self, pid: int, path: str, links: int) -> str | None:
+        if not path:
+            return ""
+        if (known := self._folders.get(path)) is not None:
+            return known
+        if found := self._find(pid, path, True, links):
+            self.depend(found, "mode")
+        if not found or not found.is_folder:
+            return None
+        if not self._is_own_process:
+            self._folders[path] = found.seen
+        return found.seen
+
+    def _status(self, seen: str, kind: Kind, real: str) -> os.stat_result | None:
+        here = self.root + seen
+        found = status_of(here)
+        if found or kind not in _FILLED or not self.view.fill_caches or self.is_made(seen):
+            return found
+        if not (wanted := status_of(real)):
+            return None
+        self._filled += wanted.st_size
+        if self._filled > MAX_FILLED_BYTES:
+            raise Unservable("refused", f"the run uses too much of a cache to copy it, such as {real}")
+        if stat.S_ISDIR(wanted.st_mode):
+            os.mkdir(here)
+        elif stat.S_ISREG(wanted.st_mode) or stat.S_ISLNK(wanted.st_mode):
+            import shutil
+
+            shutil.copy2(real, here, follow_symlinks=False)
+        return status_of(here)
+
+
+def names_a_file(target: str) -> bool:
+    """Whether the target of a link in /proc is a path, and not a pipe, a socket or a deleted file."""
+    return target.startswith("/") and not target.endswith(" (deleted)")
+
+
+def _outline(found: os.stat_result | None) -> object:
+    """What stays the same when a file is seen through a mount, or is copied."""
+    if found and stat.S_ISREG(found.st_mode):
+        return found.st_size, found.st_mtime_ns
+    return found and stat.S_IFMT(found.st_mode)

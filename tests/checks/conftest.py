@@ -1,0 +1,1 @@
+from tests.clients.conftest import user  # noqa: F401
