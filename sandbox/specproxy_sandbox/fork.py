@@ -19,6 +19,7 @@ from specproxy_sandbox.journal import Journal
 from specproxy_sandbox.mirror import mirror, touched_folders
 from specproxy_sandbox.observing.harmless import is_harmless
 from specproxy_sandbox.observing.record import Read, Record
+from specproxy_sandbox.observing.view import tick_left
 from specproxy_sandbox.paths import ancestors, remove, within
 from specproxy_sandbox.promotion import promote, require_unshared
 from specproxy_sandbox.relocation import Relocation
@@ -119,6 +120,8 @@ class Fork:
         self._is_loaded = False
         self._was_observed: bool | None = None
         self._released_at = 0
+        self._mark = os.urandom(16)
+        """Left in the folder by its latest user. The folder's time misses a use within one clock tick."""
         self._ignored_folders: frozenset[str] = frozenset()
         self._free_disk = self._checked_at = 0
 
@@ -135,7 +138,12 @@ class Fork:
 
     def is_as_released(self) -> bool:
         """Whether no other process has used or removed the fork since `release`."""
-        return os.stat(self.folder).st_mtime_ns == self._released_at
+        try:
+            is_marked = (self.folder / "user").read_bytes() == self._mark
+        except FileNotFoundError:
+            return False
+        # A proxy of an earlier release leaves no mark.
+        return is_marked and os.stat(self.folder).st_mtime_ns == self._released_at
 
     def will_run(self, record: Record | None) -> None:
         """A process is about to start on the fork. With no record, it may change any file."""
@@ -183,6 +191,7 @@ class Fork:
             self._copy = None
         is_first, self._is_loaded = not self._is_loaded, True
         if is_first:
+            (self.folder / "user").write_bytes(self._mark)
             self._baseline = _Baseline.load(self.folder / "baseline")
         for _ in range(LEVEL_ROUNDS):
             self._sync_once(observed)
@@ -222,7 +231,8 @@ class Fork:
         paths.update(folder for folder in above if copy.stamp(folder) and not is_folder(copy.stamp(folder)))
         to_copy = sorted(path for path in paths if path not in above or not is_folder(copy.stamp(path)))
         self._check_room(copy)
-        outlast_tick(chain(map(survey.files.stamp, to_copy), [Stamp(0, changed=survey.input_files.edited)]))
+        inputs = (Stamp(0, changed=changed) for changed in survey.input_files.newest.values())
+        outlast_tick(chain(map(survey.files.stamp, to_copy), inputs))
         baseline.unsynced = mirror(to_copy, survey.files, copy, self.relocation)
         refreshed = [*self._sync_indexes(to_copy), *adjust_notes(survey.files, self.prefix)]
         if self.relocation:
@@ -266,7 +276,9 @@ class Fork:
 
     def outside_changes(self) -> list[str]:
         """The paths that matter and have changed in the workspace, or in its inputs, since `level`."""
-        self._checked_at = os.stat(self.workspace.path).st_ctime_ns
+        changed = os.stat(self.workspace.path).st_ctime_ns
+        # A promotion within the same tick would not move that time, so `promote` must check again.
+        self._checked_at = 0 if tick_left(changed) else changed
         skipped = self._ignored_folders | self.workspace.excluded
         then = {folder: listing for folder, listing in self._baseline.source.items() if folder not in skipped}
         now = Snapshot(skipped=skipped).scan(*self.survey.trees)

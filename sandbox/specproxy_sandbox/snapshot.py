@@ -10,20 +10,19 @@ import os
 import stat
 import time
 from collections.abc import Container, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 from specproxy_sandbox.errors import Unavailable
-from specproxy_sandbox.observing.view import CLOCK_TICK_NS
+from specproxy_sandbox.observing.view import tick_left
 from specproxy_sandbox.paths import outermost
 from specproxy_sandbox.repository import is_git_state
 
 # Checking more than this takes several seconds, which few runs would win back.
 MAX_ENTRIES = 1_000_000
-# FAT, HFS+ and some network file systems keep whole seconds, or pairs of them.
-COARSE_TICK_NS = 2_000_000_000
 # Later versions of the format give different bytes for equal values.
 _STABLE_MARSHAL = 2
 _ITSELF = ""
@@ -89,6 +88,8 @@ class Snapshot:
     subfolders: dict[str, list[str]] = field(default_factory=dict)
     times: dict[str, int] = field(default_factory=dict)
     """Each folder's modification time."""
+    newest: dict[int, int] = field(default_factory=dict)
+    """The latest change time on each device. File systems differ in how finely they keep time."""
 
     def scan(self, *roots: str) -> "Snapshot":
         """Add everything at and below `roots`, following no symlink.
@@ -100,6 +101,8 @@ class Snapshot:
             stamp = Stamp.at(self.prefix + root)
             if stamp and not is_folder(stamp):
                 self.listings[root] = marshal.dumps({_ITSELF: tuple(stamp)}, _STABLE_MARSHAL)
+                with suppress(OSError):
+                    self._note_change(os.lstat(self.prefix + root).st_dev, stamp.changed)
             pending = [root] if is_folder(stamp) else []
             while pending:
                 if (folder := pending.pop()) not in self.skipped:
@@ -125,7 +128,7 @@ class Snapshot:
         descriptor = os.open(self.prefix + folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
             found = os.fstat(descriptor)
-            self.times[folder] = found.st_mtime_ns
+            self.times[folder], device = found.st_mtime_ns, found.st_dev
             stamps: dict[str, tuple[int, ...]] = {_ITSELF: (found.st_mode,)}
             names, folders, size, edited = os.listdir(descriptor), [], 0, found.st_ctime_ns
             for name in names:
@@ -150,15 +153,24 @@ class Snapshot:
         self.listings[folder] = marshal.dumps(stamps, _STABLE_MARSHAL)
         if not is_git_state(folder):
             self.edited = max(self.edited, edited)
+        self._note_change(device, edited)
         self.size += size
         self.count += len(names)
         self.subfolders[folder] = folders
         return folders
 
+    def _note_change(self, device: int, changed: int) -> None:
+        self.newest[device] = max(self.newest.get(device, 0), changed)
+
     def rescan(self, paths: Iterable[str]) -> "Snapshot":
         """A copy in which these paths, and all below them, are read anew. Nothing else may have changed."""
         new = replace(self, listings=dict(self.listings), times=dict(self.times), unreadable=set(), count=0)
-        new.subfolders, new.links, new.work_trees = dict(self.subfolders), [], []
+        new.subfolders, new.links, new.work_trees, new.newest = (
+            dict(self.subfolders),
+            [],
+            [],
+            dict(self.newest),
+        )
         roots = outermost(paths)
         forgotten = list(roots)
         while forgotten:
@@ -209,6 +221,4 @@ def _missing_from(other: Listings, listings: Listings) -> Iterator[tuple[str, St
 
 def outlast_tick(stamps: Iterable[Stamp | None]) -> None:
     """Wait until any further edit of these files must give them a new stamp."""
-    newest = max((stamp.changed for stamp in stamps if stamp), default=0)
-    tick = CLOCK_TICK_NS if newest % 10**9 else COARSE_TICK_NS
-    time.sleep(min(tick, max(0, newest + tick - time.time_ns())) / 10**9)
+    time.sleep(max(map(tick_left, {stamp.changed for stamp in stamps if stamp}), default=0))

@@ -10,6 +10,7 @@ from mcp_specproxy.clients.claude_code.rules import NEEDS_USER, PermissionRules
 from mcp_specproxy.clients.permissions import client_restrictions
 from mcp_specproxy.policy.decision import ASKS_BY_DEFAULT
 from tests.clients.claude_code import SHOP, turn, write_json
+from tests.support.coarse_times import keep_whole_seconds, start_of_a_second
 
 TOOLS = {
     "get_order": {"name": "get_order"},
@@ -73,6 +74,16 @@ def test_an_edit_of_the_settings_applies_to_the_next_guess(user):
     assert "denies it" in restriction(TOOLS["get_order"])
     (user.project / LOCAL).write_text('{"permissions": {"de')
     assert "cannot be read" in restriction(TOOLS["get_order"])
+
+
+def test_an_edit_that_keeps_the_files_size_and_times_applies_too(user, monkeypatch):
+    restriction = client_restrictions("claude-code", "shop", user.environ, user.project)
+    start_of_a_second()
+    write_json(user.project / LOCAL, {"permissions": {"deny": ["mcp__shop__get_other"]}})
+    keep_whole_seconds(monkeypatch, lambda: [user.project / LOCAL])
+    assert restriction(TOOLS["get_order"]) == ASKS_BY_DEFAULT
+    write_json(user.project / LOCAL, {"permissions": {"deny": ["mcp__shop__get_order"]}})
+    assert "denies it" in restriction(TOOLS["get_order"])
 
 
 def test_rules_apply_under_the_clients_name_for_the_server_whatever_the_proxy_is_called(user, monkeypatch):

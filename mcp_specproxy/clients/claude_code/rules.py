@@ -101,6 +101,14 @@ def _stamp(path: Path) -> tuple[int, ...] | None:
     return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
 
 
+def _content(path: Path) -> bytes | int | None:
+    """A file's bytes or its error number. A stamp would miss a second edit within one clock tick."""
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        return error.errno
+
+
 class PermissionRules:
     """Claude Code's permission rules for one project, read again whenever a settings file changes."""
 
@@ -121,7 +129,7 @@ class PermissionRules:
         }
         if paths.project_settings == paths.user_settings:
             self._files[paths.user_settings] = "user"
-        self._stamps: list[tuple[int, ...] | None] | None = None
+        self._seen: list[object] | None = None
         self._trusted = False
         self._settings: list[_Settings] = []
         self._unreadable: str | None = None
@@ -196,11 +204,10 @@ class PermissionRules:
 
     def _refresh(self) -> None:
         # The account file is large and changes all the time, and trust is not taken back within a session.
-        watched = [*self._files, *([] if self._trusted else [self._paths.account])]
-        stamps = [_stamp(path) for path in watched]
-        if stamps == self._stamps:
+        seen: list[object] = [*map(_content, self._files), self._trusted or _stamp(self._paths.account)]
+        if seen == self._seen:
             return
-        self._stamps, self._unreadable = stamps, None
+        self._seen, self._unreadable = seen, None
         self._trusted = self._trusted or self._project_is_trusted()
         sourced = list(self._read())
         managed = [settings.data for source, settings in sourced if source == "managed"]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from specproxy_sandbox.observing.harmless import is_harmless, is_throwaway
 from specproxy_sandbox.observing.view import (
-    CLOCK_TICK_NS,
+    COARSE_TICK_NS,
     Aspect,
     Kind,
     Unservable,
@@ -16,6 +16,7 @@ from specproxy_sandbox.observing.view import (
     measure,
     names_in,
     status_of,
+    tick_left,
 )
 
 # Linux's own limit.
@@ -111,9 +112,8 @@ class Lookup:
                 self._status(f"{found.seen}/{name}", "cache", f"{found.real}/{name}")
         if _outline(real) != _outline(found.status):
             raise Unservable("hidden", found.real)
-        if real and aspect == "stamp" and 0 <= (age := time.time_ns() - real.st_ctime_ns) < CLOCK_TICK_NS:
-            # An edit within the same tick would leave the stamp as it is.
-            time.sleep((CLOCK_TICK_NS - age) / 10**9)
+        if real and aspect == "stamp":
+            _outlast_tick(real)
         value = measure(aspect, found.real, real)
         if aspect == "names" and here != found.real:
             differing = set(names_in(here) or ()).symmetric_difference(names_in(found.real) or ())
@@ -183,6 +183,7 @@ class Lookup:
         elif stat.S_ISREG(wanted.st_mode) or stat.S_ISLNK(wanted.st_mode):
             import shutil
 
+            _outlast_tick(wanted)
             shutil.copy2(real, here, follow_symlinks=False)
         return status_of(here)
 
@@ -190,6 +191,13 @@ class Lookup:
 def names_a_file(target: str) -> bool:
     """Whether the target of a link in /proc is a path, and not a pipe, a socket or a deleted file."""
     return target.startswith("/") and not target.endswith(" (deleted)")
+
+
+def _outlast_tick(found: os.stat_result) -> None:
+    """Call it before a file is read, so that an edit after the reading gives the file a new stamp."""
+    # Once the clock has been set back, every file lies in the future, and any edit shows.
+    if (left := tick_left(found.st_ctime_ns)) and found.st_ctime_ns < time.time_ns() + COARSE_TICK_NS:
+        time.sleep(left)
 
 
 def _outline(found: os.stat_result | None) -> object:

@@ -3,6 +3,7 @@
 import os
 import stat
 import sys
+import time
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -10,6 +11,8 @@ STAGING = ".specproxy-promotion"
 UNLISTED = {"__pycache__", STAGING}
 # Kernels stamp files from a clock that advances every 1 to 10 ms.
 CLOCK_TICK_NS = 12_000_000
+# FAT, HFS+ and some network file systems round that clock down to whole seconds, or to pairs of them.
+COARSE_TICK_NS = 2_000_000_000 + CLOCK_TICK_NS
 HEADER_BYTES = 8
 """A record starts with a count of the fork's syncs, which the proxy writes. Its entries follow, each as a
 length of `LENGTH_BYTES` and a marshalled tuple."""
@@ -77,6 +80,12 @@ def status_of(path: str) -> os.stat_result | None:
         return os.lstat(path or "/")
     except OSError:
         return None
+
+
+def tick_left(changed_ns: int) -> float:
+    """The seconds until a further edit must move this change time. Till then, an edit may leave no trace."""
+    tick = CLOCK_TICK_NS if changed_ns % 10**9 else COARSE_TICK_NS
+    return min(tick, max(0, changed_ns + tick - time.time_ns())) / 10**9
 
 
 def names_in(folder: str) -> list[str] | None:
