@@ -12,7 +12,7 @@ from specproxy_canonicalizers import Canonicalizer
 from specproxy_canonicalizers.sql.functions import FUNCTIONS
 from specproxy_canonicalizers.sql.layout import plain_layout, portable_layout
 from specproxy_canonicalizers.sql.reads import why_not_a_read
-from tests.support.postgres import postgres_cluster  # noqa: F401
+from tests.support.postgres import new_database, postgres_cluster  # noqa: F401
 
 SETUP = """
 CREATE TABLE t (id int, name text, "Name" text); INSERT INTO t VALUES (1, 'a', 'B'), (2, 'c  d', 'E');
@@ -67,7 +67,7 @@ WRITES = [
 
 @pytest.fixture(scope="module")
 def database(postgres_cluster):  # noqa: F811
-    with psycopg.connect(f"{postgres_cluster}/postgres", autocommit=True) as connection:
+    with psycopg.connect(new_database(postgres_cluster), autocommit=True) as connection:
         connection.execute(SETUP)
         connection.execute("SET default_transaction_read_only = on")
         yield connection

@@ -56,9 +56,13 @@ def postgres_cluster():
         yield url
 
 
+def new_database(cluster):
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(f"{cluster}/postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return f"{cluster}/{name}"
+
+
 @pytest.fixture
 def postgres(postgres_cluster):
-    name = f"test_{uuid.uuid4().hex}"
-    with psycopg.connect(f"{postgres_cluster}/postgres", autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-    return f"{postgres_cluster}/{name}"
+    return new_database(postgres_cluster)
