@@ -80,6 +80,11 @@ def as_object(value: Any) -> JsonObject:
     return value if isinstance(value, dict) else {}
 
 
+def as_list(value: Any) -> list[Any]:
+    """The value if it is a JSON array, or else an empty one."""
+    return value if isinstance(value, list) else []
+
+
 def texts_in(value: Any) -> Iterator[str]:
     """Every string value inside a JSON value, at any depth."""
     if isinstance(value, str):

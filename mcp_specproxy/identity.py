@@ -61,6 +61,11 @@ class Identity:
         """A name is no credential: with another user it is another conversation."""
         return self.user, self.naming, self.name
 
+    @property
+    def is_named(self) -> bool:
+        """Whether the client has said which conversation this is. A trace id or a connection only hints."""
+        return self.naming in ("given", "thread")
+
     def asks_like(self, other: "Identity") -> bool:
         """Whether a server would take calls under the two alike. To it, the name is only a label."""
         unnamed = {CONVERSATION_META: None}

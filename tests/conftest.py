@@ -6,6 +6,7 @@ from hypothesis import settings
 from mcp.client import stdio
 
 from mcp_specproxy.faults import LOG_VARIABLE
+from tests.support.scripted import Scripted
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -14,6 +15,11 @@ settings.load_profile("seeded")
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture
+def server(tmp_path):
+    return Scripted(tmp_path)
 
 
 @pytest.fixture(autouse=True)

@@ -129,11 +129,7 @@ def check_faults(state: Path) -> Finding:
 def check_sandboxes(config: Config, *, learns: bool = False) -> Iterator[Finding]:
     """Check that each sandbox back end in use works here. `learns` says that learned checks need one."""
     servers = [config.defaults, *(server.over(config.defaults) for server in config.servers.values())]
-    used = [
-        server.sandbox
-        for server in servers
-        if config.exec.commands or any(r.mode == "sandbox" for rules in server.tools.values() for r in rules)
-    ]
+    used = [server.sandbox for server in servers if config.exec.commands or server.uses_sandbox]
     used += [config.server("exec").sandbox.confined()] if learns else []
     if not used:
         fix = f"run `specproxy install --client {CLAUDE_CODE} --scope project --checks` for quicker tests"

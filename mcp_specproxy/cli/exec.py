@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import NoReturn
 
-from mcp_specproxy.cli.flags import add_config, add_state_dir
+from mcp_specproxy.cli.flags import add_config, add_state_dir, command_of
 from mcp_specproxy.errors import UserError
 
 
@@ -24,7 +24,7 @@ def configure_exec(parser: argparse.ArgumentParser) -> None:
 
 
 def run_exec(options: argparse.Namespace) -> NoReturn:
-    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    command = command_of(options)
     if bool(command) == options.serve:
         raise UserError("give either `-- COMMAND` or --serve")
     if options.serve:

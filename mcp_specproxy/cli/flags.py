@@ -21,3 +21,9 @@ def add_state_dir(parser: argparse.ArgumentParser) -> None:
 
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def command_of(options: argparse.Namespace) -> list[str]:
+    """The command at the end of the line, without the `--` that argparse leaves before it."""
+    words: list[str] = options.command
+    return words[1:] if words[:1] == ["--"] else words

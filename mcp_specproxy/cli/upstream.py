@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from mcp_specproxy.cli.flags import add_config, add_name, add_state_dir
+from mcp_specproxy.cli.flags import add_config, add_name, add_state_dir, command_of
 from mcp_specproxy.config.location import default_name, find_config, named_config, server_name
 from mcp_specproxy.config.syntax import expand
 from mcp_specproxy.errors import UserError
@@ -55,7 +55,7 @@ def add_upstream(parser: argparse.ArgumentParser) -> None:
 
 def choose_upstream(options: argparse.Namespace) -> ChosenUpstream:
     """Combine the flags with the config's entry for the server. The flags win."""
-    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    command = command_of(options)
     if command and options.url:
         raise UserError("give a command or --url, not both")
     name, config, settings = options.name or default_name(command, options.url), None, None

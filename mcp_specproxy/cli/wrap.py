@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
+from mcp_specproxy.cli.flags import command_of
 from mcp_specproxy.cli.upstream import ChosenUpstream, add_upstream, choose_upstream
 from mcp_specproxy.errors import UserError, logger
 from mcp_specproxy.state import state_dir
@@ -70,7 +71,7 @@ def _respect_server_lists(project: Path, options: argparse.Namespace) -> None:
     from mcp_specproxy.clients.claude_code.paths import ClaudePaths
     from mcp_specproxy.clients.claude_code.server_lists import why_blocked
 
-    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    command = command_of(options)
     if reason := why_blocked(ClaudePaths.find(os.environ, project), command, options.url):
         raise UserError(f"Claude Code would not start this server: {reason}")
 

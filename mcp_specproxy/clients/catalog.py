@@ -106,7 +106,7 @@ class Target:
             }.get(sys.platform, self.environ.get("XDG_CONFIG_HOME"))
             or home / ".config"
         )
-        codex = Path(self.environ.get("CODEX_HOME") or home / ".codex")
+        codex = codex_home(self.environ)
         return {
             CLAUDE_CODE: ServerList(self.claude_paths.account, ("mcpServers",)),
             CLAUDE_DESKTOP: ServerList(self._desktop_config(apps), ("mcpServers",)),
@@ -114,3 +114,8 @@ class Target:
             VSCODE: ServerList(apps / "Code" / "User" / "mcp.json", ("servers",)),
             CODEX: ServerList(codex / "config.toml", ("mcp_servers",)),
         }[self.client]
+
+
+def codex_home(environ: Mapping[str, str]) -> Path:
+    """The folder of Codex's own settings."""
+    return Path(environ.get("CODEX_HOME") or Path(environ.get("HOME") or Path.home()) / ".codex")

@@ -8,9 +8,9 @@ import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from mcp_specproxy.calls import JsonObject, as_object
+from mcp_specproxy.calls import JsonObject, as_list, as_object
+from mcp_specproxy.clients.catalog import codex_home
 from mcp_specproxy.policy.decision import ASKS_BY_DEFAULT
 
 SYSTEM = Path("/etc/codex")
@@ -57,7 +57,7 @@ class CodexRules:
         flags: Sequence[str],
     ) -> None:
         """The server's entries are those whose arguments end with `argv`, or else those called `name`."""
-        home = Path(environ.get("CODEX_HOME") or Path(environ.get("HOME") or Path.home()) / ".codex")
+        home = codex_home(environ)
         profiles = [home / f"{profile}.config.toml" for profile in _values(flags, "-p", "--profile")]
         above = [place / ".codex/config.toml" for folder in folders for place in (folder, *folder.parents)]
         files = [
@@ -81,7 +81,7 @@ class CodexRules:
             for key, entry in as_object(layer.get("mcp_servers")).items()
         ]
         ours = [
-            key for _, key, entry in listed if argv and _as_list(entry.get("args"))[-len(argv) :] == [*argv]
+            key for _, key, entry in listed if argv and as_list(entry.get("args"))[-len(argv) :] == [*argv]
         ]
         self._entries = [(origin, entry) for origin, key, entry in listed if key in (ours or [name])]
         hooked = [origin for origin, layer in layers.items() if layer.get("hooks")]
@@ -98,8 +98,8 @@ class CodexRules:
         """Why Codex would not call this tool straight away, if it would not."""
         name, modes = tool.get("name"), set()
         for origin, entry in self._entries:
-            is_left_out = "enabled_tools" in entry and name not in _as_list(entry["enabled_tools"])
-            if is_left_out or name in _as_list(entry.get("disabled_tools")):
+            is_left_out = "enabled_tools" in entry and name not in as_list(entry["enabled_tools"])
+            if is_left_out or name in as_list(entry.get("disabled_tools")):
                 return f"it is disabled in {origin}"
             settings = as_object(as_object(entry.get("tools")).get(str(name)))
             modes.add(mode := str(settings.get("approval_mode", entry.get("default_tools_approval_mode"))))
@@ -127,7 +127,3 @@ def _override(given: str) -> JsonObject:
         with suppress(ValueError):
             return tomllib.loads(text)
     return {}
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []

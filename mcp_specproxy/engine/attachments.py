@@ -85,7 +85,7 @@ class Attachments:
         self._shown: dict[int, None] = {}
         self._trials: list[_Trial] = []
         self._turn: list[Decision] = []
-        self._turn_began = self._thought_s = 0.0
+        self._thought_s = 0.0
         self._last_active = -math.inf
         self._turn_trial: _Trial | None = None
         self._finished: list[AttachmentRecord] = []

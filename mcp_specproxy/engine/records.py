@@ -64,6 +64,11 @@ class CallRecord:
     detail: str = ""
     """The cause of a miss in words, where its kind does not say all."""
 
+    @property
+    def counts_as_hit(self) -> bool:
+        """A hit, or in shadow mode a call that would have been one."""
+        return self.miss in (None, "shadow")
+
 
 @dataclass(frozen=True, slots=True)
 class SpeculationRecord:

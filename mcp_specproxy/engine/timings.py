@@ -5,6 +5,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
+from mcp_specproxy.bounded import remember
+
 # About what has been published for real MCP tasks; used until this server has shown its own.
 PRIOR_DURATION_S = 0.5
 PRIOR_WINDOW_S = 3.5
@@ -29,11 +31,9 @@ class Timings:
         self.windows: deque[float] = deque(maxlen=WINDOWS_KEPT)
 
     def took(self, subject: str, seconds: float) -> None:
-        samples = self.durations.pop(subject, None) or deque(maxlen=DURATIONS_KEPT)
+        samples = self.durations.get(subject) or deque(maxlen=DURATIONS_KEPT)
         samples.append(seconds)
-        self.durations[subject] = samples
-        if len(self.durations) > MAX_SUBJECTS:
-            del self.durations[next(iter(self.durations))]
+        remember(self.durations, subject, samples, MAX_SUBJECTS)
 
     def measured(self, subject: str) -> float | None:
         samples = self.durations.get(subject)

@@ -1,1 +1,1 @@
-"""`specproxy serve`: a request enters by `front`, and reaches a server through `merged` or `backends`."""
+"""`specproxy serve`: a request enters by `front`, and reaches a server through `merged` or `upstreams`."""

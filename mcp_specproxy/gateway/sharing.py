@@ -11,7 +11,7 @@ from mcp_specproxy.gateway.targets import Sink, Targets
 from mcp_specproxy.identity import Origin
 from mcp_specproxy.wire.handshake import SetupMessages
 from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message, RequestId, as_id
-from mcp_specproxy.wire.protocol import CANCELLED, CLIENT_LEFT
+from mcp_specproxy.wire.protocol import CANCELLED, CLIENT_LEFT, cancellation
 
 INITIALIZED = Message.of(method="notifications/initialized")
 _PROGRESS = "notifications/progress"
@@ -70,7 +70,7 @@ class SharedUpstream:
             # Others may be waiting for the handshake.
             if pending.client is client and pending.request.method != "initialize":
                 del self._pending[alias]
-                self.backend.send(Message.of(method=CANCELLED, params={"requestId": alias}).sent_by(origin))
+                self.backend.send(cancellation(alias, origin))
         if origin:
             self.backend.send(Message.of(method=CLIENT_LEFT).sent_by(origin))
 

@@ -92,9 +92,6 @@ class Background:
         is_alike = declared is tool or bool(declared and declared.rule == tool.rule)
         return is_alike and self._listed.get(tool.name) == tool.definition
 
-    def shared_tool(self, name: str) -> Tool | None:
-        return self._shared.get(name)
-
     def _list_tools(self) -> None:
         assert self._conversations
         declared = dict(self._declared)

@@ -19,8 +19,8 @@ from mcp_specproxy.library.surroundings import Surroundings
 from mcp_specproxy.library.tools import Invocation, Tool
 from mcp_specproxy.policy.decision import AllowedGuess
 from mcp_specproxy.policy.probation import same_answer
-from mcp_specproxy.policy.witnesses.files import Unwitnessable, Witness
-from mcp_specproxy.runtime.executors.interface import Execution, Executor, Host
+from mcp_specproxy.policy.witnesses.files import Witness
+from mcp_specproxy.runtime.executors.interface import Execution, Executor, Host, take_witness
 from mcp_specproxy.runtime.services import Refused
 
 _LOST = Reply(None, {"message": "the guess was cancelled"})
@@ -121,11 +121,7 @@ class FunctionGuess(Execution):
         return wait_asked(reply, self._allowed.sends, decision) is None
 
     async def prepare(self) -> bool:
-        if plan := self._allowed.decision.witness:
-            try:
-                self._witness = await anyio.to_thread.run_sync(plan.take, abandon_on_cancel=True)
-            except Unwitnessable:
-                raise Refused from None
+        self._witness = await take_witness(self._allowed.decision)
         if not self._tool.is_async:
             # A guess that waited for a thread could make the call that joins it slower.
             if not self._executor.threads.acquire(blocking=False):

@@ -58,7 +58,7 @@ class Tool:
         inner = inspect.unwrap(function)
         if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise TypeError(f"{name} is a generator, whose work goes on after its call has returned")
-        self.function, self.name, self.read_only = function, name, read_only
+        self.function, self.name = function, name
         self.is_async = any(map(inspect.iscoroutinefunction, (function, inner, type(function).__call__)))
         self._signature, self._validate = inspect.signature(function), validate
         self._injected = set(injected)

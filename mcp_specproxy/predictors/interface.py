@@ -6,7 +6,7 @@ server's calls only; it also sees the calls that the same client makes to other 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol, TypeAlias
 
 from mcp_specproxy.calls import Call, Guess, JsonObject
@@ -72,6 +72,11 @@ class CallEnded:
     @property
     def succeeded(self) -> bool:
         return self.result is not None and not self.result.get("isError")
+
+    def with_text(self, text: str) -> "CallEnded":
+        """A copy whose result is only this text, and whether it failed."""
+        content = [{"type": "text", "text": text}]
+        return replace(self, result={"content": content, "isError": not self.succeeded})
 
 
 @dataclass(frozen=True, slots=True)

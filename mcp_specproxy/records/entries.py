@@ -99,7 +99,7 @@ class EntryBuilder:
         if record.started > max(self._last_end, self._last_start + TOGETHER_S):
             self._pause = record.started - self._last_end
         self._last_end, self._last_start = record.ended, max(self._last_start, record.started)
-        hit = record.miss in (None, "shadow")
+        hit = record.counts_as_hit
         return self._entry(
             "call",
             record.started,

@@ -8,6 +8,7 @@ from functools import partial
 import anyio
 from anyio.abc import TaskGroup
 
+from mcp_specproxy.bounded import remember
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.errors import survive, surviving
@@ -180,9 +181,7 @@ class Conversations:
         if self._setup.is_single and self._newest:
             return self._newest
         if identity.naming == "trace" and identity.name not in self._traces:
-            self._traces[identity.name] = now()
-            if len(self._traces) > MAX_TRACES:
-                del self._traces[next(iter(self._traces))]
+            remember(self._traces, identity.name, now(), MAX_TRACES)
         found = self._newest = self._open.get(identity.key) or self._begin(identity)
         if identity.naming != "given":
             self._latest[_place(found.identity)] = found

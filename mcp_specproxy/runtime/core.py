@@ -332,8 +332,7 @@ class Core:
     def _reach(self, topics: frozenset[str] | None = None) -> Reach:
         if self.policy.settings.barrier_scope == "domain":
             return Reach(None, topics)
-        is_named = self.identity.naming in ("given", "thread")
-        return Reach(self.identity.name if is_named else self._own_name, topics)
+        return Reach(self.identity.name if self.identity.is_named else self._own_name, topics)
 
     async def _stamp_of(self, reach: Reach) -> Hashable | None:
         with survive("barriers"):
@@ -371,7 +370,7 @@ class Core:
 
     def _begin_hold(self, room: int, caller: Caller | None) -> Holding | None:
         # Without a name, several agents may be using one HTTP session.
-        may_be_shared = self.identity.origin is not None and self.identity.naming not in ("given", "thread")
+        may_be_shared = self.identity.origin is not None and not self.identity.is_named
         room = min(room, self.policy.settings.attachments.size)
         if self._holding or self._stopped or may_be_shared or not (hold := self._engine.hold(now(), room)):
             return None

@@ -208,6 +208,5 @@ def _small(context: Context) -> Context:
     if isinstance(context, CallEnded) and context.result:
         text = result_text(context.result)
         if len(text) > MAX_REPLAYED_CHARS or not text:
-            content = [{"type": "text", "text": text[:MAX_REPLAYED_CHARS]}]
-            return replace(context, result={"content": content, "isError": not context.succeeded})
+            return context.with_text(text[:MAX_REPLAYED_CHARS])
     return context

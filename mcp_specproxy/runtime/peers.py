@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import stat
 import sys
 import tempfile
 from collections import deque
@@ -20,6 +19,7 @@ from mcp_specproxy.calls import Call, result_text
 from mcp_specproxy.identity import Identity
 from mcp_specproxy.predictors.interface import CallEnded, CallStarted, ClientAction, Context, UserPrompt
 from mcp_specproxy.runtime.directory import Directory
+from mcp_specproxy.runtime.exec.sockets import make_private
 from mcp_specproxy.runtime.services import now
 
 # Predictors read only the start of a result anyway.
@@ -85,10 +85,7 @@ class Peers:
         digest = hashlib.sha256(os.fsencode(f"{self._state} {client_pid()} {os.getuid()}")).hexdigest()[:16]
         base = tempfile.gettempdir()
         folder = os.path.join(base if len(base) < 64 else "/tmp", f"specproxy-{digest}")
-        os.makedirs(folder, mode=0o700, exist_ok=True)
-        found = os.lstat(folder)
-        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
-            raise PermissionError(f"{folder} is not private")
+        make_private(folder)
         return folder
 
     async def _send(self, folder: str, own: str) -> None:
@@ -174,8 +171,7 @@ def _encode(told: Told) -> bytes:
 
 def _shortened(context: Context) -> Context:
     if isinstance(context, CallEnded) and context.result:
-        content = [{"type": "text", "text": result_text(context.result)[: MAX_LINE_BYTES // 16]}]
-        return replace(context, result={"content": content, "isError": not context.succeeded})
+        return context.with_text(result_text(context.result)[: MAX_LINE_BYTES // 16])
     return replace(context, input=None, output=None) if isinstance(context, ClientAction) else context
 
 

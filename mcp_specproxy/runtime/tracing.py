@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import anyio
 
+from mcp_specproxy.bounded import remember
 from mcp_specproxy.calls import JsonObject, Reply
 from mcp_specproxy.engine.records import (
     AttachmentRecord,
@@ -35,7 +36,6 @@ from mcp_specproxy.runtime.services import Services, now
 
 # A call and its speculation link to each other, and either can end first, so both are remembered a while.
 REMEMBERED = 512
-_NAMED = ("given", "thread")
 SANDBOX_STAGES = {"prepare": "sandbox fork", "promote": "sandbox promotion"}
 
 
@@ -74,7 +74,7 @@ class Tracing(Observer):
 
     def call_started(self, call_id: int, at: float, caller: Caller) -> JsonObject:
         place = self._bursts.call_arrived(at, Place.of_client(caller.meta))
-        _remember(self._calls, call_id, _Known(place, {"jsonrpc.request.id": str(caller.id)}))
+        remember(self._calls, call_id, _Known(place, {"jsonrpc.request.id": str(caller.id)}), REMEMBERED)
         self._predictions.clear()
         return {"traceparent": place.traceparent} if self._propagates else {}
 
@@ -131,10 +131,10 @@ class Tracing(Observer):
     def _trace(self) -> int | None:
         """A named conversation's trace id, which every proxy that serves it arrives at by itself."""
         identity = self._identity()
-        return int(digest(self._scope, identity.key), 16) if identity.naming in _NAMED else None
+        return int(digest(self._scope, identity.key), 16) if identity.is_named else None
 
     def _call_ended(self, record: CallRecord) -> None:
-        hit = record.miss in (None, "shadow")
+        hit = record.counts_as_hit
         self._bursts.call_ended(record.ended, eligible=record.decision.eligible, hit=hit)
         known = self._calls.get(record.call_id) or _Known(self._bursts.place(record.started))
         about, name = call_attributes(record) | known.attributes, f"tools/call {record.call.tool}"
@@ -159,20 +159,14 @@ class Tracing(Observer):
 
     def _speculation(self, number: int, at: float) -> _Known:
         if number not in self._speculations:
-            _remember(self._speculations, number, _Known(self._bursts.place(at)))
+            remember(self._speculations, number, _Known(self._bursts.place(at)), REMEMBERED)
         return self._speculations[number]
 
     def _emit(self, span: Span) -> None:
         span.attributes |= self._common
-        if (identity := self._identity()).naming in _NAMED:
+        if (identity := self._identity()).is_named:
             span.attributes["gen_ai.conversation.id"] = identity.name
         if "mcp.method.name" in span.attributes:
             span.attributes |= self._about_connection()
         self._bursts.extend(span.ended)
         self._outbox.add(span)
-
-
-def _remember(known: dict[int, _Known], number: int, one: _Known) -> None:
-    known[number] = one
-    if len(known) > REMEMBERED:
-        del known[next(iter(known))]

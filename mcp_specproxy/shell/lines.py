@@ -201,7 +201,7 @@ class _Walk:
         parts += [word for one in redirects for word in one.children_by_field_name("destination")[1:]]
         literals = [_literal(part) for part in parts]
         words = tuple(
-            word or _text(part) * (word is None) for part, word in zip(parts, literals, strict=True)
+            _text(part) if word is None else word for part, word in zip(parts, literals, strict=True)
         )
         inner = [step for part in node.named_children for step in self._inside(part)]
         if not words:

@@ -3,11 +3,13 @@
 from collections.abc import Awaitable, Callable
 
 from mcp_specproxy.calls import JsonObject, Reply, as_object
-from mcp_specproxy.wire.message import Message
+from mcp_specproxy.identity import Origin
+from mcp_specproxy.wire.message import Message, RequestId
 
 # A server's cursors may never end.
 MAX_PAGES = 100
 
+HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 CANCELLED = "notifications/cancelled"
 CLIENT_LEFT = "notifications/specproxy/left"
 """Never leaves a gateway: one of the sessions that share an upstream has closed."""
@@ -45,6 +47,11 @@ _HARMLESS = {
     "notifications/tasks/status",
 }
 CHANGE_NOTICES = {"notifications/resources/updated", "notifications/resources/list_changed"}
+
+
+def cancellation(request_id: RequestId | None, origin: Origin | None) -> Message:
+    """The notice that a request's answer is no longer wanted."""
+    return Message.of(method=CANCELLED, params={"requestId": request_id}).sent_by(origin)
 
 
 def may_write(message: Message) -> bool:

@@ -17,7 +17,7 @@ from mcp_specproxy.wire.handshake import Handshake
 from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message, as_id
 from mcp_specproxy.wire.meta_keys import META
 from mcp_specproxy.wire.process import Program
-from mcp_specproxy.wire.protocol import MAX_PAGES, entries_in, has_next_page, read_pages
+from mcp_specproxy.wire.protocol import MAX_PAGES, cancellation, entries_in, has_next_page, read_pages
 from mcp_specproxy.wire.stdio import open_stdio
 from mcp_specproxy.wire.transport import Closed, Transport
 
@@ -86,8 +86,7 @@ class Upstream:
             return
         self.last_abandoned = time.monotonic()
         if tell:
-            notice = Message.of(method="notifications/cancelled", params={"requestId": request.id})
-            self.transport.send(notice.sent_by(request.origin))
+            self.transport.send(cancellation(request.id, request.origin))
 
     def takes(self, message: Message) -> bool:
         """Whether it belongs to a request of ours, abandoned ones too. If so the client must not see it."""

@@ -165,12 +165,8 @@ class Snapshot:
     def rescan(self, paths: Iterable[str]) -> "Snapshot":
         """A copy in which these paths, and all below them, are read anew. Nothing else may have changed."""
         new = replace(self, listings=dict(self.listings), times=dict(self.times), unreadable=set(), count=0)
-        new.subfolders, new.links, new.work_trees, new.newest = (
-            dict(self.subfolders),
-            [],
-            [],
-            dict(self.newest),
-        )
+        new.subfolders, new.newest = dict(self.subfolders), dict(self.newest)
+        new.links, new.work_trees = [], []
         roots = outermost(paths)
         forgotten = list(roots)
         while forgotten:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from specproxy_sandbox.errors import Refused
 from specproxy_sandbox.observing.harmless import is_throwaway
-from specproxy_sandbox.paths import ancestors, outermost, remove, within
+from specproxy_sandbox.paths import ancestors, outermost, remove
 from specproxy_sandbox.promotion import copy_out
 from specproxy_sandbox.relocation import Relocation
 from specproxy_sandbox.snapshot import Listings, Snapshot, differences
@@ -64,7 +64,7 @@ class Leftovers:
                 _copy(private, real, relocation, made)
             yield
         except BaseException:
-            for path in outermost(path for path in made if within(path, *self._found)):
+            for path in outermost(made):
                 remove(path)
             raise
 

@@ -4,13 +4,7 @@ import json
 
 import pytest
 
-from tests.support.scripted import Scripted
 from tests.support.wire import STATELESS, eventually, text_of
-
-
-@pytest.fixture
-def server(tmp_path):
-    return Scripted(tmp_path)
 
 
 @pytest.mark.parametrize("method", ["tools/call", "custom/set"])

@@ -6,11 +6,6 @@ from tests.support.scripted import GET_EACH, TOOLS, Scripted
 from tests.support.wire import OLDER, STATELESS, eventually, text_of
 
 
-@pytest.fixture
-def server(tmp_path):
-    return Scripted(tmp_path)
-
-
 def is_question(message):
     return message.get("method") == "elicitation/create"
 

@@ -12,11 +12,6 @@ from tests.support.scripted import Scripted
 from tests.support.wire import Client, eventually, wrap_command
 
 
-@pytest.fixture
-def server(tmp_path):
-    return Scripted(tmp_path)
-
-
 def gone(pid):
     try:
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE

@@ -14,7 +14,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from mcp_specproxy.calls import JsonObject, as_object
+from mcp_specproxy.calls import JsonObject, as_list, as_object
 from mcp_specproxy.clients.claude_code.device_policy import device_policies
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
 from mcp_specproxy.clients.claude_code.paths import ClaudePaths
@@ -35,8 +35,7 @@ def _at(data: Any, *path: str) -> Any:
 
 
 def _list_at(data: Any, *path: str) -> list[Any]:
-    found = _at(data, *path)
-    return found if isinstance(found, list) else []
+    return as_list(_at(data, *path))
 
 
 @dataclass(frozen=True, slots=True)

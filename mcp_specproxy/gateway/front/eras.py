@@ -13,7 +13,7 @@ from mcp_specproxy.gateway.front.outlet import Outlet
 from mcp_specproxy.gateway.front.sessions import Address, Pending, Session
 from mcp_specproxy.gateway.targets import Backend, Sink
 from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message, as_id
-from mcp_specproxy.wire.protocol import CANCELLED, SUBSCRIPTION_KEY
+from mcp_specproxy.wire.protocol import CANCELLED, SUBSCRIPTION_KEY, cancellation
 from mcp_specproxy.wire.remote.headers import Mirror
 
 # What a server says between the handshake and the client's first stream, or during a reconnection.
@@ -103,8 +103,7 @@ class StatelessSession(Session):
     def abandon(self, alias: str) -> None:
         """In this era a client cancels by closing the response."""
         if pending := self.pending.pop(alias, None):
-            notice = Message.of(method=CANCELLED, params={"requestId": alias})
-            self.backend.send(notice.sent_by(pending.request.origin))
+            self.backend.send(cancellation(alias, pending.request.origin))
 
     def send(self, message: Message) -> None:
         if message.is_reply:

@@ -9,7 +9,7 @@ from mcp_specproxy.config.gateway import LimitSettings
 from mcp_specproxy.gateway.front.http import JSON, Refused, Request
 from mcp_specproxy.gateway.front.limits import check_nesting
 from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message
-from mcp_specproxy.wire.protocol import CAPABILITIES_KEY, INVALID_PARAMS, PARSE_ERROR
+from mcp_specproxy.wire.protocol import CAPABILITIES_KEY, HANDSHAKE_VERSIONS, INVALID_PARAMS, PARSE_ERROR
 from mcp_specproxy.wire.remote.endpoint import EVENT_STREAM, one_line
 from mcp_specproxy.wire.remote.headers import (
     HEADER_MISMATCH,
@@ -20,7 +20,6 @@ from mcp_specproxy.wire.remote.headers import (
     is_modern,
 )
 
-HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]{1,4})?")
 _OLDER_METHODS = ("initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe")
 

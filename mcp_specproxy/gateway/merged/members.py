@@ -15,7 +15,7 @@ from mcp_specproxy.identity import Origin
 from mcp_specproxy.version import __version__
 from mcp_specproxy.wire.handshake import TOOLS_CHANGED
 from mcp_specproxy.wire.message import INTERNAL_ERROR, METHOD_NOT_FOUND, Message, RequestId
-from mcp_specproxy.wire.protocol import ACKNOWLEDGED, CANCELLED
+from mcp_specproxy.wire.protocol import ACKNOWLEDGED, cancellation
 from mcp_specproxy.wire.transport import Mailbox
 
 # Well inside the 30 s that clients give a server to start, so that one that hangs costs only its own tools.
@@ -57,8 +57,7 @@ class Member:
             return await box.receive()
         finally:
             if self._waiting.pop(request.id, None):
-                notice = Message.of(method=CANCELLED, params={"requestId": request.id})
-                self.backend.send(notice.sent_by(request.origin))
+                self.backend.send(cancellation(request.id, request.origin))
 
     async def ask_own(self, method: str, params: JsonObject, origin: Origin | None) -> Message:
         request = Message.of(id=f"merged-{next(self._numbers)}", method=method, params=params)

@@ -9,6 +9,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import TypeAlias
 
+from mcp_specproxy.bounded import remember
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.shell import commands
 
@@ -149,9 +150,7 @@ class Knowledge:
         return check
 
     def was_quick(self, family: str) -> None:
-        self.quick[family] = self.quick.pop(family, 0) + 1
-        if len(self.quick) > MAX_FAMILIES:
-            del self.quick[next(iter(self.quick))]
+        remember(self.quick, family, self.quick.get(family, 0) + 1, MAX_FAMILIES)
 
     def latest_of(self, family: str) -> Check | None:
         return next((check for check in reversed(self.checks.values()) if check.family == family), None)

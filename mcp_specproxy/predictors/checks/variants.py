@@ -3,7 +3,6 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import takewhile
 
 from mcp_specproxy.predictors.checks.knowledge import Check
 
@@ -60,13 +59,8 @@ def variants(
     flag = next((at for at, word in enumerate(argv[:-1]) if word in _SELECTS_BY_NAME), None)
     if flag is None:
         yield kind, tuple(argv)
-    elif names and len(shared := _common_start(names).rstrip("_")) > len("test_"):
+    elif names and len(shared := posixpath.commonprefix(names).rstrip("_")) > len("test_"):
         yield "name", (*argv[: flag + 1], shared, *argv[flag + 2 :])
-
-
-def _common_start(names: Sequence[str]) -> str:
-    columns = takewhile(lambda column: len(set(column)) == 1, zip(*names, strict=False))
-    return "".join(column[0] for column in columns)
 
 
 def _target_like(old: str, files: Sequence[str], exists: Callable[[str], bool]) -> tuple[str, str | None]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mcp_specproxy.calls import JsonObject, as_object
+from mcp_specproxy.calls import JsonObject, as_list, as_object
 from mcp_specproxy.predictors.interface import ToolsListed
 from mcp_specproxy.predictors.model.digest import byte_size, compact, excerpt
 from mcp_specproxy.redaction import Redactor
@@ -82,12 +82,12 @@ class _SchemaSimplifier:
         if isinstance(values := [schema["const"]] if "const" in schema else schema.get("enum"), list):
             return {"enum": values}
         if properties := as_object(schema.get("properties")):
-            required = _as_list(schema.get("required"))
+            required = as_list(schema.get("required"))
             outline = _object_schema(
                 **{name: self.simplify(part, depth + 1) for name, part in properties.items()}
             )
             return {**outline, "required": [name for name in properties if name in required]}
-        if choices := _as_list(schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")):
+        if choices := as_list(schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")):
             return {"anyOf": [self.simplify(choice, depth + 1) for choice in choices]}
         if schema.get("type") == "array":
             return {"type": "array", "items": self.simplify(schema.get("items"), depth + 1)}
@@ -141,7 +141,3 @@ def _as_typescript(schema: JsonObject) -> str:
 
 def _object_schema(**fields: JsonObject) -> JsonObject:
     return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []

@@ -65,8 +65,7 @@ class SessionReader:
             self._tools = {t["name"]: _Tool(t) for t in context.tools if t.get("name") in context.eligible}
             return
         if isinstance(context, CallEnded) and context.result and (text := result_text(context.result)):
-            content = [{"type": "text", "text": text[:MAX_RESULT_CHARS]}]
-            context = replace(context, result={"content": content, "isError": not context.succeeded})
+            context = context.with_text(text[:MAX_RESULT_CHARS])
         elif isinstance(context, CallEnded) and context.result:
             context = replace(context, result={**context.result, "content": []})
         self._unread.append(context)

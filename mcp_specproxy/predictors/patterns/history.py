@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
+from mcp_specproxy.bounded import remember
 from mcp_specproxy.calls import JsonObject, texts_in
 from mcp_specproxy.predictors.patterns.columns import (
     MAX_VALUE_CHARS,
@@ -150,13 +151,13 @@ class History:
         for column in reader.columns.values():
             for text in column.values:
                 use = {(name, column.path.removeprefix("argument ")): self.clock}
-                _remember(self.uses, text, self.uses.get(text, {}) | use)
-        _remember(self.called_at, key, self.clock)
-        _remember(self.followed, (self.last.name, name), self.clock)
-        _remember(self.times_called, name, self.times_called.get(name, 0) + 1)
+                remember(self.uses, text, self.uses.get(text, {}) | use, MAX_REMEMBERED)
+        remember(self.called_at, key, self.clock, MAX_REMEMBERED)
+        remember(self.followed, (self.last.name, name), self.clock, MAX_REMEMBERED)
+        remember(self.times_called, name, self.times_called.get(name, 0) + 1, MAX_REMEMBERED)
         self.streak = self.streak + 1 if name == self.last.name else 1
         self.before_last, self.last = self.last, Step(name, texts, self.clock, writes)
-        _remember(self.latest, name, self.last)
+        remember(self.latest, name, self.last, MAX_REMEMBERED)
         if writes:
             self.written = PromptText(" ".join(islice(texts_in(arguments), MAX_RECORDS)), self.written)
         self.last_write = self.clock if writes else self.last_write
@@ -176,7 +177,7 @@ class History:
             self._link_entities(reader.documents, self.prompts.text)
             features = (f"items {count_bucket(reader.longest_list)}", *reader.top.category_features)
             ended = replace(ended, result_features=features, items=reader.longest_list)
-        _remember(self.latest, begun.name, ended)
+        remember(self.latest, begun.name, ended, MAX_REMEMBERED)
         if self.last.clock == begun.clock:
             self.last = ended
 
@@ -201,13 +202,13 @@ class History:
             entities = EntityIndex()
             entities.observe(list(documents))
             for link in entities.mentions(text):
-                _remember(self.linked, str(link.entity.id), None)
+                remember(self.linked, str(link.entity.id), None, MAX_REMEMBERED)
 
     def _add_columns(self, reader: ColumnReader) -> None:
         """Add a reader's columns, and drop the oldest third of the events if too much is held."""
         for column in reader.columns.values():
             older = self.columns.get(column.path, ())[: MAX_COLUMNS_PER_PATH - 1]
-            _remember(self.columns, column.path, (column, *older), MAX_PATHS)
+            remember(self.columns, column.path, (column, *older), MAX_PATHS)
         self._event_sizes = (*self._event_sizes, (self.clock, reader.size))
         if (
             sum(size for _, size in self._event_sizes) > MAX_HELD_CHARS
@@ -226,11 +227,3 @@ class History:
         """The latest year among the dates in sight, which a date in words most likely means."""
         texts = (text for columns in self.columns.values() for text in islice(columns[0].values, 1))
         return max((found[1] for text in texts if (found := _YEAR.match(text))), default=None)
-
-
-def _remember(table: dict[Any, Any], key: Any, value: Any, limit: int = MAX_REMEMBERED) -> None:
-    """Set a key in a bounded table, from which the key that was set longest ago is dropped."""
-    table.pop(key, None)
-    table[key] = value
-    if len(table) > limit:
-        del table[next(iter(table))]

@@ -71,6 +71,11 @@ def write_entries(database: sa.Engine, entries: Sequence[Entry], retention: Stat
         connection.execute(sa.delete(ledger).where(ledger.c.started < time.time() - retention.keep))
 
 
+def _totals_by(groups: Sequence[sa.ColumnElement[Any]]) -> sa.Select[Any]:
+    totals = [sa.func.sum(ledger.c[name]).label(name) for name in AMOUNTS]
+    return sa.select(*groups, sa.func.count().label("entries"), *totals).group_by(*groups)
+
+
 def grouped_totals(database: sa.Engine, selection: Selection) -> Sequence[Any]:
     """One row for each combination of `GROUPS` and `day` since the epoch.
 
@@ -78,8 +83,7 @@ def grouped_totals(database: sa.Engine, selection: Selection) -> Sequence[Any]:
     """
     day = sa.cast(ledger.c.started, sa.BigInteger) // sa.literal_column("86400", sa.Integer)
     groups = [*(ledger.c[name] for name in GROUPS), day.label("day")]
-    totals = [sa.func.sum(ledger.c[name]).label(name) for name in AMOUNTS]
-    query = sa.select(*groups, sa.func.count().label("entries"), *totals).group_by(*groups)
+    query = _totals_by(groups)
     with database.connect() as connection:
         return connection.execute(query.where(*selection.conditions())).all()
 
@@ -87,8 +91,7 @@ def grouped_totals(database: sa.Engine, selection: Selection) -> Sequence[Any]:
 def command_totals(database: sa.Engine, selection: Selection) -> Sequence[Any]:
     """As `grouped_totals`, for shell commands and for calls whose miss has a `detail`. The latest last."""
     groups = [ledger.c[name] for name in (*GROUPS, "command", "detail")]
-    totals = [sa.func.sum(ledger.c[name]).label(name) for name in AMOUNTS]
-    query = sa.select(*groups, sa.func.count().label("entries"), *totals).group_by(*groups)
+    query = _totals_by(groups)
     wanted = sa.or_(ledger.c.command != "", ledger.c.detail != ""), ~ledger.c.shadow, *selection.conditions()
     with database.connect() as connection:
         return connection.execute(query.where(*wanted).order_by(sa.func.max(ledger.c.id))).all()
@@ -97,8 +100,7 @@ def command_totals(database: sa.Engine, selection: Selection) -> Sequence[Any]:
 def totals_of(database: sa.Engine, selection: Selection, predictor: str) -> Sequence[Any]:
     """As `grouped_totals`, for one predictor's requests and speculations, by `kind` and `outcome` alone."""
     groups = ledger.c.kind, ledger.c.outcome
-    totals = [sa.func.sum(ledger.c[name]).label(name) for name in AMOUNTS]
-    query = sa.select(*groups, sa.func.count().label("entries"), *totals).group_by(*groups)
+    query = _totals_by(groups)
     with database.connect() as connection:
         return connection.execute(query.where(ledger.c.predictor == predictor, *selection.conditions())).all()
 

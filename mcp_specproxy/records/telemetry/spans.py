@@ -78,7 +78,7 @@ def _tool_call(tool: str) -> Attributes:
 
 
 def call_attributes(record: CallRecord) -> Attributes:
-    hit = record.miss in (None, "shadow")
+    hit = record.counts_as_hit
     attributes = _tool_call(record.call.tool) | {
         "specproxy.mode": record.decision.mode,
         "specproxy.rule": record.decision.reason,

@@ -42,7 +42,13 @@ from mcp_specproxy.runtime.exec.commands import (
 from mcp_specproxy.runtime.exec.environments import Environments, Inheritance
 from mcp_specproxy.runtime.exec.routing import Router
 from mcp_specproxy.runtime.exec.runner import CommandRunner, Demand, Shell, served
-from mcp_specproxy.runtime.exec.sockets import ANCESTORS_NAMED, is_private, lineage, place_name, socket_folder
+from mcp_specproxy.runtime.exec.sockets import (
+    ANCESTORS_NAMED,
+    lineage,
+    make_private,
+    place_name,
+    socket_folder,
+)
 from mcp_specproxy.runtime.executors.interface import Executor, Host
 from mcp_specproxy.runtime.executors.sandbox import SandboxExecutor
 from mcp_specproxy.runtime.executors.sandbox_setup import undo_promotions
@@ -91,9 +97,7 @@ async def serve_exec(services: Services, wrapped: ServerSettings, *, learns: boo
 
 def _socket_path(state: Path, workspace: str) -> str:
     folder = socket_folder()
-    os.makedirs(folder, mode=0o700, exist_ok=True)
-    if not is_private(folder):
-        raise PermissionError(f"{folder} is not private")
+    make_private(folder)
     for name in os.listdir(folder):
         if not psutil.pid_exists(int(name.split("-")[1])):
             Path(folder, name).unlink(missing_ok=True)

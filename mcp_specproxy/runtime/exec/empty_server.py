@@ -6,15 +6,15 @@ import sys
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.version import __version__
 from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message
+from mcp_specproxy.wire.protocol import HANDSHAKE_VERSIONS
 
-_HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 _META = "io.modelcontextprotocol/"
 _US = {"name": "specproxy", "version": __version__}
 
 
 def _result(request: Message) -> JsonObject | None:
     asked = request.params.get("protocolVersion")
-    version = asked if asked in _HANDSHAKE_VERSIONS else _HANDSHAKE_VERSIONS[-1]
+    version = asked if asked in HANDSHAKE_VERSIONS else HANDSHAKE_VERSIONS[-1]
     results: dict[str | None, JsonObject] = {
         "initialize": {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": _US},
         "server/discover": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}},

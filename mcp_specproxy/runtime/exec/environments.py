@@ -4,13 +4,13 @@ A later session needs a check's environment before any shell has shown it. So it
 own are stored: the values that are plainly harmless, and of the others only the names.
 """
 
-import hashlib
-import json
 import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from mcp_specproxy import identity
+from mcp_specproxy.bounded import remember
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.config.syntax import matches_any
 from mcp_specproxy.redaction import keep_secret, secrets_in
@@ -73,14 +73,13 @@ class Environments:
     def add(self, inheritance: Inheritance) -> str:
         """Remember an environment, and return its digest."""
         setting = inheritance.setting
-        described = [sorted(self._lasting(inheritance.env).items()), setting.piped_input, setting.umask]
-        digest = hashlib.sha256(json.dumps(described).encode()).hexdigest()[:32]
-        if self._known.pop(digest, None) is None:
+        key = identity.digest(
+            sorted(self._lasting(inheritance.env).items()), setting.piped_input, setting.umask
+        )
+        if key not in self._known:
             keep_secret(secrets_in(inheritance.env))
-        self._known[digest] = inheritance
-        if len(self._known) > MAX_ENVIRONMENTS:
-            del self._known[next(iter(self._known))]
-        return digest
+        remember(self._known, key, inheritance, MAX_ENVIRONMENTS)
+        return key
 
     def get(self, digest: str | None) -> Inheritance | None:
         return self._known.get(digest or "")

@@ -20,7 +20,7 @@ import psutil
 
 from mcp_specproxy.clients.claude_code.hook_settings import ROUTE_SCRIPT, ROUTES_FOLDER
 from mcp_specproxy.errors import survive
-from mcp_specproxy.runtime.exec.sockets import is_private
+from mcp_specproxy.runtime.exec.sockets import make_private
 from mcp_specproxy.shell.commands import without_timeout
 from mcp_specproxy.shell.lines import Step, evaluated_line, steps_of
 
@@ -111,9 +111,7 @@ class Router:
 
     def _make_folder(self) -> None:
         above = self._folder.parent
-        above.mkdir(mode=0o700, exist_ok=True)
-        if not is_private(str(above)):
-            raise PermissionError(f"{above} is not private")
+        make_private(str(above))
         for folder in above.iterdir():
             if folder == self._folder or (folder.name.isdigit() and not psutil.pid_exists(int(folder.name))):
                 shutil.rmtree(folder, ignore_errors=True)

@@ -27,6 +27,13 @@ def is_private(folder: str) -> bool:
     return stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o077
 
 
+def make_private(folder: str) -> None:
+    """Make a folder that only this user can enter. Raises PermissionError if another kind is there."""
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    if not is_private(folder):
+        raise PermissionError(f"{folder} is not private")
+
+
 def place_name(state: Path, workspace: str) -> str:
     """A chance collision is harmless: a proxy declines a command from outside its workspace."""
     return f"{zlib.crc32(os.fsencode(f'{os.path.realpath(state)} {workspace}')):08x}"

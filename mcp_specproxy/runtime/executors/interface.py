@@ -4,11 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import anyio
+
 from mcp_specproxy.calls import JsonObject, Reply
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.config.tools import Mode
 from mcp_specproxy.identity import Identity
 from mcp_specproxy.policy.decision import AllowedGuess, Decision
+from mcp_specproxy.policy.witnesses.files import Unwitnessable, Witness
 from mcp_specproxy.runtime.observers import Observer
 from mcp_specproxy.runtime.services import Refused, Services
 
@@ -98,3 +101,17 @@ class Executor(Observer, ABC):
     @abstractmethod
     def create(self, allowed: AllowedGuess, identity: Identity) -> Execution:
         """An execution that has not started. Raises `Refused` if this guess cannot run here."""
+
+
+async def take_witness(decision: Decision) -> Witness | None:
+    """Observe the files behind a guess, if its tool has any.
+
+    Raises:
+        Refused: no cheap check would notice a change in them.
+    """
+    if not decision.witness:
+        return None
+    try:
+        return await anyio.to_thread.run_sync(decision.witness.take, abandon_on_cancel=True)
+    except Unwitnessable:
+        raise Refused from None

@@ -12,9 +12,9 @@ from mcp_specproxy.errors import UserError, warn_once
 from mcp_specproxy.identity import Identity
 from mcp_specproxy.policy.decision import AllowedGuess
 from mcp_specproxy.policy.probation import same_answer
-from mcp_specproxy.policy.witnesses.files import Unwitnessable, Witness
+from mcp_specproxy.policy.witnesses.files import Witness
 from mcp_specproxy.predictors.interface import Context
-from mcp_specproxy.runtime.executors.interface import Execution, Executor, Host
+from mcp_specproxy.runtime.executors.interface import Execution, Executor, Host, take_witness
 from mcp_specproxy.runtime.services import Refused
 from mcp_specproxy.wire.handshake import Handshake
 from mcp_specproxy.wire.process import Program
@@ -134,11 +134,7 @@ class _UpstreamCall(Execution):
 
     async def prepare(self) -> bool:
         self._upstream = await self._instance(self._held)
-        if plan := self._allowed.decision.witness:
-            try:
-                self._witness = await anyio.to_thread.run_sync(plan.take, abandon_on_cancel=True)
-            except Unwitnessable:
-                raise Refused from None
+        self._witness = await take_witness(self._allowed.decision)
         return bool(self._witness and self._witness.complete)
 
     async def call(self, meta: JsonObject) -> Reply:

@@ -67,13 +67,11 @@ class Bubblewrap:
             if not within(path, *trees, *(() if overlaid else caches))
             and (within(path, *shown, *writable) or not within(path, *hidden))
         ]
+        private = {path: f"{scratch}/temporary{n}" for n, path in enumerate(temporary)}
         # Where two lie on one path, the later one holds.
         layers: list[tuple[str, Kind, Sequence[str]]] = [
             *((path, "host", ("--tmpfs", path)) for path in runtime),
-            *(
-                (path, "temporary", ("--bind", f"{scratch}/temporary{n}", path))
-                for n, path in enumerate(temporary)
-            ),
+            *((path, "temporary", ("--bind", folder, path)) for path, folder in private.items()),
             *((path, "host", ("--ro-bind-try", path, path)) for path in shown),
             *((path, "writable", ("--bind-try", path, path)) for path in writable),
             *(
@@ -100,7 +98,7 @@ class Bubblewrap:
             hidden,
             watch_network=not network and not self.observes,
             view=View(places, network, namespaces=True, fill_caches=not overlaid) if self.observes else None,
-            temporary={path: f"{scratch}/temporary{n}" for n, path in enumerate(temporary)},
+            temporary=private,
             mounted=list(places),
             folders=[] if overlaid else [scratch + path for path in caches],
         )
