@@ -21,7 +21,7 @@ from mcp_specproxy.errors import UserError
 from mcp_specproxy.faults import describe_faults, read_faults
 from mcp_specproxy.records.entries import Entry
 from mcp_specproxy.records.reports.page import render
-from mcp_specproxy.records.reports.summary import summarize
+from mcp_specproxy.records.reports.summary import real_total, summarize
 from mcp_specproxy.records.reports.text import duration, print_summary, printable, status_line
 from mcp_specproxy.records.store.database import opened_store
 from mcp_specproxy.records.store.ledger import Selection, latest_sessions, proxy_calls
@@ -82,12 +82,13 @@ def run_stats(options: argparse.Namespace) -> int:
     if options.line and options.since is None:
         options.since = DAY_S
     with _open_ledger(options) as database:
+        if options.line and not options.json:
+            print(status_line(real_total(database, _selection(options))))
+            return 0
         summary = summarize(database, _selection(options))
     faults = read_faults(state_dir(options.state_dir), _selection(options).since)
     if options.json:
         print(json.dumps({**summary.as_json(), "faults": [fault._asdict() for fault in faults]}, indent=2))
-    elif options.line:
-        print(status_line(summary.real.total))
     else:
         print_summary(summary)
         if faults:

@@ -90,10 +90,12 @@ class Capture:
             self._outward(b"".join(chunk for source, chunk in chunks if source == pipe))
             for pipe in (self._stdout, self._stderr)
         )
+        if not self._is_in_order:
+            return Outcome(status, stdout, stderr, None)
         merged = (
             self._outward(b"".join(chunk for _, chunk in chunks)) if stdout and stderr else stdout + stderr
         )
-        return Outcome(status, stdout, stderr, merged if self._is_in_order else None)
+        return Outcome(status, stdout, stderr, merged)
 
     def _outward(self, output: bytes) -> bytes:
         relocation = self._run.fork.relocation

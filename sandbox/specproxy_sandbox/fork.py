@@ -161,7 +161,7 @@ class Fork:
     def has_run(self, record: Record | None) -> None:
         """The process has gone."""
         if record:
-            self._written |= record.snapshot()[1]
+            self._written |= record.written_so_far()
             if record.hidden and (os.path.isdir(record.hidden) or os.path.isfile(record.hidden)):
                 self.wanted.add(record.hidden)
 
@@ -272,7 +272,7 @@ class Fork:
     def _scan(self) -> Snapshot:
         if self._copy is None:
             return Snapshot(self.prefix).scan("")
-        return self._copy.rescan(self._written | (self._record.snapshot()[1] if self._record else set()))
+        return self._copy.rescan(self._written | (self._record.written_so_far() if self._record else set()))
 
     def outside_changes(self) -> list[str]:
         """The paths that matter and have changed in the workspace, or in its inputs, since `level`."""

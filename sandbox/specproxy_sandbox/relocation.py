@@ -108,20 +108,22 @@ class Relocation:
 
     def needs_mapping(self, path: str, copy: str) -> bool:
         """Whether `copy`, the run's `path`, holds a private path. Raises as `file_outward` does."""
-        if not any(_holds(copy, os.fsencode(private)) for private in (self._prefix, *self._others)):
+        if not _holds(copy, *map(os.fsencode, (self._prefix, *self._others))):
             return False
         if _holds(copy, b"\0"):
             raise Refused(f"the binary file {path} holds the fork's path; use the bubblewrap back end")
         return True
 
 
-def _holds(file: str, wanted: bytes) -> bool:
+def _holds(file: str, *wanted: bytes) -> bool:
+    """Whether the file holds any of these."""
     with open(file, "rb") as stream:
         tail = b""
         while chunk := stream.read(_CHUNK_BYTES):
-            if wanted in tail + chunk:
+            block = tail + chunk
+            if any(one in block for one in wanted):
                 return True
-            tail = chunk[-len(wanted) :]
+            tail = chunk[-max(map(len, wanted)) :]
     return False
 
 

@@ -137,8 +137,9 @@ class Run:
         if thorough and (why := self.why_stale()):
             raise Stale(why)
         if self._record:
-            reads = self._record.snapshot()[0]
-            new, self._reads_checked = reads[self._reads_checked :], len(reads)
+            checked = self._reads_checked
+            new = self._record.reads_so_far(checked)
+            self._reads_checked = checked + len(new)
             if changed := self._first_changed(new):
                 raise Stale(f"{changed} changed after the fork")
 
@@ -185,7 +186,7 @@ class Run:
         if self._record:
             remembered = self.fork.earlier_runs
             remembered.pop(self._name, None)
-            remembered[self._name] = EarlierRun(self._record.snapshot()[0], self._overhead)
+            remembered[self._name] = EarlierRun(self._record.reads_so_far(), self._overhead)
             if len(remembered) > MAX_REMEMBERED:
                 del remembered[next(iter(remembered))]
 
@@ -200,7 +201,7 @@ class Run:
         if not self.observed:
             changed = next(iter(self._surroundings.changes() or self.fork.outside_changes()), None)
             return changed and f"{changed} changed after the fork"
-        reads = self._record.snapshot()[0] if self._record else []
+        reads = self._record.reads_so_far() if self._record else []
         reads += [(change.path, "stamp") for change in self.changes]
         if changed := self._first_changed(reads) or self._likely_to_be_read():
             return f"{changed} changed after the fork"
@@ -208,7 +209,7 @@ class Run:
 
     def _first_changed(self, reads: Sequence[Read]) -> str | None:
         for path in changed_reads(self.fork, reads):
-            so_far = self._record.snapshot()[0] if self._record else reads
+            so_far = self._record.reads_so_far() if self._record else reads
             if path not in self._notes.unused(read[0] for read in so_far):
                 return path
         return None
@@ -238,7 +239,7 @@ class Run:
         theirs = set(fork.outside_changes())
         only_ours, only_theirs = _unmatched(ours, theirs), _unmatched(theirs, ours)
         if self._record:
-            only_theirs &= {path for path, aspect in self._record.snapshot()[0] if aspect == "stamp"}
+            only_theirs &= {path for path, aspect in self._record.reads_so_far() if aspect == "stamp"}
         differing = [p for p in only_ours | only_theirs if fork.promotes(p) and not _is_in_a_cache(p)]
         return sorted(set(differing) - repository.ignored(fork.workspace.root, differing))
 

@@ -6,6 +6,7 @@ which the standard decoder finds each value at its offset in the original text.
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +46,9 @@ def loads(text: str) -> Any:
     Raises:
         json.JSONDecodeError: with the line and column in `text`.
     """
+    # Most files are plain JSON, and a client's account file has megabytes of it.
+    with suppress(json.JSONDecodeError):
+        return json.loads(text)
     plain = _plain(text)
     return json.loads(plain) if plain.strip() else {}
 

@@ -131,8 +131,9 @@ class StatelessSession(Session):
         if not (pending := self.pending.pop(reply.id, None)):
             return
         request = pending.request
+        assert request.id is not None
         if request.method == "tools/list":
             self.mirror.learn(reply)
         if SUBSCRIPTION_KEY in as_object((reply.result or {}).get("_meta")):
             reply = reply.with_value(request.id, "result", "_meta", SUBSCRIPTION_KEY)
-        self._write(pending.outlet, reply.with_value(request.id, "id"))
+        self._write(pending.outlet, reply.with_id(request.id))

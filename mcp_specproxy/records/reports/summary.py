@@ -216,6 +216,11 @@ def summarize(database: sa.Engine, selection: Selection) -> Summary:
     )
 
 
+def real_total(database: sa.Engine, selection: Selection) -> Figures:
+    """`summarize(...).real.total`, from one query."""
+    return Breakdown.of([row for row in grouped_totals(database, selection) if not row.shadow]).total
+
+
 def _cause(row: Any) -> Cause:
     fix = _COMMAND_FIXES.get(row.outcome, "") if row.command else ""
     return Cause(row.command or f"{row.server} {row.tool}", row.outcome, row.detail, fix, row.entries)

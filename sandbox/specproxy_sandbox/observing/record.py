@@ -114,11 +114,17 @@ class Record:
             if finished and self._unmet:
                 raise Refused(next(iter(self._unmet.values())))
 
-    def snapshot(self) -> tuple[list[Read], set[str]]:
-        """Copies of `reads` and `written`, as they are now."""
+    def reads_so_far(self, start: int = 0) -> list[Read]:
+        """A copy of `reads` as it is now, without the first `start` of them."""
         with self._lock:
             self.update()
-            return list(self.reads), set(self.written)
+            return self.reads[start:]
+
+    def written_so_far(self) -> set[str]:
+        """A copy of `written` as it is now."""
+        with self._lock:
+            self.update()
+            return set(self.written)
 
     def changes_outside(self) -> Iterator[str]:
         """In words, each thing besides the workspace's files that a real run would now find otherwise."""
