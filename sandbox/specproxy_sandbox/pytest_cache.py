@@ -23,6 +23,7 @@ _SETTINGS = (
     "pytest.ini",
     ".pytest.ini",
     "pytest.toml",
+    ".pytest.toml",
     "setup.cfg",
     "tox.ini",
     "conftest.py",
@@ -30,6 +31,8 @@ _SETTINGS = (
 _USES_NOTES = re.compile(
     r"--(lf|ff|nf|sw)\b|last.?failed|failed.?first|new.?first|stepwise|cache/nodeids|--cache-|(^| )@"
 )
+# Such a file can have any name, so it is taken to use the notes.
+_NAMES_SETTINGS = re.compile(r"(^|\s)(-[a-zA-Z]*c|--config-file)")
 
 
 class PytestNotes:
@@ -38,7 +41,8 @@ class PytestNotes:
     def __init__(self, fork: Fork, command: Command) -> None:
         self._fork, self._before = fork, dict[str, bytes]()
         options = " ".join([*command.argv, command.env.get("PYTEST_ADDOPTS", "")])
-        if "pytest" in map(os.path.basename, command.argv) and not _USES_NOTES.search(options):
+        may_use_notes = _USES_NOTES.search(options) or _NAMES_SETTINGS.search(options)
+        if "pytest" in map(os.path.basename, command.argv) and not may_use_notes:
             folders = (folder for folder in fork.survey.files.listings if folder.endswith(_FOLDER))
             paths = (f"{folder}/{name}" for folder in folders for name in _NOTES)
             self._before = {path: _content(fork.prefix + path) for path in paths}

@@ -38,3 +38,28 @@ def test_the_notes_are_merged_unless_an_option_uses_them(backend, home, tmp_path
             assert tree(project / ".pytest_cache") == tree(twin / ".pytest_cache")
     finally:
         fork.release()
+
+
+@only("bubblewrap")
+@pytest.mark.parametrize(
+    ("name", "settings", "options"),
+    [
+        (".pytest.toml", 'addopts = ["--lf"]', []),
+        ("ci.ini", "addopts = --lf", ["-c", "ci.ini"]),
+        ("ci.ini", "addopts = --lf", ["-qcci.ini"]),
+        ("ci.ini", "addopts = --lf", ["--config-file=ci.ini"]),
+    ],
+)
+def test_such_an_option_counts_in_any_settings_file(backend, home, tmp_path, name, settings, options):  # noqa: F811
+    project = two_suites(tmp_path / "project", "")
+    (project / "pytest.ini").unlink()
+    (project / name).write_text(f"[pytest]\n{settings}\n")
+    fork = Sandbox(backend, home, project).pool.acquire()
+    try:
+        ahead = Run(backend, fork, Command(["pytest", *options], str(project), environment()), [])
+        capture(ahead)
+        assert ahead.fresh()
+        run(["pytest", "test_a.py", *options], project)
+        assert not ahead.fresh()
+    finally:
+        fork.release()
