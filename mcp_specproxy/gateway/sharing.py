@@ -22,6 +22,10 @@ class _Pending:
     client: Sink
     request: Message
 
+    def may_be_cancelled_by(self, client: Sink) -> bool:
+        """Others may be waiting for the handshake, so that is never cancelled."""
+        return self.client is client and self.request.method != "initialize"
+
 
 class SharedUpstream:
     """Keeps its clients' requests apart, and gives each message of the server to the client that it is for.
@@ -67,8 +71,7 @@ class SharedUpstream:
             self.close()
             return
         for alias, pending in list(self._pending.items()):
-            # Others may be waiting for the handshake.
-            if pending.client is client and pending.request.method != "initialize":
+            if pending.may_be_cancelled_by(client):
                 del self._pending[alias]
                 self.backend.send(cancellation(alias, origin))
         if origin:
@@ -114,7 +117,7 @@ class SharedUpstream:
     def _cancel(self, client: Sink, notice: Message) -> None:
         wanted = as_id(notice.params.get("requestId"))
         for alias, pending in self._pending.items():
-            if pending.client is client and pending.request.id == wanted:
+            if pending.may_be_cancelled_by(client) and pending.request.id == wanted:
                 del self._pending[alias]
                 self.backend.send(
                     notice if alias == wanted else notice.with_value(alias, "params", "requestId")
