@@ -18,6 +18,8 @@ from mcp_specproxy.calls import JsonObject, Reply
 MAX_NODES, MAX_NODES_COMPARED = 1000, 200_000
 MAX_DEPTH = 20
 NODE_BYTES = 32
+UNREAD: JsonObject = {"type": "unread"}
+"""The last block of a result whose value holds more than was read."""
 
 
 def reply_of(value: object, *, is_compared: bool = False) -> Reply:
@@ -37,7 +39,7 @@ def reply_of(value: object, *, is_compared: bool = False) -> Reply:
         result = {"content": [], "structuredContent": data if isinstance(data, dict) else {"result": data}}
     if not reader.is_whole:
         # Such a result has more than its text, and so is never attached.
-        result["content"] = [*(result["content"] or ()), {"type": "unread"}]
+        result["content"] = [*(result["content"] or ()), UNREAD]
     return Reply(result, size=reader.size, original=value)
 
 
@@ -83,13 +85,17 @@ class _Reader:
         room = max(self._room, 0) if depth else 0
         self.is_whole &= room > 0 and _shows_all_its_fields(value)
         if (fields := fields_of(value)) is not None:
-            return {
+            named = {
                 str(k): self.read(v, depth - 1)
                 for k, v in list(islice(fields.items(), room))
                 if self._room > 0
             }
+            self.is_whole &= len(named) == len(fields)
+            return named
         if isinstance(value, list | tuple | set | frozenset):
-            return [self.read(item, depth - 1) for item in list(islice(value, room)) if self._room > 0]
+            items = [self.read(item, depth - 1) for item in list(islice(value, room)) if self._room > 0]
+            self.is_whole &= len(items) == len(value)
+            return items
         # What cannot be read cannot be shown to be equal.
         return id(value) if self._is_compared else None
 

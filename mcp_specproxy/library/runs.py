@@ -9,7 +9,7 @@ from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.config.syntax import matches_any
 from mcp_specproxy.library.conversation import Conversation, current
 from mcp_specproxy.library.proxy import TOOL_ATTRIBUTE, SpecProxy
-from mcp_specproxy.library.results import reply_of
+from mcp_specproxy.library.results import UNREAD, reply_of
 from mcp_specproxy.library.surroundings import marks_of
 from mcp_specproxy.library.tools import Tool
 from mcp_specproxy.policy.attaching import imitates_framing, shown_text
@@ -97,8 +97,9 @@ class Run:
         policy = self._background.policy
         if not policy or not policy.settings.attaches:
             return []
-        text = shown_text(reply_of(beside).result or {})
-        room = 0 if imitates_framing(text) else policy.settings.attachments.size - len(text)
+        result = reply_of(beside).result or {}
+        text, is_partial = shown_text(result), UNREAD in (result["content"] or ())
+        room = 0 if is_partial or imitates_framing(text) else policy.settings.attachments.size - len(text)
         return await self.conversation.attachments(room)
 
     def end(self) -> None:
