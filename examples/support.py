@@ -55,7 +55,10 @@ TOOLS: list[Callable[..., object]] = [find_customer, list_orders, get_order, tra
 
 
 async def serve_customers(answer: Callable[[str], Awaitable[str]]) -> None:
-    """Answer two customers, and then eight at once. With `--direct`, the proxy stays off."""
+    """Answer ten customers. The first four teach the proxy, and take its tools through probation.
+
+    With `--direct`, the proxy stays off, and says so once.
+    """
 
     async def serve(number: int) -> None:
         started = time.monotonic()
@@ -68,5 +71,5 @@ async def serve_customers(answer: Callable[[str], Awaitable[str]]) -> None:
         await asyncio.gather(*map(serve, range(10)))
         return
     async with proxy:
-        for numbers in range(2), range(2, 10):
+        for numbers in range(2), range(2, 4), range(4, 10):
             await asyncio.gather(*map(serve, numbers))

@@ -660,6 +660,8 @@ class Engine:
         fate = self.guesses.take_fate(decision.key)
         if not decision.eligible:
             return "policy", decision.reason if decision.reason.startswith(DOUBTED) else ""
+        if decision.obstacle:
+            return "guarded", decision.obstacle
         if failure := self.probation.failure(now, decision):
             return "distrusted", failure
         is_unwitnessed = decision.mode == "full" and not decision.witness

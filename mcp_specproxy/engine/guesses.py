@@ -63,7 +63,9 @@ class CurrentGuesses:
         self.refused(key, fate, detail)
         if fate in ("failed", "unchanged", "needs_input", "timeout"):
             self._failed.add(key)
-        elif fate in ("budget", "evicted") or (fate == "expired" and allowed.decision.mode == "sandbox"):
+        elif fate in ("budget", "evicted", "guarded") or (
+            fate == "expired" and allowed.decision.mode == "sandbox"
+        ):
             self._lapses[key] = MAX_REFRESHES + 1
         elif allowed.decision.mode != "sandbox":
             self._lapses[key] += 1

@@ -11,6 +11,8 @@ from mcp_specproxy.policy.probation import Verdict
 from mcp_specproxy.predictors.interface import Timing
 
 CHARS_PER_TOKEN = 4
+FIX_MARK = "; fix: "
+"""In the `detail` of a miss, it comes between the cause and what the user can do about it."""
 
 Loss: TypeAlias = Literal[
     "expired",
@@ -27,6 +29,7 @@ Loss: TypeAlias = Literal[
     "evicted",
     "pruned",
     "unfit",  # the real command's time limit, filter or streams rule out its result
+    "guarded",  # a guard, or a rule of the client or the application, keeps it from running ahead
     "late",  # the real call came too early to join it
     "budget",
     "probation",
@@ -39,7 +42,7 @@ Loss: TypeAlias = Literal[
     "attached",  # the model was shown its result, and did not ask
 ]
 """Why a speculation was not served."""
-Miss: TypeAlias = Loss | Refusal | Literal["not_guessed", "policy", "distrusted", "guarded"]
+Miss: TypeAlias = Loss | Refusal | Literal["not_guessed", "policy", "distrusted"]
 Status: TypeAlias = Literal["ok", "tool_error", "protocol_error", "cancelled"]
 
 

@@ -14,10 +14,12 @@ import anyio
 
 from mcp_specproxy.calls import Call, JsonObject
 from mcp_specproxy.config.servers import ServerSettings
-from mcp_specproxy.errors import survive
+from mcp_specproxy.config.tools import ToolRule
+from mcp_specproxy.errors import logger, survive
 from mcp_specproxy.identity import Identity
+from mcp_specproxy.library.admission import Admission
 from mcp_specproxy.library.conversation import Conversation
-from mcp_specproxy.library.executor import FunctionExecutor, FunctionGuess
+from mcp_specproxy.library.executor import FunctionExecutor, FunctionGuess, Target
 from mcp_specproxy.library.spans import Spans, tracer_of
 from mcp_specproxy.library.surroundings import note_frameworks
 from mcp_specproxy.library.tools import Tool
@@ -39,6 +41,10 @@ if TYPE_CHECKING:
 MAX_WAITING = 4096
 # The loop gets its turn after this long, however many events wait.
 SLICE_S = 0.001
+NOT_RUNNING = (
+    "SpecProxy %r is not running in this process, so nothing runs ahead. "
+    "Run your agent inside `async with proxy:` or `with proxy:`."
+)
 
 
 class Background:
@@ -58,6 +64,11 @@ class Background:
         self.policy: Policy | None = None
         """None unless it is running."""
         self.loop: asyncio.AbstractEventLoop | None = None
+        self.resume: Callable[[], object] | None = None
+        """Set while it has stopped for a fork. Starts it again, without waiting."""
+        self.admission = Admission()
+        self.has_adapter = False
+        """Whether a framework may call its tools, under rules that only a run of an agent shows."""
         self.guesses: dict[Hashable, FunctionGuess] = {}
         self.open: dict[Hashable, Conversation] = {}
         """By key, the application's latest handle on each conversation."""
@@ -67,7 +78,7 @@ class Background:
         """The functions that any conversation may guess. None for a name that several have."""
         self._listed: dict[str, JsonObject] = {}
         self._waiting: deque[Callable[[], object]] = deque()
-        self._is_woken = self._is_working = False
+        self._is_woken = self._is_working = self._has_run = self._has_warned = False
         self._wake = asyncio.Event()
         self._conversations: Conversations | None = None
 
@@ -79,9 +90,13 @@ class Background:
             conversation.tools[tool.name] = tool
         else:
             self._shared[tool.name] = None if tool.name in self._shared else tool
+        self.declare(tool)
+
+    def declare(self, tool: Tool) -> None:
+        """Have the policy cover a function."""
         earlier, self._declared[tool.name] = self._declared.get(tool.name), tool
         # Frameworks make their tools anew for each run.
-        if not (conversation and earlier and earlier.rule == tool.rule and self.knows(tool)):
+        if not (earlier and earlier.rule == tool.rule and self.knows(tool)):
             self.post(self._list_tools)
 
     def knows(self, tool: Tool) -> bool:
@@ -96,18 +111,26 @@ class Background:
         assert self._conversations
         declared = dict(self._declared)
         rules = {name: (*self.settings.tools.get(name, ()), tool.rule) for name, tool in declared.items()}
+        # A mode in the config says that a function does not write, not that a guess sees what a call would.
+        on_probation = ToolRule.model_validate({"probation": self.settings.probation})
+        rules["*"] = (*self.settings.tools.get("*", ()), on_probation)
         settings: ServerSettings = self.settings.model_copy(update={"tools": self.settings.tools | rules})
         listed = {name: tool.definition for name, tool in declared.items()}
         self._conversations.set_tools(list(listed.values()), Facts(), settings)
         self.policy, self._listed = self._conversations.policy, listed
 
-    def _find(self, identity: Identity, name: str) -> tuple[Conversation, Tool] | None:
-        if (conversation := self.open.get(identity.key)) and conversation.is_open:
-            tool = conversation.tools.get(name) or (
-                self._shared.get(name) if conversation.offers_all_tools else None
-            )
-            return (conversation, tool) if tool and self.knows(tool) else None
-        return None
+    def _find(self, identity: Identity, name: str) -> Target | None:
+        conversation = self.open.get(identity.key)
+        if conversation is None or not conversation.is_open:
+            return None
+        if (offers := conversation.offers) is not None:
+            offer = offers.get(name)
+            return Target(conversation, offer.tool, offer) if offer and self.knows(offer.tool) else None
+        tool = conversation.tools.get(name) or self._shared.get(name)
+        # Before a run and after it, nothing shows whether the framework would ask for approval.
+        if tool is None or (self.has_adapter and not tool.is_called_directly):
+            return None
+        return Target(conversation, tool, None) if self.knows(tool) else None
 
     # Events
 
@@ -122,7 +145,9 @@ class Background:
     def post(self, event: Callable[[], object]) -> bool:
         """Have something done on the loop, after all that was posted before. False if it is not running."""
         if (loop := self.loop) is None:
-            return False
+            if resume := self.resume:
+                self._waiting.append(event)
+            return resume is not None
         self._waiting.append(event)
         if not self._is_woken:
             self._is_woken = True
@@ -154,6 +179,20 @@ class Background:
         core = self._conversations.for_call(conversation.identity)
         core.set_sight(conversation.sees_agent)
         return core
+
+    def check_running(self, *, is_in_conversation: bool) -> None:
+        """The proxy is being used. Start it again after a fork, or say once that it is not running."""
+        if self.loop is not None:
+            return
+        if resume := self.resume:
+            if is_in_conversation:
+                resume()
+        elif not self._has_warned and (is_in_conversation or not self._has_run):
+            self._has_warned = True
+            logger.warning(NOT_RUNNING, self.server)
+
+    def opened(self) -> None:
+        self.check_running(is_in_conversation=True)
 
     def prompted(self, conversation: Conversation, text: str) -> None:
         self.post(lambda: self.core_of(conversation).observe(UserPrompt(now(), text)))
@@ -203,7 +242,7 @@ class Background:
         await anyio.to_thread.run_sync(self._load)
         usual = UsualObservers(self.services, self.server, exports_spans=False)
         setup = Setup(
-            lambda host: [FunctionExecutor(host, self._find, self.guesses, self._threads)],
+            lambda host: [FunctionExecutor(host, self._find, self.guesses, self.admission, self._threads)],
             partial(self._observers, usual),
             self._predictors,
             usual.flush,
@@ -215,7 +254,8 @@ class Background:
         try:
             async with open_conversations(self.server, self.settings, self.services, setup) as conversations:
                 self._conversations, self._wake, self._is_woken = conversations, asyncio.Event(), False
-                self.loop = asyncio.get_running_loop()
+                self.loop, self.resume, self._has_run = asyncio.get_running_loop(), None, True
+                self._wake.set()
                 with survive("policy"):
                     self._list_tools()
                 conversations.session.start_task("speculation", self._work)
@@ -230,6 +270,15 @@ class Background:
             self.open.clear()
             self._waiting.clear()
             self.services.store.close()
+
+    def forked(self, services: Services) -> None:
+        """This is a child process. It has none of the parent's threads, and must not use its connections."""
+        self.services = services
+        self.loop = self.policy = None
+        self._is_working = False
+        self.guesses.clear()
+        self.open.clear()
+        self._waiting.clear()
 
     def _load(self) -> None:
         """Import and open all that is slow now, or it would take the interpreter from the first calls."""

@@ -5,8 +5,7 @@ not wait for the core, which hears of it afterwards.
 """
 
 import asyncio
-import threading
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Coroutine, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
@@ -16,15 +15,15 @@ from typing import Any, Self
 
 from mcp_specproxy.calls import Call, JsonObject, Reply
 from mcp_specproxy.errors import survive
+from mcp_specproxy.library.admission import depends_on_thread
 from mcp_specproxy.library.background import Background
-from mcp_specproxy.library.conversation import Conversation, Inside, current, inside
-from mcp_specproxy.library.executor import FunctionGuess, WriteInGuess
+from mcp_specproxy.library.conversation import Conversation, Inside, current, inside, lender
+from mcp_specproxy.library.executor import FunctionGuess
+from mcp_specproxy.library.obstacles import calls_a_write
 from mcp_specproxy.library.results import failure_of, reply_of
 from mcp_specproxy.library.tools import Tool
+from mcp_specproxy.library.writes import PublishedWrite
 from mcp_specproxy.policy.decision import Decision
-from mcp_specproxy.runtime.barriers.domains import FileDomains
-from mcp_specproxy.runtime.barriers.reach import Reach
-from mcp_specproxy.runtime.barriers.requests import CANCELLED_WRITE_S
 from mcp_specproxy.runtime.caller import Forwarding
 from mcp_specproxy.runtime.core import Core
 from mcp_specproxy.runtime.services import now
@@ -40,19 +39,15 @@ async def call_async(
 ) -> Any:
     call = FunctionCall(background, tool, args, kwargs)
     try:
-        if call.joined is not None:
-            guess = call.joined.result() if call.joined.done() else await call.wait_for_core()
-            if guess:
-                reply = (
-                    guess.outcome.result()
-                    if guess.outcome.done()
-                    else await asyncio.wrap_future(guess.outcome)
-                )
-                if guess.is_good(reply):
-                    return reply.original
+        guess = await call.wait_for_guess()
     except asyncio.CancelledError:
         call.cancel()
         raise
+    if guess:
+        for effect in guess.effects:
+            if (rest := effect(True)) is not None:
+                await rest
+        return guess.outcome.result().original
     with call:
         call.value = await tool.function(*args, **kwargs)
     return call.value
@@ -60,18 +55,13 @@ async def call_async(
 
 def call_plain(background: Background, tool: Tool, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     call = FunctionCall(background, tool, args, kwargs)
-    if call.joined is not None:
-        with suppress(TimeoutError):
-            call.joined.exception(LOOP_PATIENCE_S)
-        if (
-            not call.joined.cancel()
-            and (guess := call.joined.result())
-            and guess.is_good(guess.outcome.result())
-        ):
-            return guess.outcome.result().original
+    if guess := call.block_for_guess():
+        for effect in guess.effects:
+            effect(False)
+        return guess.outcome.result().original
     with call:
         call.value = tool.function(*args, **kwargs)
-    return call.value
+        return call.write.covering(call.value) if call.write else call.value
 
 
 class FunctionCall:
@@ -86,30 +76,32 @@ class FunctionCall:
     def __init__(
         self, background: Background, tool: Tool, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> None:
-        """Raises `WriteInGuess` for a write that a guess makes."""
+        """Raises `GuessStopped` for a write that a guess makes."""
         self.call, self.meta = Call(background.server, tool.name, {}), JsonObject()
-        self.joined: Future[FunctionGuess | None] | None = None
+        self.write: PublishedWrite | None = None
+        self._joined: Future[FunctionGuess | None] | None = None
         """If a guess may answer it: the guess once the core has agreed, or None once it has not."""
         self._background, self._is_followed = background, False
-        self._write: Callable[[], None] | None = None
         self._core: Core | None = None
         self._forwarding: Forwarding | None = None
         self._reply: Reply | None = None
-        self._is_compared, decision, conversation = False, None, current.get()
+        conversation = current.get()
         if conversation and not (conversation.is_open and conversation.listener is background):
             conversation = None
+        background.check_running(is_in_conversation=conversation is not None)
+        decision = None
         with survive("policy"):
             decision = self._follow(tool, conversation, args, kwargs)
         if not tool.is_hinted_read_only if decision is None else decision.writes:
             if inside.get() is Inside.GUESS:
-                raise WriteInGuess(tool.name)
+                lender.get().stop(calls_a_write(tool.name))
             with survive("barriers"):
-                self._publish(conversation, decision)
+                self.write = PublishedWrite(background, conversation, decision)
         if self._is_followed and conversation and decision:
             self._is_followed = background.post(partial(self._start, conversation, decision, now()))
             if not self._is_followed:
-                self.joined = None
-            elif self.joined or background.waiting >= CATCH_UP_EVERY:
+                self._joined = None
+            elif self._joined or background.waiting >= CATCH_UP_EVERY:
                 background.catch_up()
 
     def _follow(
@@ -127,38 +119,52 @@ class FunctionCall:
             return None
         self.call = Call(background.server, tool.name, invocation.arguments)
         decision = policy.decide(self.call)
-        if conversation is None or inside.get() is not Inside.NOTHING or not background.keeps_up:
+        is_nested = inside.get() in (Inside.REAL_CALL, Inside.GUESS)
+        if conversation is None or is_nested or not background.keeps_up:
             return decision
-        self._is_followed, self._is_compared = True, bool(decision.checks or policy.settings.recheck)
+        self._is_followed = True
         conversation.note_context()
         conversation.injected.note(tool, invocation.injected)
-        if conversation.offers_all_tools:
+        offer = None
+        if inside.get() is Inside.FRAMEWORK:
+            offer = (conversation.offers or {}).get(tool.name)
+        else:
             conversation.tools[tool.name] = tool
+            tool.is_called_directly = True
+        self._find_obstacle = partial(background.admission.obstacle, tool, offer, invocation.injected)
         self._guess = background.guesses.get((conversation.identity.key, decision.key))
         if self._guess:
-            self._difference = self._guess.difference(tool, invocation, copy_context())
-            self.joined = None if self._difference else Future()
+            is_on_its_loop = not tool.is_async or self._guess.loop is asyncio.get_running_loop()
+            if depends_on_thread(tool, offer) or not is_on_its_loop:
+                self._difference = "the thread"
+            else:
+                self._difference = self._guess.difference(tool, invocation, copy_context())
+            self._joined = None if self._difference else Future()
         return decision
 
-    def _publish(self, conversation: Conversation | None, decision: Decision | None) -> None:
-        """Make the write known to every process before it runs, without waiting for the loop."""
-        settings, domains = self._background.settings, self._background.services.domains
-        assert isinstance(domains, FileDomains)
-        own = (
-            conversation.identity.name if conversation and settings.barrier_scope == "conversation" else None
-        )
-        self._write = partial(
-            domains.end, domains.begin(settings.domain, Reach(own, decision.topics if decision else None))
-        )
+    async def wait_for_guess(self) -> FunctionGuess | None:
+        """The finished guess that answers this call, if there is one."""
+        if self._joined is None:
+            return None
+        if not self._joined.done():
+            await asyncio.wait([asyncio.wrap_future(self._joined)], timeout=LOOP_PATIENCE_S)
+        guess = None if self._joined.cancel() else self._joined.result()
+        if guess and not guess.outcome.done():
+            await asyncio.wrap_future(guess.outcome)
+        return guess if guess and guess.is_good(guess.outcome.result()) else None
 
-    async def wait_for_core(self) -> FunctionGuess | None:
-        assert self.joined
-        await asyncio.wait([asyncio.wrap_future(self.joined)], timeout=LOOP_PATIENCE_S)
-        return None if self.joined.cancel() else self.joined.result()
+    def block_for_guess(self) -> FunctionGuess | None:
+        """`wait_for_guess` for a plain function."""
+        if self._joined is None:
+            return None
+        with suppress(TimeoutError):
+            self._joined.exception(LOOP_PATIENCE_S)
+        guess = None if self._joined.cancel() else self._joined.result()
+        return guess if guess and guess.is_good(guess.outcome.result()) else None
 
     def __enter__(self) -> Self:
         self._outer = inside.get()
-        if self._outer is Inside.NOTHING:
+        if self._outer is not Inside.GUESS:
             inside.set(Inside.REAL_CALL)
         return self
 
@@ -167,30 +173,28 @@ class FunctionCall:
         if isinstance(error, asyncio.CancelledError):
             self.cancel()
             return
-        is_posted = self._is_followed and self._background.post(partial(self._end, error, now()))
-        if not is_posted:
-            self._end_write()
+        ended = now()
+        if self.write:
+            self.write.end()
+        if self._guess and self._forwarding and self._forwarding.is_compared and error is None:
+            # Now, since the application may change the value as soon as it has it.
+            with suppress(Exception):
+                self._guess.real_result = reply_of(self.value, is_compared=True).result
+        if self._is_followed:
+            self._background.post(partial(self._end, error, ended))
 
     def cancel(self) -> None:
-        if self.joined:
-            self.joined.cancel()
+        if self._joined:
+            self._joined.cancel()
         if self._is_followed:
             self._background.post(self._cancel)
-        if self._write:
-            # What the function had set going, such as a request or a thread, may go on.
-            timer = threading.Timer(CANCELLED_WRITE_S, self._end_write)
-            timer.daemon = True
-            timer.start()
-
-    def _end_write(self) -> None:
-        end, self._write = self._write, None
-        if end:
-            end()
+        if self.write:
+            self.write.end_later()
 
     # On the loop
 
     def _start(self, conversation: Conversation, decision: Decision, at: float) -> None:
-        waits = self.joined is not None and self.joined.set_running_or_notify_cancel()
+        waits = self._joined is not None and self._joined.set_running_or_notify_cancel()
         try:
             core = self._background.core_of(conversation)
             if core.policy is not self._background.policy:
@@ -199,17 +203,18 @@ class FunctionCall:
             guess = self._background.guesses.get(key)
             if guess and not (waits and guess is self._guess):
                 guess.rule_out(self._difference)
-            _finish_now(core.start_call(self, replace(decision, fuzzy=False), at))
+            obstacle = self._find_obstacle() if decision.eligible and not waits else None
+            decision = replace(decision, fuzzy=False, obstacle=str(obstacle or ""))
+            _finish_now(core.start_call(self, decision, at))
             self._core = core
         finally:
-            if waits and self.joined:
-                self.joined.set_result(self._guess if self._core and not self._forwarding else None)
+            if waits and self._joined:
+                self._joined.set_result(self._guess if self._core and not self._forwarding else None)
 
     def _end(self, error: BaseException | None, at: float) -> None:
         self._ended = at
-        self._end_write()
         try:
-            self._reply = failure_of(error) if error else reply_of(self.value, is_compared=self._is_compared)
+            self._reply = failure_of(error) if error else reply_of(self.value)
         except Exception as problem:
             # The value is the application's again, and another thread may be changing it.
             self._reply = failure_of(problem)

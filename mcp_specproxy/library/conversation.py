@@ -5,15 +5,19 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
-from enum import Enum
+from enum import Enum, auto
 from typing import Any, Protocol, Self
 
 from mcp_specproxy.identity import Identity, digest, short_name
+from mcp_specproxy.library.admission import Offer
+from mcp_specproxy.library.stand_ins import Lender
 from mcp_specproxy.library.tools import Injected, Tool
 
 
 class Listener(Protocol):
     """Hears from conversations, on any thread."""
+
+    def opened(self) -> None: ...
 
     def prompted(self, conversation: "Conversation", text: str) -> None: ...
 
@@ -27,11 +31,17 @@ class Listener(Protocol):
 class Inside(Enum):
     """What kind of tool call the code is running in."""
 
-    NOTHING, REAL_CALL, GUESS = range(3)
+    NOTHING = auto()
+    FRAMEWORK = auto()
+    """A framework with an adapter is on its way to call a tool."""
+    REAL_CALL = auto()
+    GUESS = auto()
 
 
 current: "ContextVar[Conversation | None]" = ContextVar("specproxy_conversation", default=None)
 inside: ContextVar[Inside] = ContextVar("specproxy_inside", default=Inside.NOTHING)
+lender: ContextVar[Lender] = ContextVar("specproxy_lender")
+"""Set inside a guess, which it can stop."""
 
 
 class Conversation:
@@ -47,9 +57,9 @@ class Conversation:
         self.identity = Identity("given", short_name(self.name), "" if user is None else digest(user))
         self.listener, self.injected = listener, Injected()
         self.tools: dict[str, Tool] = {}
-        """The functions that have been defined, called or offered in it."""
-        self.offers_all_tools = True
-        """False where a framework says which tools the model may call: then only `tools` are guessed."""
+        """The functions that the application has defined or called in it."""
+        self.offers: dict[str, Offer] | None = None
+        """While a framework runs an agent, the tools that its model may call. Only these are guessed."""
         self.sees_agent = False
         """Whether a framework shows every tool that the agent can use. If not, a long pause may hide one."""
         self.context = copy_context()
@@ -83,8 +93,11 @@ class Conversation:
             self.loop = asyncio.get_running_loop()
 
     def open(self) -> None:
-        self.is_open = True
-        self.note_context()
+        """Inside a guess it stays closed, so that a guess has no guesses of its own."""
+        if inside.get() is not Inside.GUESS:
+            self.is_open = True
+            self.note_context()
+            self.listener.opened()
 
     def close(self) -> None:
         if self.is_open:
@@ -93,26 +106,24 @@ class Conversation:
 
     @contextmanager
     def as_current(self) -> Iterator[None]:
-        """Calls in this block belong to the conversation, which stays open afterwards."""
-        self._become_current()
-        outer = self._outer.pop()
+        """A framework calls one tool in this block. The conversation stays open afterwards."""
+        outer, was_inside = current.get(), inside.get()
+        current.set(self)
+        if was_inside is not Inside.GUESS:
+            inside.set(Inside.FRAMEWORK)
         try:
             yield
         finally:
-            current.set(outer[0])
-            inside.set(outer[1])
-
-    def _become_current(self) -> None:
-        self._outer.append((current.get(), inside.get()))
-        current.set(self)
-        if inside.get() is Inside.REAL_CALL:
-            # A tool runs an agent of its own.
-            inside.set(Inside.NOTHING)
+            current.set(outer)
+            inside.set(was_inside)
 
     def __enter__(self) -> Self:
-        self._become_current()
+        self._outer.append((current.get(), inside.get()))
+        current.set(self)
         if inside.get() is not Inside.GUESS:
-            self.open()
+            # A tool may run an agent of its own.
+            inside.set(Inside.NOTHING)
+        self.open()
         return self
 
     def __exit__(self, *_: object) -> None:

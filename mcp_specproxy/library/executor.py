@@ -1,11 +1,13 @@
 """The executor for guesses at Python functions: tasks for coroutines, and a few threads for the rest."""
 
 import asyncio
+import inspect
 import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from contextvars import Context
+from contextvars import Context, copy_context
+from dataclasses import dataclass
 from typing import Any
 
 import anyio
@@ -13,21 +15,30 @@ import anyio
 from mcp_specproxy.calls import JsonObject, Reply
 from mcp_specproxy.engine.rate_limits import wait_asked
 from mcp_specproxy.identity import Identity
-from mcp_specproxy.library.conversation import Conversation, Inside, current, inside
+from mcp_specproxy.library.admission import Admission, Offer
+from mcp_specproxy.library.conversation import Conversation, Inside, current, inside, lender
+from mcp_specproxy.library.obstacles import CHANGES_ARGUMENT, RETURNS_AWAITABLE
 from mcp_specproxy.library.results import failure_of, reply_of
+from mcp_specproxy.library.stand_ins import Effect
 from mcp_specproxy.library.surroundings import Surroundings
 from mcp_specproxy.library.tools import Invocation, Tool
 from mcp_specproxy.policy.decision import AllowedGuess
 from mcp_specproxy.policy.probation import same_answer
 from mcp_specproxy.policy.witnesses.files import Witness
 from mcp_specproxy.runtime.executors.interface import Execution, Executor, Host, take_witness
-from mcp_specproxy.runtime.services import Refused
+from mcp_specproxy.runtime.services import Refused, now
 
+NAME = "specproxy guess"
 _LOST = Reply(None, {"message": "the guess was cancelled"})
 
 
-class WriteInGuess(BaseException):
-    """A function that was declared read-only has called a write. `except Exception` must not swallow this."""
+@dataclass(frozen=True, slots=True)
+class Target:
+    """The function that a tool's name stands for in one conversation."""
+
+    conversation: Conversation
+    tool: Tool
+    offer: Offer | None
 
 
 class FunctionExecutor(Executor):
@@ -38,57 +49,68 @@ class FunctionExecutor(Executor):
     def __init__(
         self,
         host: Host,
-        find: Callable[[Identity, str], tuple[Conversation, Tool] | None],
+        find: Callable[[Identity, str], Target | None],
         guesses: "dict[Hashable, FunctionGuess]",
+        admission: Admission,
         threads: int,
     ) -> None:
         """It keeps `guesses` up to date, by conversation and key, for callers on any thread to look into."""
-        self.host, self.guesses, self._find = host, guesses, find
+        self.host, self.guesses, self.admission, self._find = host, guesses, admission, find
         self.threads = threading.BoundedSemaphore(threads)
 
     def create(self, allowed: AllowedGuess, identity: Identity) -> Execution:
-        if allowed.sends is None or not (found := self._find(identity, allowed.sends.tool)):
+        if allowed.sends is None or not (target := self._find(identity, allowed.sends.tool)):
             raise Refused("late", "its conversation does not have this tool now")
-        conversation, tool = found
         try:
-            args, kwargs = tool.write(allowed.sends.arguments, conversation.injected)
-            invocation = tool.read(args, kwargs)
+            bound = target.tool.write(allowed.sends.arguments, target.conversation.injected)
+            invocation = target.tool.read(bound.args, bound.kwargs)
         except LookupError as problem:
             raise Refused("late", str(problem)) from None
-        except (TypeError, ValueError):
+        except Exception:
+            # A type's validator is the application's code, and may raise anything.
             raise Refused("failed", "its arguments do not fit the function") from None
-        return FunctionGuess(
-            self, allowed, conversation, tool, invocation, lambda: tool.function(*args, **kwargs)
-        )
+        if obstacle := self.admission.obstacle(target.tool, target.offer, invocation.injected):
+            raise Refused("guarded", str(obstacle))
+        return FunctionGuess(self, allowed, target, invocation, bound)
 
 
 class FunctionGuess(Execution):
     """One guess. A real call that joins it waits on `outcome` itself, so it does not need the core's loop."""
 
+    _surroundings: Surroundings
+    """Set once it is called."""
+
     def __init__(
         self,
         executor: FunctionExecutor,
         allowed: AllowedGuess,
-        conversation: Conversation,
-        tool: Tool,
+        target: Target,
         invocation: Invocation,
-        run: Callable[[], Any],
+        bound: inspect.BoundArguments,
     ) -> None:
         self.outcome: Future[Reply] = Future()
         self.outcome.set_running_or_notify_cancel()
-        self._executor, self._allowed, self._conversation = executor, allowed, conversation
-        self._tool, self._invocation, self._run = tool, invocation, run
-        self._key, self._loop = (conversation.identity.key, allowed.decision.key), conversation.loop
-        self._context, self._ignored = conversation.context.copy(), executor.host.settings().ignore_meta
-        self._surroundings: Surroundings | None = None
+        self.loop = target.conversation.loop
+        self.real_result: JsonObject | None = None
+        """The whole result of the real call that probation compares it with."""
+        self._executor, self._allowed, self._target = executor, allowed, target
+        self._tool, self._invocation, self._bound = target.tool, invocation, bound
+        self._arguments = target.tool.as_json(invocation.values)
+        self._key = target.conversation.identity.key, allowed.decision.key
         self._witness: Witness | None = None
         self._task: asyncio.Task[None] | None = None
-        self._has_thread = self._wrote = self._is_unfit = False
+        self._has_thread = self._is_unfit = False
+        self._started: float | None = None
+
+    @property
+    def effects(self) -> list[Effect]:
+        """What it has put off, such as its events. The call that it answers must do these."""
+        return self._surroundings.effects
 
     def difference(self, tool: Tool, invocation: Invocation, context: Context) -> str | None:
         """What differs in a call that has this guess's key, if anything. JSON shows only so much."""
         ours, theirs = self._invocation.values, invocation.values
-        if tool is not self._tool or self._surroundings is None:
+        if tool is not self._tool or self._started is None:
             return "the function"
         rules = self._executor.host.settings().tools.values()
         loose = {name.partition(".")[0] for some in rules for rule in some for name in rule.keys}
@@ -96,16 +118,20 @@ class FunctionGuess(Execution):
             for name in (ours.keys() & theirs.keys()) - loose:
                 if type(ours[name]) is not type(theirs[name]) or ours[name] != theirs[name]:
                     return f"`{name}`"
-            return self._surroundings.difference(Surroundings(invocation.injected, context, self._ignored))
+            differing = self._surroundings.difference(self._surroundings_of(invocation, context))
         except Exception:
             return "a value that cannot be compared"
+        return None if differing is None else f"`{differing}`"
+
+    def _surroundings_of(self, invocation: Invocation, context: Context) -> Surroundings:
+        sharing, ignored = self._executor.admission.sharing, self._executor.host.settings().ignore_meta
+        return Surroundings(self._tool, invocation.injected, context, sharing, ignored)
 
     def holds_in(self, context: Context) -> bool:
         """Whether the same call, made now with the conversation's latest objects, could have this answer."""
         with suppress(LookupError, TypeError, ValueError):
-            again = self._tool.read(
-                *self._tool.write(self._invocation.arguments, self._conversation.injected)
-            )
+            bound = self._tool.write(self._invocation.arguments, self._target.conversation.injected)
+            again = self._tool.read(bound.args, bound.kwargs)
             return self.difference(self._tool, again, context) is None
         return False
 
@@ -127,63 +153,80 @@ class FunctionGuess(Execution):
             if not self._executor.threads.acquire(blocking=False):
                 raise Refused("budget", "every thread for guesses is in use")
             self._has_thread = True
-        elif self._loop is None or not self._loop.is_running():
+        elif self.loop is None or not self.loop.is_running():
             raise Refused("late", "its conversation has no running event loop")
         return bool(self._witness and self._witness.complete)
 
     async def call(self, meta: JsonObject) -> Reply:
-        self._surroundings = Surroundings(self._invocation.injected, self._context, self._ignored)
+        conversation = self._target.conversation
+        self._surroundings = self._surroundings_of(self._invocation, conversation.context)
+        self._bound.arguments.update(self._surroundings.injected)
+        context = self._surroundings.context_for_guess()
+        context.run(current.set, conversation)
+        context.run(inside.set, Inside.GUESS)
+        context.run(lender.set, self._surroundings)
+        self._started = now()
         self._executor.guesses[self._key] = self
-        self._context.run(current.set, self._conversation)
-        self._context.run(inside.set, Inside.GUESS)
         if self._has_thread:
-            threading.Thread(target=self._in_thread, name="specproxy guess", daemon=True).start()
+            threading.Thread(target=context.run, args=[self._in_thread], name=NAME, daemon=True).start()
             self._has_thread = False
         else:
-            self._on_its_loop(self._start_task)
+            self._on_its_loop(lambda: self._start_task(context))
         reply = await asyncio.wrap_future(self.outcome)
-        if self._wrote:
-            self._executor.host.distrust(self._allowed.decision, "it calls a tool that may write")
+        if obstacle := self._surroundings.obstacle:
+            raise Refused("guarded", str(obstacle))
         return reply
 
     def _on_its_loop(self, work: Callable[[], object]) -> None:
-        assert self._loop
+        assert self.loop
         try:
-            if self._loop is asyncio.get_running_loop():
+            if self.loop is asyncio.get_running_loop():
                 work()
             else:
-                self._loop.call_soon_threadsafe(work)
+                self.loop.call_soon_threadsafe(work)
         except RuntimeError:
             self._settle(_LOST)
 
-    def _start_task(self) -> None:
-        self._task = asyncio.create_task(self._in_task(), name="specproxy guess", context=self._context)
+    def _start_task(self, context: Context) -> None:
+        self._task = asyncio.create_task(self._in_task(), name=NAME, context=context)
         self._task.add_done_callback(lambda _: self._settle(_LOST))
 
     async def _in_task(self) -> None:
+        before = copy_context()
         try:
-            self._returned(await self._run())
+            self._returned(await self._run(), before)
         except BaseException as error:
-            self._raised(error)
+            self._settle(failure_of(error))
 
     def _in_thread(self) -> None:
+        before = copy_context()
         try:
-            self._returned(self._context.run(self._run))
+            self._returned(self._run(), before)
         except BaseException as error:
-            self._raised(error)
+            self._settle(failure_of(error))
         finally:
             self._executor.threads.release()
 
-    def _returned(self, value: object) -> None:
-        settings = self._executor.host.settings()
-        is_compared = bool(self._allowed.decision.checks or settings.recheck or settings.attaches)
-        self._settle(reply_of(value, is_compared=is_compared))
+    def _run(self) -> Any:
+        return self._tool.function(*self._bound.args, **self._bound.kwargs)
 
-    def _raised(self, error: BaseException) -> None:
-        self._wrote = isinstance(error, WriteInGuess)
-        self._settle(failure_of(error))
+    def _returned(self, value: object, before: Context) -> None:
+        if inspect.isawaitable(value) or isinstance(value, Future):
+            if inspect.iscoroutine(value):
+                value.close()
+            self._surroundings.stop(RETURNS_AWAITABLE)
+        if self._tool.as_json(self._invocation.values) != self._arguments:
+            self._surroundings.stop(CHANGES_ARGUMENT)
+        offer = self._target.offer
+        if offer and offer.timeout_s is not None and now() - (self._started or 0) > offer.timeout_s:
+            raise TimeoutError
+        self._surroundings.keep_variables(before, copy_context())
+        self._settle(reply_of(value, is_compared=self._executor.host.settings().attaches))
 
     def _settle(self, reply: Reply) -> None:
+        if self._started is not None and (obstacle := self._surroundings.obstacle):
+            self._executor.admission.met[self._tool.name] = obstacle
+            reply = _LOST
         with suppress(InvalidStateError):
             self.outcome.set_result(reply)
 
@@ -194,19 +237,22 @@ class FunctionGuess(Execution):
         return not self._is_unfit and (self._witness is None or self._witness.intact())
 
     async def agrees(self, real: JsonObject) -> bool | None:
-        if (
-            not self.outcome.done()
-            or (result := self.outcome.result().result) is None
-            or not await self.fresh()
-        ):
+        """Compares whole values. `real` is only the beginning of one, as predictors read it."""
+        theirs = self.real_result
+        if theirs is None or not self.outcome.done() or not await self.fresh():
             return None
-        return await anyio.to_thread.run_sync(same_answer, result, real, self._allowed.decision.volatile)
+
+        def compare() -> bool:
+            ours = reply_of(self.outcome.result().original, is_compared=True).result or {}
+            return same_answer(ours, theirs, self._allowed.decision.volatile)
+
+        return await anyio.to_thread.run_sync(compare)
 
     async def close(self) -> None:
         if self._executor.guesses.get(self._key) is self:
             del self._executor.guesses[self._key]
         if self._has_thread:
             self._executor.threads.release()
-        if self._tool.is_async and self._surroundings and not self.outcome.done():
+        if self._tool.is_async and self._started is not None and not self.outcome.done():
             self._on_its_loop(lambda: self._task and self._task.cancel())
         self._settle(_LOST)

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
 from langchain.tools import ToolRuntime
@@ -18,12 +18,15 @@ from langgraph.types import Command
 
 from mcp_specproxy.calls import as_object
 from mcp_specproxy.errors import survive
+from mcp_specproxy.library.admission import Offer
 from mcp_specproxy.library.calls import FunctionCall
 from mcp_specproxy.library.conversation import current
+from mcp_specproxy.library.langchain_guards import Guards
+from mcp_specproxy.library.obstacles import RETURNS_AWAITABLE, Obstacle
 from mcp_specproxy.library.proxy import SpecProxy, followed
 from mcp_specproxy.library.results import fields_of
-from mcp_specproxy.library.runs import Declarations, Run, decorated
-from mcp_specproxy.library.tools import Tool
+from mcp_specproxy.library.runs import Declarations, Run, decorated, outer_decorators, unreachable
+from mcp_specproxy.library.tools import Tool, is_async_function
 
 ToolResult = ToolMessage | Command[Any]
 
@@ -51,6 +54,8 @@ class _Thread:
 
     run: Run
     prompt: BaseMessage | None = None
+    has_turns: bool = False
+    """Whether the model's turns are seen. In a graph of the application's own they are not."""
     tools: dict[str, tuple[BaseTool, BaseTool, Tool]] = field(default_factory=dict)
     """By name: the tool as it was given, a copy whose function is followed, and the proxy's own."""
 
@@ -63,18 +68,31 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
 
     Args:
         read_only: Globs on the tools that may run ahead, besides those decorated or annotated as read-only.
+        trusted: Globs on the tools that need no approval and may overlap other calls, where the adapter
+            cannot tell, as beside a middleware of your own.
         stream: Whether to start each read as soon as it has been written, when the model streams.
     """
 
-    def __init__(self, proxy: SpecProxy, *, read_only: Iterable[str] | str = (), stream: bool = True) -> None:
-        self._proxy, self._declarations, self._streams = proxy, Declarations(proxy, read_only), stream
+    def __init__(
+        self,
+        proxy: SpecProxy,
+        *,
+        read_only: Iterable[str] | str = (),
+        trusted: Iterable[str] | str = (),
+        stream: bool = True,
+    ) -> None:
+        self._proxy, self._streams = proxy, stream
+        self._declarations = Declarations(proxy, read_only, trusted)
         self._threads: dict[object, _Thread] = {}
         self._lock = threading.Lock()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        with self._turn(request, is_async=False) as written:
+        with self._turn(request, handler, is_async=False) as written:
             written += (response := handler(request)).result
             return response
 
@@ -83,7 +101,7 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
-        with self._turn(request, is_async=True) as written:
+        with self._turn(request, handler, is_async=True) as written:
             written += (response := await handler(request)).result
             return response
 
@@ -116,9 +134,12 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
         return result
 
     @contextmanager
-    def _turn(self, request: ModelRequest[Any], *, is_async: bool) -> Iterator[list[BaseMessage]]:
+    def _turn(
+        self, request: ModelRequest[Any], handler: object, *, is_async: bool
+    ) -> Iterator[list[BaseMessage]]:
         """The model's turn. If it fails, or writes no call, the run is over."""
         key, thread = self._thread(request.state, request.runtime.context)
+        thread.has_turns = True
         with survive("listing tools"):
             runtime, tools = request.runtime, [one for one in request.tools if isinstance(one, BaseTool)]
             for_tools: ToolRuntime[Any, Any] = ToolRuntime(
@@ -130,7 +151,7 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
                 runtime.store,
                 tools,
             )
-            self._offer(thread, for_tools, is_async)
+            self._offer(thread, for_tools, tools, Guards(for_tools.config, handler), is_async)
         thread.run.uses_hidden_tools(not all(isinstance(one, BaseTool) for one in request.tools))
         thread.run.turn_began()
         written: list[BaseMessage] = []
@@ -148,8 +169,11 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
         _, thread = self._thread(request.state, request.runtime.context)
         ours = tool = None
         with survive("listing tools"):
-            if not thread.tools:
-                self._offer(thread, request.runtime, is_async)
+            if not thread.has_turns:
+                guards = Guards(request.runtime.config, None)
+                # An agent that resumes has not shown which of its tools the model is offered.
+                tools = [request.tool] if guards.is_agent and request.tool else request.runtime.tools
+                self._offer(thread, request.runtime, tools, guards, is_async)
             if request.tool:
                 ours, tool = self._followed(thread, request.tool, is_async)
         with thread.run.conversation.as_current():
@@ -157,7 +181,7 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
                 yield request.override(tool=ours)
             else:
                 # Its function cannot be reached, so it never runs ahead. Unless declared, it is a write.
-                tool = tool or self._declarations.tool(_unreachable, request.tool_call["name"], schema={})
+                tool = tool or self._declarations.tool(unreachable, request.tool_call["name"], schema={})
                 with FunctionCall(self._proxy.background, tool, (), request.tool_call["args"]):
                     yield request
 
@@ -177,10 +201,20 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
                 self._threads.pop(next(iter(self._threads))).run.end()
         return key, thread
 
-    def _offer(self, thread: _Thread, runtime: ToolRuntime[Any, Any], is_async: bool) -> None:
-        found = {one.name: self._followed(thread, one, is_async) for one in runtime.tools}
-        may_run = {name: tool for name, (one, tool) in found.items() if _function_of(one, is_async)}
-        thread.run.offer(may_run, runtime)
+    def _offer(
+        self,
+        thread: _Thread,
+        runtime: ToolRuntime[Any, Any],
+        tools: Sequence[BaseTool],
+        guards: Guards,
+        is_async: bool,
+    ) -> None:
+        offers = {}
+        for given in tools:
+            found = [*guards.around(given), *_in_the_tool(given, is_async)]
+            obstacle = self._declarations.first_obstacle(given.name, found)
+            offers[given.name] = Offer(self._followed(thread, given, is_async)[1], obstacle)
+        thread.run.offer(offers, runtime)
         said = (one for one in reversed(_messages(runtime.state)) if isinstance(one, HumanMessage))
         prompt = next(said, None)
         if prompt and prompt != thread.prompt:
@@ -191,22 +225,28 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
         if (known := thread.tools.get(given.name)) and known[0] is given:
             return known[1:]
         attribute, ours = _function_of(given, is_async), given
-        function = getattr(given, attribute) if attribute else _unreachable
+        function = getattr(given, attribute) if attribute else unreachable
         if (tool := decorated(function)) is None:
             about = as_object(given.metadata)
             hints = about | as_object(as_object(as_object(about.get("mcp")).get("tool")).get("annotations"))
             is_hinted = hints.get("readOnlyHint") is True or hints.get("read_only_hint") is True
             schema = given.args_schema if isinstance(given.args_schema, dict) else None if attribute else {}
             tool = self._declarations.tool(function, given.name, is_hinted_read_only=is_hinted, schema=schema)
-            self._proxy.background.add_tool(tool, thread.run.conversation)
+            self._proxy.background.declare(tool)
             if attribute:
                 ours = given.model_copy(update={attribute: followed(self._proxy.background, tool)})
         thread.tools[given.name] = given, ours, tool
         return ours, tool
 
 
-def _unreachable(**arguments: Any) -> None:
-    """A tool of a class of its own."""
+def _in_the_tool(tool: BaseTool, is_async: bool) -> list[Obstacle]:
+    attribute = _function_of(tool, is_async)
+    if attribute is None:
+        return [Obstacle("it is a class of its own, not a function", "make it a function, with `@tool`")]
+    function = getattr(tool, attribute)
+    if attribute == "coroutine" and not is_async_function(function):
+        return [RETURNS_AWAITABLE]
+    return outer_decorators(function)
 
 
 def _function_of(tool: BaseTool, is_async: bool) -> str | None:

@@ -1,26 +1,38 @@
 """Speculation for the OpenAI Agents SDK: `speculate(agent, proxy)`."""
 
 import copy
-import dataclasses
-from collections.abc import AsyncIterator, Callable, Iterable
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from agents import Agent, AgentHooks, FunctionTool, Model, RunContextWrapper, function_tool, get_current_trace
+from agents import Agent, FunctionTool, RunContextWrapper, function_tool, get_current_trace
 from agents import Tool as AgentTool
 from agents.mcp import MCPServer
-from agents.tool_context import ToolContext
 
 from mcp_specproxy.calls import JsonObject, as_object, texts_in
-from mcp_specproxy.errors import survive
+from mcp_specproxy.library.admission import Offer
 from mcp_specproxy.library.calls import FunctionCall, call_async
+from mcp_specproxy.library.obstacles import Obstacle
+from mcp_specproxy.library.openai_agents_guards import (
+    INPUT_UNCHECKED,
+    checks_input_meanwhile,
+    guards_around,
+    lists_own_tools,
+    server_of,
+)
+from mcp_specproxy.library.openai_agents_runs import SeenRun, follow_agent, is_followed
 from mcp_specproxy.library.proxy import SpecProxy, followed
-from mcp_specproxy.library.runs import Declarations, Run, decorated
+from mcp_specproxy.library.runs import Declarations, Run, decorated, outer_decorators, unreachable
 from mcp_specproxy.library.tools import Tool
 
 AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
-_RUN, _FOLLOWER = "_specproxy_run", "_specproxy_follower"
-_runs: dict[int, tuple[Run, object]] = {}
-"""By the id of its usage: each run, and that usage, whose id is thus not given out again."""
+_FOLLOWER = "_specproxy_follower"
+_UNSEEN = Tool(unreachable, "(unseen)", read_only=False, schema={})
+_NO_FUNCTION = Obstacle(
+    "its function is hidden behind an `on_invoke_tool` of its own", "make the tool with `function_tool`"
+)
+_TYPED_OUTPUT = Obstacle("the SDK checks its output's type", "decorate it with `@proxy.tool(read_only=True)`")
 
 
 def speculate(
@@ -28,136 +40,179 @@ def speculate(
     proxy: SpecProxy,
     *,
     read_only: Iterable[str] | str = (),
+    trusted: Iterable[str] | str = (),
     stream: bool = True,
     conversation: Callable[[Any], str | None] | None = None,
 ) -> AnyAgent:
     """Have this agent's likely next reads run ahead: its function tools, and those of its MCP servers.
 
-    The agent is changed in place and returned, and so are the agents among its `handoffs`.
+    The same goes for the agents among its `handoffs`, but not for a copy or a clone. The agent is returned,
+    unchanged.
 
     Args:
         read_only: Globs on the tools that may run ahead, besides those decorated or annotated as read-only.
-        stream: Whether to start each read as soon as it has been written. It needs a streamed run, and
-            a `Model` object as the agent's model.
+        trusted: Globs on the tools that need no approval and may overlap other calls, where the adapter
+            cannot tell, as beside hooks of your own.
+        stream: Whether to start each read as soon as it has been written, in a run that streams.
         conversation: Given the run's context, names its conversation. Default: the trace's `group_id`.
     """
-    _Follower(proxy, Declarations(proxy, read_only), stream, conversation).attach(agent)
+    settings = _Settings(proxy, Declarations(proxy, read_only, trusted), stream, conversation)
+    follow = functools.partial(_Follower, settings)
+    waiting: list[Agent[Any]] = [agent]
+    while waiting:
+        follow_agent(next_agent := waiting.pop(), follow)
+        waiting += [one for one in next_agent.handoffs if isinstance(one, Agent) and not is_followed(one)]
     return agent
 
 
+@dataclass(frozen=True, slots=True)
+class _Settings:
+    """What one call of `speculate` has said."""
+
+    proxy: SpecProxy
+    declarations: Declarations
+    streams: bool
+    name_of: Callable[[Any], str | None] | None
+    functions: dict[str, tuple[Tool, Any]] = field(default_factory=dict)
+    """By name, for an undecorated function: its tool, and the SDK's way to call it followed. Slow to make."""
+
+
 class _Follower:
-    """Follows the runs of one agent and of those that it hands off to."""
+    """Follows one run, for as long as it stays with the agents of one `speculate`."""
 
-    def __init__(
-        self,
-        proxy: SpecProxy,
-        declarations: Declarations,
-        streams: bool,
-        name_of: Callable[[Any], str | None] | None,
-    ) -> None:
-        self._proxy, self._declarations, self._streams, self._name_of = proxy, declarations, streams, name_of
-        self._functions: dict[str, tuple[FunctionTool, FunctionTool, Tool]] = {}
-        """By name: the tool as it was given, one whose function is followed, and the proxy's own."""
+    def __init__(self, settings: _Settings, seen: SeenRun, context: RunContextWrapper[Any]) -> None:
+        self._settings, self._seen, self._background = settings, seen, settings.proxy.background
+        group = getattr(get_current_trace(), "group_id", None)
+        name = settings.name_of(context.context) if settings.name_of else group
+        self._run = Run(settings.proxy, name, context.context)
+        self._offers: dict[str, Offer] = {}
+        self._agent: Agent[Any] | None = None
+        self._has_called = False
 
-    def attach(self, agent: Agent[Any]) -> None:
-        if isinstance(agent.hooks, _Hooks) and "get_all_tools" in vars(agent):
-            return
-        all_tools = agent.get_all_tools
-
-        async def get_all_tools(run_context: RunContextWrapper[Any]) -> list[AgentTool]:
-            return self._offer(agent, await all_tools(run_context), run_context)
-
-        vars(agent)["get_all_tools"] = get_all_tools
-        agent.hooks = agent.hooks if isinstance(agent.hooks, _Hooks) else _Hooks(agent.hooks)
-        if self._streams and isinstance(agent.model, Model):
-            agent.model = _listened_to(agent.model)
-        for other in agent.handoffs:
-            if isinstance(other, Agent):
-                self.attach(other)
-
-    def _offer(
+    def offer(
         self, agent: Agent[Any], tools: list[AgentTool], context: RunContextWrapper[Any]
     ) -> list[AgentTool]:
-        if (run := _run_of(context)) is None:
-            group = getattr(get_current_trace(), "group_id", None)
-            run = Run(
-                self._proxy, self._name_of(context.context) if self._name_of else group, context.context
-            )
-            _runs[id(context.usage)] = run, context.usage
-            # A run that fails has no hook for its end.
-            if len(_runs) > self._proxy.background.services.config.conversations.max:
-                _end(next(iter(_runs)))
-        ours, may_run = list(tools), {}
+        ours, self._offers = list(tools), {}
         for index, given in enumerate(tools):
             if isinstance(given, FunctionTool):
-                ours[index], tool = self._followed(agent, given, run)
-                if (
-                    tool
-                    and given.needs_approval is False
-                    and not (given.tool_input_guardrails or given.tool_output_guardrails)
-                ):
-                    may_run[given.name] = tool
-        run.offer(may_run, context)
-        has_other_tools = not all(isinstance(one, FunctionTool) for one in tools)
-        run.uses_hidden_tools(has_other_tools)
-        if has_other_tools or not all(isinstance(one, Agent) for one in agent.handoffs):
-            # A shell, or an agent that is not followed, may have written since the last turn.
-            with FunctionCall(self._proxy.background, _UNSEEN, (), {}):
+                ours[index], self._offers[given.name] = self._followed(agent, given)
+        must_wait = not self._has_called and checks_input_meanwhile(agent, self._seen)
+        self._run.offer(self._held_back() if must_wait else self._offers, context)
+        has_other_tools = lists_own_tools(agent) or not all(isinstance(one, FunctionTool) for one in tools)
+        self._run.uses_hidden_tools(has_other_tools)
+        is_first_turn = self._agent is None
+        if context.usage.requests and (has_other_tools or agent is not self._agent):
+            # A shell, a handoff's callback or an agent that is not followed may have written meanwhile.
+            with FunctionCall(self._background, _UNSEEN, (), {}):
                 pass
+        self._agent = agent
+        self._run.turn_began()
+        if is_first_turn:
+            self._pass_on_prompt(context)
         return ours
 
-    def _followed(self, agent: Agent[Any], given: FunctionTool, run: Run) -> tuple[FunctionTool, Tool | None]:
-        inner, tool = given, None
-        with survive("listing tools"):
-            source = getattr(given, "_mcp_server_ref", None)
-            if isinstance(server := source() if source else None, MCPServer):
-                tool = self._mcp_tool(server, given)
-            elif function := getattr(given, "__wrapped__", None):
-                inner, tool = self._function_tool(given, function)
-        invoke, background = inner.on_invoke_tool, self._proxy.background
-        unreachable = tool or self._declarations.tool(_unreachable, given.name, schema={})
-        background.add_tool(unreachable, run.conversation)
+    def _held_back(self) -> dict[str, Offer]:
+        first_obstacle = self._settings.declarations.first_obstacle
+        return {
+            name: replace(offer, obstacle=offer.obstacle or first_obstacle(name, [INPUT_UNCHECKED]))
+            for name, offer in self._offers.items()
+        }
 
-        async def on_invoke_tool(context: ToolContext[Any], arguments: str) -> Any:
+    def _pass_on_prompt(self, context: RunContextWrapper[Any]) -> None:
+        last = as_object(context.turn_input[-1] if context.turn_input else None)
+        if last.get("role") == "user":
+            content = last.get("content")
+            parts = [as_object(one).get("text") for one in content] if isinstance(content, list) else content
+            self._run.conversation.prompt("\n".join(texts_in(parts)))
+
+    def streamed(self, event: Any) -> None:
+        if not self._settings.streams:
+            return
+        if event.type == "response.output_item.added" and event.item.type == "function_call":
+            self._run.streamed(event.output_index, event.item.name, event.item.arguments)
+        elif event.type == "response.function_call_arguments.delta":
+            self._run.streamed(event.output_index, None, event.delta)
+
+    def end(self) -> None:
+        self._run.end()
+
+    def _followed(self, agent: Agent[Any], given: FunctionTool) -> tuple[FunctionTool, Offer]:
+        """A copy of the tool whose calls are followed, for this turn alone."""
+        declarations, ours = self._settings.declarations, copy.copy(given)
+        function = getattr(given, "__wrapped__", None)
+        found = [*guards_around(given, agent, self._seen), *outer_decorators(function)]
+        tool = decorated(function)
+        if server := server_of(given):
+            tool = self._mcp_tool(server, given)
+        elif function is None:
+            found.append(_NO_FUNCTION)
+        elif tool is None and given.output_json_schema:
+            found.append(_TYPED_OUTPUT)
+        obstacle = declarations.first_obstacle(given.name, found)
+        if tool is None and function and obstacle is None and declarations.names(given.name):
+            tool, ours.on_invoke_tool = self._function_tool(given.name, function)
+            # The SDK binds the way to call a tool to that tool, and its handling of errors, as it copies it.
+            ours = copy.copy(ours)
+        offer = Offer(
+            tool or declarations.tool(unreachable, given.name, schema={}), obstacle, given.timeout_seconds
+        )
+        # Otherwise the result goes to the application, or must fit a schema.
+        is_for_the_model = agent.tool_use_behavior == "run_llm_again" and not given.output_json_schema
+        may_attach = tool is not None and is_for_the_model and not given.tool_output_guardrails
+        # The SDK's own invoker stays outermost, since it also prepares the arguments for an approval.
+        invoker: Any = ours.on_invoke_tool
+        if hasattr(invoker, "_invoke_tool_impl"):
+            invoker._invoke_tool_impl = self._in_conversation(
+                invoker._invoke_tool_impl, offer.tool, may_attach
+            )
+        else:
+            ours.on_invoke_tool = self._in_conversation(invoker, offer.tool, may_attach)
+        return ours, offer
+
+    def _in_conversation(self, invoke: Any, tool: Tool, may_attach: bool) -> Any:
+        run = self._run
+
+        @functools.wraps(invoke)
+        async def invoke_followed(context: Any, arguments: str) -> Any:
+            if not self._has_called:
+                self._has_called = True
+                run.offer(self._offers)
             with run.conversation.as_current():
-                if not tool:
-                    with FunctionCall(background, unreachable, (), {"arguments": arguments}) as call:
+                if tool.function is unreachable:
+                    with FunctionCall(self._background, tool, (), {"arguments": arguments}) as call:
                         call.value = await invoke(context, arguments)
                     return call.value
                 result = await invoke(context, arguments)
-            # Otherwise the result goes to the application, or must fit a schema.
-            is_for_the_model = agent.tool_use_behavior == "run_llm_again" and not given.output_json_schema
-            own = _as_blocks(result) if is_for_the_model and not given.tool_output_guardrails else None
+            own = _as_blocks(result) if may_attach else None
             texts = await run.attachments(own) if own else []
             return [*own, *({"type": "text", "text": one} for one in texts)] if own and texts else result
 
-        ours = copy.copy(inner)
-        ours.on_invoke_tool = on_invoke_tool
-        vars(ours)[_RUN] = run
-        return ours, tool
+        return invoke_followed
 
-    def _function_tool(
-        self, given: FunctionTool, function: Callable[..., Any]
-    ) -> tuple[FunctionTool, Tool | None]:
-        if tool := decorated(function):
-            return given, tool
-        if not self._declarations.names(given.name):
-            return given, None
-        known = self._functions.get(given.name)
-        if known is None or known[2].function is not function:
-            tool = self._declarations.tool(function, given.name)
-            again = function_tool(
-                followed(self._proxy.background, tool), name_override=given.name, strict_mode=False
-            )
-            known = given, dataclasses.replace(given, on_invoke_tool=again.on_invoke_tool), tool
-            self._functions[given.name] = known
-        return known[1:]
+    def _function_tool(self, name: str, function: Callable[..., Any]) -> tuple[Tool, Any]:
+        known = self._settings.functions.get(name)
+        if known is None or known[0].function is not function:
+            tool = self._settings.declarations.tool(function, name)
+            again = function_tool(followed(self._background, tool), name_override=name, strict_mode=False)
+            known = self._settings.functions[name] = tool, again.on_invoke_tool
+        return known
 
     def _mcp_tool(self, server: MCPServer, given: FunctionTool) -> Tool:
-        follower = vars(server).get(_FOLLOWER) or _ServerFollower(server, self._proxy)
+        follower = vars(server).get(_FOLLOWER) or _ServerFollower(server, self._settings.proxy)
         hints = given.mcp_annotations.model_dump(by_alias=True) if given.mcp_annotations else {}
         name = (getattr(given, "_mcp_tool_binding", None) or (None, given.name))[1]
-        return follower.tool(self._declarations, name, given, is_hinted=hints.get("readOnlyHint") is True)
+        is_hinted = hints.get("readOnlyHint") is True
+        return follower.tool(self._settings.declarations, name, given, is_hinted=is_hinted)
+
+
+@dataclass(frozen=True, slots=True)
+class _Meta:
+    """A call's `_meta`. The SDK makes one for each call and keeps none, so a guess may have it."""
+
+    entries: JsonObject | None = None
+
+
+_NO_META = _Meta()
 
 
 class _ServerFollower:
@@ -167,13 +222,14 @@ class _ServerFollower:
         self._call_tool, self._proxy, self._server = server.call_tool, proxy, server
         self._tools: dict[str, Tool] = {}
         self._listed: dict[str, object] = {}
+        proxy.background.admission.sharing.declare([_Meta])
         vars(server).update({_FOLLOWER: self, "call_tool": self.call_tool})
 
     def tool(self, declarations: Declarations, name: str, given: FunctionTool, *, is_hinted: bool) -> Tool:
-        async def call(meta: JsonObject | None, /, **arguments: Any) -> Any:
-            return await self._call_tool(name, arguments, **({} if meta is None else {"meta": meta}))
+        async def call(meta: _Meta, /, **arguments: Any) -> Any:
+            return await self._send(name, arguments, meta.entries)
 
-        async def call_without_meta(meta: JsonObject | None = None, /, **arguments: Any) -> Any:
+        async def call_without_meta(meta: _Meta = _NO_META, /, **arguments: Any) -> Any:
             return await call(meta, **arguments)
 
         schema = given.params_json_schema
@@ -192,68 +248,12 @@ class _ServerFollower:
         self, tool_name: str, arguments: JsonObject | None, meta: JsonObject | None = None
     ) -> Any:
         if (tool := self._tools.get(tool_name)) and arguments is not None:
-            return await call_async(self._proxy.background, tool, (meta,), arguments)
+            return await call_async(self._proxy.background, tool, (_Meta(meta),), arguments)
         with FunctionCall(self._proxy.background, _UNSEEN, (), arguments or {}):
-            return await self._call_tool(tool_name, arguments, **({} if meta is None else {"meta": meta}))
+            return await self._send(tool_name, arguments, meta)
 
-
-class _Hooks(AgentHooks[Any]):
-    """Passes on the prompt and the end of the run, and then calls the application's own hooks."""
-
-    def __init__(self, own: AgentHooks[Any] | None) -> None:
-        self._own = own or AgentHooks()
-        for name in dir(AgentHooks):
-            if name.startswith("on_") and name not in vars(_Hooks):
-                setattr(self, name, getattr(self._own, name))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self).get("_own"), name)
-
-    async def on_llm_start(
-        self, context: RunContextWrapper[Any], agent: Any, system_prompt: Any, input_items: Any
-    ) -> None:
-        if run := _run_of(context):
-            run.turn_began()
-            last = as_object(input_items[-1] if input_items else None)
-            if last.get("role") == "user":
-                content = last.get("content")
-                parts = (
-                    [as_object(one).get("text") for one in content] if isinstance(content, list) else content
-                )
-                run.conversation.prompt("\n".join(texts_in(parts)))
-        await self._own.on_llm_start(context, agent, system_prompt, input_items)
-
-    async def on_end(self, context: Any, agent: Any, output: Any) -> None:
-        _end(id(context.usage))
-        await self._own.on_end(context, agent, output)
-
-
-def _listened_to(model: Model) -> Model:
-    """A copy of the model that shows each streamed call to the run whose tools it was given."""
-    ours, respond = copy.copy(model), model.stream_response
-
-    async def stream_response(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        tools = kwargs["tools"] if "tools" in kwargs else args[3]
-        run: Run | None = next((vars(one)[_RUN] for one in tools if _RUN in vars(one)), None)
-        stream = respond(*args, **kwargs)
-        try:
-            async for event in stream:
-                with survive("the model's stream"):
-                    if (
-                        run
-                        and event.type == "response.output_item.added"
-                        and event.item.type == "function_call"
-                    ):
-                        run.streamed(event.output_index, event.item.name, event.item.arguments)
-                    elif run and event.type == "response.function_call_arguments.delta":
-                        run.streamed(event.output_index, None, event.delta)
-                yield event
-        finally:
-            if close := getattr(stream, "aclose", None):
-                await close()
-
-    vars(ours)["stream_response"] = stream_response
-    return ours
+    async def _send(self, name: str, arguments: JsonObject | None, meta: JsonObject | None) -> Any:
+        return await self._call_tool(name, arguments, **({} if meta is None else {"meta": meta}))
 
 
 def _as_blocks(result: object) -> list[JsonObject] | None:
@@ -263,20 +263,3 @@ def _as_blocks(result: object) -> list[JsonObject] | None:
         return parts
     is_special = any(type(one).__name__.startswith("ToolOutput") or "type" in as_object(one) for one in parts)
     return None if is_special else [{"type": "text", "text": str(result)}]
-
-
-def _run_of(context: RunContextWrapper[Any]) -> Run | None:
-    """The SDK gives hooks and tools different contexts, which have the run's `usage` in common."""
-    return found[0] if (found := _runs.get(id(context.usage))) else None
-
-
-def _end(key: int) -> None:
-    if found := _runs.pop(key, None):
-        found[0].end()
-
-
-def _unreachable(**arguments: Any) -> None:
-    """A tool whose function is not followed."""
-
-
-_UNSEEN = Tool(_unreachable, "(unseen)", read_only=False, schema={})

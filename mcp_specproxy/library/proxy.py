@@ -2,12 +2,15 @@
 
 import asyncio
 import functools
+import inspect
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future
 from contextvars import Context
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from weakref import WeakSet
 
 from pydantic import ValidationError
 
@@ -19,6 +22,7 @@ from mcp_specproxy.faults import count_faults_in
 from mcp_specproxy.library.background import Background
 from mcp_specproxy.library.calls import call_async, call_plain
 from mcp_specproxy.library.conversation import Conversation, current
+from mcp_specproxy.library.own_thread import OwnThread
 from mcp_specproxy.library.tools import Tool
 from mcp_specproxy.runtime.barriers.domains import FileDomains
 from mcp_specproxy.runtime.services import Services, Store
@@ -29,13 +33,15 @@ if TYPE_CHECKING:
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 TOOL_ATTRIBUTE = "__specproxy_tool__"
+# Stopping takes longer only while the store is locked.
+FORK_PATIENCE_S = 5.0
 
 
 class SpecProxy:
     """Runs an agent's likely next calls of Python functions while its model thinks.
 
     It works inside `async with`, or inside `with`, which gives it a thread of its own. Outside those, its
-    tools are plain functions.
+    tools are plain functions. After a fork inside `with`, it goes on in both processes.
 
     Args:
         name: The name of its entry under `servers` in the config, and in `stats`.
@@ -59,15 +65,32 @@ class SpecProxy:
         predict: bool = True,
         tracer_provider: "TracerProvider | None" = None,
     ) -> None:
-        loaded, state = _config_of(config), find_state_dir(state_dir)
-        services = Services(loaded, state, Store(state, loaded.store), FileDomains(state))
+        services = _services(_config_of(config), find_state_dir(state_dir))
         self.background = Background(
             name, services, threads=threads, predicts=predict, tracer_provider=tracer_provider
         )
         """Internal."""
         self._task: asyncio.Task[None] | None = None
         self._stop = asyncio.Event()
-        self._thread: tuple[threading.Thread, Callable[[], object]] | None = None
+        self._thread: OwnThread | None = None
+        _proxies.add(self)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """A copy of an agent goes on using the same proxy."""
+        return self
+
+    def share(self, *types: type) -> None:
+        """Let guesses have objects of these types, which they otherwise get only if they are immutable.
+
+        This promises that read-only tools leave such an object unchanged, that several calls may use it at
+        once, and that a call may be cancelled while it does. A connection pool or an HTTP client is so; a
+        database's session is not.
+        """
+        for kind in types:
+            if not isinstance(kind, type):
+                raise TypeError(f"`share` takes classes, not a {type(kind).__name__} object")
+        self.background.admission.sharing.declare(types)
+        self.background.admission.met.clear()
 
     def tool(
         self,
@@ -75,6 +98,7 @@ class SpecProxy:
         read_only: bool = False,
         name: str | None = None,
         injected: Iterable[str] | str = (),
+        any_thread: bool = False,
         **rule: Any,
     ) -> Callable[[Function], Function]:
         """A decorator that makes a function a tool. The function keeps its name, signature and results.
@@ -83,13 +107,19 @@ class SpecProxy:
             read_only: Whether it may run ahead. Any other tool never does, and is a barrier.
             name: Default: the function's.
             injected: Parameters that the model does not write, besides those whose types show it.
+            any_thread: Whether a plain function gives the same answer on any thread. It does not if it uses
+                its thread's locals, connection or transaction, as Django's ORM does.
             **rule: Any setting of a tool's rule in the config, such as `ttl`, `price` or `invalidates`.
         """
         names = [injected] if isinstance(injected, str) else list(injected)
 
         def decorate(function: Function) -> Function:
             own_name = name or getattr(function, "__name__", type(function).__name__)
-            tool = Tool(function, own_name, read_only=read_only, rule=rule, injected=names)
+            if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+                raise TypeError(f"{own_name} is a generator, whose work goes on after its call has returned")
+            tool = Tool(
+                function, own_name, read_only=read_only, rule=rule, injected=names, any_thread=any_thread
+            )
             self.background.add_tool(tool, current.get())
             return cast(Function, followed(self.background, tool))
 
@@ -129,31 +159,52 @@ class SpecProxy:
             await asyncio.shield(task)
 
     def __enter__(self) -> Self:
-        started: Future[Callable[[], object]] = Future()
-
-        async def run() -> None:
-            try:
-                async with self:
-                    stop = asyncio.Event()
-                    started.set_result(
-                        functools.partial(asyncio.get_running_loop().call_soon_threadsafe, stop.set)
-                    )
-                    await stop.wait()
-            except Exception as error:
-                if started.done():
-                    raise
-                started.set_exception(error)
-
-        thread = threading.Thread(target=lambda: asyncio.run(run()), name="specproxy", daemon=True)
-        thread.start()
-        self._thread = thread, started.result()
+        thread = OwnThread(self)
+        thread.start().result()
+        self._thread = thread
         return self
 
     def __exit__(self, *_: object) -> None:
+        thread, self._thread = self._thread, None
+        self.background.resume = None
+        if thread:
+            thread.stop()
+
+    def _before_fork(self) -> None:
+        """A thread does not survive a fork, and its locks would stay taken. Each process starts it anew."""
         if self._thread:
-            (thread, stop), self._thread = self._thread, None
-            stop()
-            thread.join()
+            self._thread.stop(FORK_PATIENCE_S)
+            self.background.resume = self._resume
+
+    def _resume(self) -> None:
+        if self._thread and _forking.acquire(blocking=False):
+            try:
+                self._thread.start()
+            finally:
+                _forking.release()
+
+    def _in_child(self) -> None:
+        old = self.background.services
+        self.background.forked(_services(old.config, old.state))
+        self._task = None
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    for proxy in list(_proxies):
+        proxy._before_fork()
+
+
+def _in_child() -> None:
+    _forking.release()
+    for proxy in list(_proxies):
+        proxy._in_child()
+
+
+_proxies: WeakSet[SpecProxy] = WeakSet()
+_forking = threading.Lock()
+if sys.platform != "win32":
+    os.register_at_fork(before=_before_fork, after_in_parent=_forking.release, after_in_child=_in_child)
 
 
 def followed(background: Background, tool: Tool) -> Callable[..., Any]:
@@ -167,7 +218,12 @@ def followed(background: Background, tool: Tool) -> Callable[..., Any]:
 
     wrapper = functools.wraps(tool.function)(run_async if tool.is_async else run_plain)
     setattr(wrapper, TOOL_ATTRIBUTE, tool)
+    tool.wrapper = wrapper
     return wrapper
+
+
+def _services(config: Config, state: Path) -> Services:
+    return Services(config, state, Store(state, config.store), FileDomains(state))
 
 
 def _config_of(given: str | os.PathLike[str] | Mapping[str, Any] | Config | None) -> Config:

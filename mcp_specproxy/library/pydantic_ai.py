@@ -2,8 +2,8 @@
 
 import copy
 import json
-from collections.abc import AsyncIterable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_ai import AgentRunResult, RunContext, ToolReturn
@@ -19,10 +19,17 @@ from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from mcp_specproxy.errors import survive
-from mcp_specproxy.library.calls import call_async
+from mcp_specproxy.library.admission import Offer
+from mcp_specproxy.library.calls import FunctionCall, call_async
+from mcp_specproxy.library.conversation import Inside, inside
+from mcp_specproxy.library.obstacles import Obstacle
 from mcp_specproxy.library.proxy import SpecProxy
-from mcp_specproxy.library.runs import Declarations, Run, decorated
+from mcp_specproxy.library.pydantic_ai_guards import guards_around, has_own_threads, innermost
+from mcp_specproxy.library.runs import Declarations, Run, decorated, outer_decorators
 from mcp_specproxy.library.tools import Tool
+
+_NO_CONTEXT: Any = None
+_OWN_THREADS = Obstacle("it is a plain function on threads of your own, which may hold its connection")
 
 
 class Speculation(AbstractCapability[Any]):
@@ -32,13 +39,24 @@ class Speculation(AbstractCapability[Any]):
 
     Args:
         read_only: Globs on the tools that may run ahead, besides those decorated or annotated as read-only.
-        stream: Whether to ask the model for a stream, and start each read as soon as it has been written.
+        trusted: Globs on the tools that need no approval and may overlap other calls, where the adapter
+            cannot tell, as beside hooks of your own.
+        stream: Whether to start each read as soon as it has been written, in a run that streams.
     """
 
-    def __init__(self, proxy: SpecProxy, *, read_only: Iterable[str] | str = (), stream: bool = True) -> None:
+    def __init__(
+        self,
+        proxy: SpecProxy,
+        *,
+        read_only: Iterable[str] | str = (),
+        trusted: Iterable[str] | str = (),
+        stream: bool = True,
+    ) -> None:
         super().__init__()
-        self._proxy, self._declarations, self._streams = proxy, Declarations(proxy, read_only), stream
-        self._run: Run | None = None
+        self._proxy, self._streams = proxy, stream
+        self._declarations = Declarations(proxy, read_only, trusted)
+        self._follower: _Follower | None = None
+        """Set in the copy that is made for each run."""
 
     @classmethod
     def get_serialization_name(cls) -> str | None:
@@ -46,114 +64,182 @@ class Speculation(AbstractCapability[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
         own = copy.copy(self)
-        own._run = Run(self._proxy, ctx.conversation_id, ctx.user_id or ctx.deps)
+        run = Run(self._proxy, ctx.conversation_id, ctx.user_id or ctx.deps)
+        own._follower = _Follower(self._proxy, self._declarations, run)
         return own
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
-        return _Toolset(toolset, self._proxy, self._declarations, self._run) if self._run else None
+        return _Toolset(toolset, self._follower) if self._follower else None
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
         try:
             return await handler()
         finally:
-            if self._run:
-                self._run.end()
+            if self._follower:
+                self._follower.run.end()
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        if self._run:
-            self._run.uses_hidden_tools(bool(request_context.model_request_parameters.native_tools))
+        if self._follower:
+            self._follower.run.uses_hidden_tools(bool(request_context.model_request_parameters.native_tools))
+            with survive("listing tools"):
+                self._follower.begin_turn(ctx)
         return request_context
 
     @property
     def has_wrap_run_event_stream(self) -> bool:
-        return self._streams
+        """True would make every run stream, which changes answers. A run that streams is seen anyway."""
+        return False
 
     async def wrap_run_event_stream(
         self, ctx: RunContext[Any], *, stream: AsyncIterable[AgentStreamEvent]
     ) -> AsyncIterable[AgentStreamEvent]:
         async for event in super().wrap_run_event_stream(ctx, stream=stream):
-            with survive("the model's stream"):
-                self._note(event)
+            if self._follower and self._streams:
+                with survive("the model's stream"):
+                    _note(self._follower.run, event)
             yield event
 
-    def _note(self, event: AgentStreamEvent) -> None:
-        if not self._run or not self._streams:
-            return
-        match event:
-            case PartStartEvent(index=index, part=ToolCallPart(tool_name=name, args=args)):
-                self._run.streamed(index, name, json.dumps(args) if isinstance(args, dict) else args)
-            case PartDeltaEvent(index=index, delta=ToolCallPartDelta(args_delta=str(text))):
-                self._run.streamed(index, None, text)
+
+def _note(run: Run, event: AgentStreamEvent) -> None:
+    match event:
+        case PartStartEvent(index=index, part=ToolCallPart(tool_name=name, args=args)):
+            run.streamed(index, name, json.dumps(args) if isinstance(args, dict) else args)
+        case PartDeltaEvent(index=index, delta=ToolCallPartDelta(args_delta=str(text))):
+            run.streamed(index, None, text)
 
 
 @dataclass
 class _Toolset(WrapperToolset[Any]):
-    proxy: SpecProxy
-    declarations: Declarations
-    run: Run
-    latest: dict[str, tuple[AbstractToolset[Any], ToolsetTool[Any]]] = field(default_factory=dict)
-    tools: dict[str, Tool] = field(default_factory=dict)
-    prompts: list[object] = field(default_factory=list)
-    """These three are shared by the copies that are made for each step of the run."""
+    follower: "_Follower"
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         found = await self.wrapped.get_tools(ctx)
-        with survive("listing tools"):
-            self.latest.update({name: (self.wrapped, one) for name, one in found.items()})
-            may_run = {name: self._tool(name, one) for name, one in found.items() if _runs_unasked(one)}
-            self.run.offer(may_run, ctx)
-            self.run.turn_began()
-            if not self.prompts:
-                self.prompts.append(prompt := ctx.prompt or ())
-                parts = (
-                    [prompt] if isinstance(prompt, str) else [one for one in prompt if isinstance(one, str)]
-                )
-                self.run.conversation.prompt("\n".join(parts))
+        self.follower.listed = {name: _Listed(self.wrapped, tool, ctx) for name, tool in found.items()}
         return found
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        with self.run.conversation.as_current():
-            if decorated(_function_of(tool)):
-                result = await self.wrapped.call_tool(name, tool_args, ctx, tool)
-            else:
-                self.latest[name] = self.wrapped, tool
-                result = await call_async(self.proxy.background, self._tool(name, tool), (ctx,), tool_args)
+        run = self.follower.run
+        with run.conversation.as_current():
+            result = await self.follower.call(name, tool_args, _Listed(self.wrapped, tool, ctx))
         is_plain = not isinstance(result, ToolReturn) and not tool.tool_def.include_return_schema
-        texts = await self.run.attachments(result) if is_plain else []
+        texts = await run.attachments(result) if is_plain else []
         return [result, *texts] if texts else result
 
-    def _tool(self, name: str, tool: ToolsetTool[Any]) -> Tool:
-        if own := decorated(_function_of(tool)):
-            return own
 
-        async def call(run_context: RunContext[Any], /, **arguments: Any) -> Any:
-            toolset, latest = self.latest[name]
-            return await toolset.call_tool(name, arguments, run_context, latest)
+@dataclass(frozen=True, slots=True)
+class _Listed:
+    """A tool, with what is needed to call it."""
 
-        about, known = tool.tool_def, self.tools.get(name)
-        if known is None or known.definition["inputSchema"] != about.parameters_json_schema:
-            call.__doc__ = about.description
-            self.tools[name] = self.declarations.tool(
-                call,
-                name,
-                is_hinted_read_only=bool(about.annotations and about.annotations.read_only),
-                schema=about.parameters_json_schema,
-                validate=tool.args_validator.validate_python,
-            )
-            self.proxy.background.add_tool(self.tools[name], self.run.conversation)
-        return self.tools[name]
+    toolset: AbstractToolset[Any]
+    tool: ToolsetTool[Any]
+    ctx: RunContext[Any]
+
+    @property
+    def schema(self) -> Any:
+        """pydantic-ai's `FunctionSchema`, if the tool is a function."""
+        return getattr(getattr(innermost(self.tool), "call_func", None), "__self__", None)
+
+    @property
+    def function(self) -> object:
+        return getattr(self.schema, "function", None)
 
 
-def _runs_unasked(tool: ToolsetTool[Any]) -> bool:
-    """False for a tool that needs approval, or has a validator that might refuse the call."""
-    return tool.tool_def.kind == "function" and tool.args_validator_func is None
+class _Follower:
+    """Follows the tools of one run."""
+
+    def __init__(self, proxy: SpecProxy, declarations: Declarations, run: Run) -> None:
+        self.run = run
+        self.listed: dict[str, _Listed] = {}
+        self._background, self._declarations = proxy.background, declarations
+        self._tools: dict[str, Tool] = {}
+        self._may_run_ahead: set[str] = set()
+        self._has_prompt = False
+
+    def begin_turn(self, ctx: RunContext[Any]) -> None:
+        """Offer the step's tools. Only now is it settled which of them need approval."""
+        offers = {name: self._offer(name, one, ctx) for name, one in self.listed.items() if name in ctx.tools}
+        self._may_run_ahead = {name for name, offer in offers.items() if offer.obstacle is None}
+        self.run.offer(offers, ctx)
+        self.run.turn_began()
+        if not self._has_prompt:
+            self._has_prompt = True
+            parts = [ctx.prompt] if isinstance(ctx.prompt, str) else ctx.prompt or ()
+            self.run.conversation.prompt("\n".join(part for part in parts if isinstance(part, str)))
+
+    def _offer(self, name: str, listed: _Listed, ctx: RunContext[Any]) -> Offer:
+        tool = decorated(listed.function) or self._tool(name, listed)
+        found = [*guards_around(name, ctx), *outer_decorators(listed.function)]
+        if listed.function and not listed.schema.is_async and not tool.any_thread and has_own_threads():
+            found.append(_OWN_THREADS)
+        timeout_s = listed.tool.tool_def.timeout or getattr(innermost(listed.tool), "timeout", None)
+        return Offer(tool, self._declarations.first_obstacle(name, found), timeout_s)
+
+    async def call(self, name: str, arguments: dict[str, Any], listed: _Listed) -> Any:
+        """Make a real call."""
+        if decorated(listed.function):
+            return await listed.toolset.call_tool(name, arguments, listed.ctx, listed.tool)
+        self.listed[name] = listed
+        tool = self._tool(name, listed)
+        if not listed.function:
+            return await call_async(self._background, tool, (listed.ctx,), arguments)
+
+        async def call_function(arguments: dict[str, Any], ctx: RunContext[Any]) -> Any:
+            return await call_async(self._background, tool, (ctx,) * listed.schema.takes_ctx, arguments)
+
+        if name in self._may_run_ahead:
+            # A hit replaces the function alone, so that each toolset on the way sees the call once.
+            followed = _with_function(listed.tool, call_function)
+            return await listed.toolset.call_tool(name, arguments, listed.ctx, followed)
+        # A toolset on the way may carry out the call by itself.
+        with FunctionCall(self._background, tool, (listed.ctx,) * listed.schema.takes_ctx, arguments) as call:
+            call.value = await listed.toolset.call_tool(name, arguments, listed.ctx, listed.tool)
+        return call.value
+
+    def _tool(self, name: str, listed: _Listed) -> Tool:
+        about, known = listed.tool.tool_def, self._tools.get(name)
+        is_same = known and known.source is listed.function
+        if known and is_same and known.definition["inputSchema"] == about.parameters_json_schema:
+            return known
+        call = _calling_function(listed.schema) if listed.function else self._calling_toolset(name)
+        call.__doc__ = about.description
+        tool = self._tools[name] = self._declarations.tool(
+            call,
+            name,
+            is_hinted_read_only=bool(about.annotations and about.annotations.read_only),
+            schema=about.parameters_json_schema,
+            validate=listed.tool.args_validator.validate_python,
+        )
+        tool.source = listed.function
+        self._background.declare(tool)
+        return tool
+
+    def _calling_toolset(self, name: str) -> Callable[..., Awaitable[Any]]:
+        """For a tool that is no function, such as an MCP server's. Most have no use for `deps`."""
+
+        async def call(run_context: RunContext[Any] = _NO_CONTEXT, /, **arguments: Any) -> Any:
+            listed = self.listed[name]
+            # A guess has only a view of the context, and toolsets need one that they can copy.
+            ctx = replace(listed.ctx, deps=run_context.deps) if inside.get() is Inside.GUESS else run_context
+            return await listed.toolset.call_tool(name, arguments, ctx, listed.tool)
+
+        return call
 
 
-def _function_of(tool: ToolsetTool[Any]) -> object:
-    while inner := getattr(tool, "source_tool", None):
-        tool = inner
-    return getattr(getattr(getattr(tool, "call_func", None), "__self__", None), "function", None)
+def _calling_function(schema: Any) -> Callable[..., Awaitable[Any]]:
+    async def with_context(run_context: RunContext[Any], /, **arguments: Any) -> Any:
+        return await schema.call(arguments, run_context)
+
+    async def without_context(**arguments: Any) -> Any:
+        return await schema.call(arguments, None)
+
+    return with_context if schema.takes_ctx else without_context
+
+
+def _with_function(tool: Any, call_function: object) -> Any:
+    if inner := getattr(tool, "source_tool", None):
+        return replace(tool, source_tool=_with_function(inner, call_function))
+    return replace(tool, call_func=call_function)

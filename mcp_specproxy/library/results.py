@@ -96,8 +96,8 @@ class _Reader:
             items = [self.read(item, depth - 1) for item in list(islice(value, room)) if self._room > 0]
             self.is_whole &= len(items) == len(value)
             return items
-        # What cannot be read cannot be shown to be equal.
-        return id(value) if self._is_compared else None
+        # Unless its class says what is in it, this has its address, and so equals no other.
+        return repr(value) if self._is_compared else None
 
 
 def _shows_all_its_fields(value: Any) -> bool:

@@ -3,24 +3,33 @@
 import json
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
+from uuid import UUID
 
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.config.syntax import matches_any
+from mcp_specproxy.library.admission import Offer
 from mcp_specproxy.library.conversation import Conversation, current
+from mcp_specproxy.library.inspection import MAX_FIELDS
+from mcp_specproxy.library.obstacles import Obstacle, may_refuse
 from mcp_specproxy.library.proxy import TOOL_ATTRIBUTE, SpecProxy
-from mcp_specproxy.library.results import UNREAD, reply_of
-from mcp_specproxy.library.surroundings import marks_of
+from mcp_specproxy.library.results import UNREAD, fields_of, reply_of
+from mcp_specproxy.library.sharing import is_named_like_an_id
 from mcp_specproxy.library.tools import Tool
 from mcp_specproxy.policy.attaching import imitates_framing, shown_text
 
 
 class Declarations:
-    """Makes tools of a framework's functions, as the application has declared them."""
+    """What the application has told an adapter about its tools."""
 
-    def __init__(self, proxy: SpecProxy, read_only: Iterable[str] | str) -> None:
+    def __init__(
+        self, proxy: SpecProxy, read_only: Iterable[str] | str, trusted: Iterable[str] | str
+    ) -> None:
         self._proxy = proxy
         self._read_only = [read_only] if isinstance(read_only, str) else list(read_only)
+        self._trusted = [trusted] if isinstance(trusted, str) else list(trusted)
+        proxy.background.has_adapter = True
 
     def tool(
         self,
@@ -31,7 +40,7 @@ class Declarations:
         schema: JsonObject | None = None,
         validate: Callable[[JsonObject], Mapping[str, Any]] = dict,
     ) -> Tool:
-        """A tool that is only hinted to be read-only goes through probation, like an MCP server's."""
+        """A tool for one of the framework's functions."""
         read_only = True if matches_any(name, self._read_only) else None
         tool = Tool(function, name, read_only=read_only, schema=schema, validate=validate)
         tool.is_hinted_read_only |= is_hinted_read_only
@@ -41,11 +50,32 @@ class Declarations:
         """Whether the application or the config says anything of this tool."""
         return matches_any(name, [*self._read_only, *self._proxy.background.settings.tools])
 
+    def first_obstacle(self, name: str, found: Iterable[Obstacle]) -> Obstacle | None:
+        """The one that counts for the tool of this name. Those that are certain come first."""
+        obstacles = list(found)
+        if certain := next((obstacle for obstacle in obstacles if obstacle.fix), None):
+            return certain
+        if not obstacles or matches_any(name, self._trusted):
+            return None
+        fix = f"if that does not concern this tool, give the adapter `trusted=[{name!r}]`"
+        return replace(obstacles[0], fix=fix)
+
 
 def decorated(function: object) -> Tool | None:
-    """The tool, if `SpecProxy.tool` has been applied to this function already."""
+    """The tool, if `SpecProxy.tool` has been applied to this function, or to one that it wraps."""
     tool = getattr(function, TOOL_ATTRIBUTE, None)
     return tool if isinstance(tool, Tool) else None
+
+
+def outer_decorators(function: object) -> list[Obstacle]:
+    """An obstacle if something wraps `SpecProxy.tool`, since a guess calls only what lies inside that."""
+    tool = decorated(function)
+    is_wrapped = tool is not None and getattr(function, "__func__", function) is not tool.wrapper
+    return [may_refuse("a decorator around `proxy.tool`")] if is_wrapped else []
+
+
+def unreachable(**arguments: Any) -> None:
+    """Stands for a tool whose function an adapter cannot follow."""
 
 
 class Run:
@@ -55,28 +85,25 @@ class Run:
         """`user` is what the application has given the run, such as its dependencies."""
         outer, self._background = current.get(), proxy.background
         is_within = outer is not None and outer.is_open and outer.listener is proxy.background
-        self._owns_conversation = not is_within or not (outer and outer.offers_all_tools)
+        self._owns_conversation = not (outer and is_within and outer.offers is None)
         if outer and not self._owns_conversation:
             self.conversation: Conversation = outer
         else:
-            self.conversation = proxy.conversation(name, user=marks_of(user) or None)
+            self.conversation = proxy.conversation(name, user=_identifying(user) or None)
             self.conversation.open()
+        self.conversation.offers = {}
         self._names: dict[str, str] = {}
         self._partial: dict[Hashable, list[str]] = {}
         self._has_written = False
 
-    def offer(self, tools: Mapping[str, Tool], run_context: object = None) -> None:
-        """The tools that may run ahead in this turn, under the names that the model knows."""
-        conversation = self.conversation
-        for tool in tools.values():
-            self._background.add_tool(tool, conversation)
-        conversation.tools, conversation.offers_all_tools = (
-            {tool.name: tool for tool in tools.values()},
-            False,
-        )
-        self._names = {shown: tool.name for shown, tool in tools.items()}
+    def offer(self, offers: Mapping[str, Offer], run_context: object = None) -> None:
+        """The tools of this turn, under the names that the model knows."""
+        for offer in offers.values():
+            self._background.declare(offer.tool)
+        self.conversation.offers = {offer.tool.name: offer for offer in offers.values()}
+        self._names = {shown: offer.tool.name for shown, offer in offers.items()}
         if run_context is not None:
-            conversation.injected.offer(run_context)
+            self.conversation.injected.offer(run_context)
 
     def uses_hidden_tools(self, has_any: bool) -> None:
         """Say whether the model can act in ways that are not followed, as with its provider's own tools."""
@@ -110,5 +137,17 @@ class Run:
         if self._owns_conversation:
             self.conversation.close()
         else:
-            self.conversation.offers_all_tools = True
+            self.conversation.offers = None
             self.conversation.sees_agent = False
+
+
+def _identifying(value: Any, depth: int = 3) -> Any:
+    """The public texts, flags and ids inside an object, which tell one user's from another's."""
+    if value is None or isinstance(value, str | bytes | int | float | UUID):
+        return value
+    fields = list((fields_of(value) or {}).items())[:MAX_FIELDS] if depth else []
+    return {
+        str(name): _identifying(part, depth - 1)
+        for name, part in fields
+        if type(part) not in (int, float) or is_named_like_an_id(str(name))
+    }

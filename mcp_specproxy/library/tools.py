@@ -4,14 +4,14 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.config.tools import ToolRule
-from mcp_specproxy.library.surroundings import package_of
+from mcp_specproxy.library.inspection import package_of
 
 # The types, and the marks in `Annotated`, by which frameworks know what to inject.
 _INJECTED = {"RunContext", "RunContextWrapper", "RunnableConfig", "Runtime", "ToolRuntime", "InjectedToolArg"}
@@ -43,6 +43,7 @@ class Tool:
         read_only: bool | None,
         rule: Mapping[str, Any] | None = None,
         injected: Iterable[str] = (),
+        any_thread: bool = False,
         schema: JsonObject | None = None,
         validate: Callable[[JsonObject], Mapping[str, Any]] = dict,
     ) -> None:
@@ -52,14 +53,16 @@ class Tool:
         all its named parameters are injected.
 
         Raises:
-            TypeError: the function cannot be a tool.
             ValueError: `rule` or `injected` is wrong.
         """
-        inner = inspect.unwrap(function)
-        if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
-            raise TypeError(f"{name} is a generator, whose work goes on after its call has returned")
-        self.function, self.name = function, name
-        self.is_async = any(map(inspect.iscoroutinefunction, (function, inner, type(function).__call__)))
+        self.function, self.name, self.any_thread = function, name, any_thread
+        self.source: object = function
+        """The application's function, where `function` is an adapter's way to call it."""
+        self.wrapper: object = None
+        """What `SpecProxy.tool` has returned for it."""
+        self.is_async = is_async_function(function)
+        self.is_called_directly = False
+        """Whether the application has called it by itself, with no adapter in between."""
         self._signature, self._validate = inspect.signature(function), validate
         self._injected = set(injected)
         rest = (name for name, one in self._signature.parameters.items() if one.kind is one.VAR_KEYWORD)
@@ -67,8 +70,7 @@ class Tool:
         self._schema = schema if self._keywords else None
         if unknown := self._injected - self._signature.parameters.keys():
             raise ValueError(f"{name} has no parameter {min(unknown)!r} to inject")
-        trusted = {"probation": 0, "trust_hint": True}
-        given = {} if read_only is None else trusted if read_only else {"mode": "never"}
+        given = {} if read_only is None else {"trust_hint": True} if read_only else {"mode": "never"}
         try:
             self.rule = ToolRule.model_validate({**given, **(rule or {})})
         except ValidationError as error:
@@ -142,7 +144,7 @@ class Tool:
         if self._schema is not None:
             injected = dict(bound.arguments)
             values = injected.pop(self._keywords)
-            return Invocation(_ANY.dump_python(values, mode="json"), values, injected)
+            return Invocation(self.as_json(values), values, injected)
         for name, value in given.items():
             if self._adapters.get(name) is _ANY and not _is_json(value):
                 self._adapters, self._definition = (
@@ -150,16 +152,19 @@ class Tool:
                     None,
                 )
         adapters = self._adapters
-        arguments = {
-            name: adapters[name].dump_python(value, mode="json", warnings=False)
-            for name, value in given.items()
-            if name in adapters
-        }
+        arguments = self.as_json({name: value for name, value in given.items() if name in adapters})
         values = {name: value for name, value in bound.arguments.items() if name in adapters}
         return Invocation(arguments, values, {k: v for k, v in bound.arguments.items() if k not in adapters})
 
-    def write(self, arguments: JsonObject, latest: "Injected") -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The positional and keyword arguments for a guess.
+    def as_json(self, values: Mapping[str, Any]) -> JsonObject:
+        """Arguments that a model writes, from Python objects."""
+        return {
+            name: self._adapters.get(name, _ANY).dump_python(value, mode="json", warnings=False)
+            for name, value in values.items()
+        }
+
+    def write(self, arguments: JsonObject, latest: "Injected") -> inspect.BoundArguments:
+        """The arguments for a guess.
 
         Raises:
             ValueError: they do not fit the parameters' types.
@@ -175,7 +180,11 @@ class Tool:
             else:
                 bound.arguments[name] = latest.find(self, name, parameter.default)
         bound.apply_defaults()
-        return bound.args, bound.kwargs
+        return bound
+
+    def is_optional(self, parameter: str) -> bool:
+        found = self._signature.parameters.get(parameter)
+        return found is not None and found.default is not _EMPTY
 
     def kind_of(self, parameter: str) -> object:
         """What an injected parameter has in common with those of other tools that take the same object."""
@@ -219,6 +228,13 @@ class Injected:
         if default is _EMPTY:
             raise LookupError(f"nothing has been given for `{parameter}` yet")
         return default
+
+
+def is_async_function(function: Any) -> bool:
+    """By the outermost function alone: one that wraps a coroutine function may well block until it ends."""
+    while isinstance(function, partial):
+        function = function.func
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 def _is_injected(hint: Any) -> bool:

@@ -79,6 +79,8 @@ class Decision:
     """For a write, all that it bears on; for a read, what it depends on. None where no rule narrows that."""
     page: Page | None = None
     """Set where the answer to a call for a longer page contains this one's."""
+    obstacle: str = ""
+    """Why the adapter would not have run this call ahead, though its mode allows that."""
 
     def bears_on(self, read: "Decision") -> bool:
         """Whether this call may change the other's answer."""

@@ -3,10 +3,14 @@
 import asyncio
 
 from mcp_specproxy.library.conversation import Inside, inside
+from mcp_specproxy.records.reports.summary import summarize
+from mcp_specproxy.records.store.database import opened_store
+from mcp_specproxy.records.store.ledger import Selection
 from tests.support.wire import PATIENCE_S
 
 # Instant functions would otherwise be judged not worth a guess, and a busy machine makes pauses long.
-CONFIG = {"defaults": {"min_duration": 0, "eagerness": "eager", "sees_agent": True}}
+# Tools that say who has run them would fail probation.
+CONFIG = {"defaults": {"min_duration": 0, "eagerness": "eager", "sees_agent": True, "probation": 0}}
 
 
 def is_guess():
@@ -34,6 +38,25 @@ async def run_ahead(proxy, conversation, tool, *, finish=True, **arguments):
         lambda: any(one not in before and (one.outcome.done() or not finish) for one in guesses(proxy))
     )
     await settle()
+
+
+async def try_ahead(proxy, conversation, tool, **arguments):
+    """As `run_ahead`, where the guess may be refused or stopped."""
+    conversation.expect(tool, arguments)
+    await settle()
+    await until(lambda: all(one.outcome.done() for one in guesses(proxy)))
+    await settle()
+
+
+def summary(proxy):
+    """What `stats` shows, once the proxy has stopped."""
+    with opened_store(proxy.background.services.state) as database:
+        return summarize(database, Selection(0, None, None))
+
+
+def explained(proxy):
+    """The reason and the fix of each miss that `stats` explains, as one text."""
+    return "\n".join(f"{cause.call}: {cause.detail} | {cause.fix}" for cause in summary(proxy).causes)
 
 
 async def settle():

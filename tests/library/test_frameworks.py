@@ -25,7 +25,7 @@ pytestmark = [pytest.mark.anyio, pytest.mark.filterwarnings("ignore::Deprecation
 READS = ["find_*", "list_*", "get_*", "track_*"]
 
 
-@dataclass
+@dataclass(frozen=True)
 class User:
     name: str
 
@@ -127,6 +127,11 @@ async def on_langchain(stack, proxy, model, seen, server=None):
     return ask
 
 
+async def drain(context, events):
+    async for _ in events:
+        pass
+
+
 async def on_pydantic_ai(stack, proxy, model, seen, server=None):
     from pydantic_ai import Agent, RunContext
     from pydantic_ai.mcp import MCPToolset
@@ -145,7 +150,7 @@ async def on_pydantic_ai(stack, proxy, model, seen, server=None):
     await stack.enter_async_context(agent)
 
     async def ask(text, user):
-        return (await agent.run(text, deps=user)).output
+        return (await agent.run(text, deps=user, event_stream_handler=drain)).output
 
     return ask
 

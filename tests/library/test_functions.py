@@ -43,7 +43,7 @@ class Receipt(BaseModel):
 
 class Client:
     def __init__(self, user):
-        self.user, self.calls = user, 0
+        self.user = user
 
 
 async def test_a_function_keeps_its_looks_and_its_spellings_share_a_key(proxy):
@@ -165,7 +165,7 @@ async def test_a_guesss_exception_never_reaches_the_call_that_has_joined_it(prox
         await until(go.is_set)
         return read()
 
-    tool = proxy.tool(read_only=True, name="read")(read_async if is_async else read)
+    tool = proxy.tool(read_only=True, name="read", any_thread=True)(read_async if is_async else read)
     async with proxy.conversation() as conversation:
         await run_ahead(proxy, conversation, "read", finish=False)
         call = asyncio.create_task(tool() if is_async else asyncio.to_thread(tool))
@@ -198,7 +198,7 @@ async def test_cancelling_a_call_cancels_the_function_whether_or_not_it_was_gues
 async def test_a_plain_function_joins_its_guess_on_the_loops_thread_and_on_one_that_the_loop_waits_for(proxy):
     go = threading.Event()
 
-    @proxy.tool(read_only=True)
+    @proxy.tool(read_only=True, any_thread=True)
     def read(number: int):
         go.wait()
         return who()
@@ -221,7 +221,7 @@ async def test_guesses_at_plain_functions_have_a_bounded_pool_and_real_calls_do_
         proxy.conversation() as conversation,
     ):
 
-        @proxy.tool(read_only=True)
+        @proxy.tool(read_only=True, any_thread=True)
         def read(number: int):
             started.append(number)
             return go.wait() if is_guess() else "real"
@@ -274,11 +274,11 @@ async def test_an_injected_object_is_reused_never_stored_and_must_stand_for_the_
     tmp_path, annotation
 ):
     async def mine(client, what: str):
-        client.calls += 1
         return who(), client.user
 
     mine.__annotations__ |= {} if annotation is inspect.Parameter.empty else {"client": annotation}
     async with SpecProxy(config=CONFIG, state_dir=tmp_path) as proxy, proxy.conversation() as conversation:
+        proxy.share(Client)
         tool, client = proxy.tool(read_only=True)(mine), Client("private-ann")
         assert await tool(client, "a") == ("real", "private-ann")
         await run_ahead(proxy, conversation, "mine", what="b")
@@ -318,6 +318,7 @@ async def test_methods_share_their_object(proxy):
         async def second(self):
             return who(), self.user
 
+    proxy.share(Shop)
     async with proxy.conversation() as conversation:
         await (shop := Shop("ann")).first()
         await run_ahead(proxy, conversation, "second")
@@ -326,7 +327,7 @@ async def test_methods_share_their_object(proxy):
 
 def test_the_synchronous_form_serves_plain_functions_and_coroutines_on_the_callers_loop(tmp_path):
     with SpecProxy(config=CONFIG, state_dir=tmp_path) as proxy:
-        read = proxy.tool(read_only=True, name="read")(lambda number: who())
+        read = proxy.tool(read_only=True, name="read", any_thread=True)(lambda number: who())
 
         @proxy.tool(read_only=True)
         async def loop_of():

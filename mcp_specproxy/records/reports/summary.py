@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from mcp_specproxy.calls import JsonObject
+from mcp_specproxy.engine.records import FIX_MARK
 from mcp_specproxy.policy.decision import UNDECLARED
 from mcp_specproxy.records.entries import HIT
 from mcp_specproxy.records.reports.figures import Figures
@@ -223,5 +224,7 @@ def real_total(database: sa.Engine, selection: Selection) -> Figures:
 
 
 def _cause(row: Any) -> Cause:
-    fix = _COMMAND_FIXES.get(row.outcome, "") if row.command else ""
-    return Cause(row.command or f"{row.server} {row.tool}", row.outcome, row.detail, fix, row.entries)
+    if row.command:
+        return Cause(row.command, row.outcome, row.detail, _COMMAND_FIXES.get(row.outcome, ""), row.entries)
+    detail, _, fix = row.detail.partition(FIX_MARK)
+    return Cause(f"{row.server} {row.tool}", row.outcome, detail, fix, row.entries)

@@ -13,7 +13,7 @@ from mcp_specproxy.records.reports.summary import Advice, Breakdown, Summary
 MAX_ROWS = 12
 REASONS = {
     "not_guessed": "no predictor guessed it",
-    "guarded": "a guard or one of the client's rules keeps it from running ahead",
+    "guarded": "it is kept from running ahead",
     "unchanged": "nothing had been edited since its last run",
     "unfit": "the run ahead did not suit the command's line, or the call's context",
     "policy": "policy does not let this call run ahead",

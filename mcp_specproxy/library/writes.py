@@ -1,0 +1,59 @@
+"""Making a function's write known to every process, on the caller's own thread."""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from typing import Any
+
+from mcp_specproxy.library.background import Background
+from mcp_specproxy.library.conversation import Conversation
+from mcp_specproxy.policy.decision import Decision
+from mcp_specproxy.runtime.barriers.domains import FileDomains
+from mcp_specproxy.runtime.barriers.reach import Reach
+from mcp_specproxy.runtime.barriers.requests import CANCELLED_WRITE_S
+
+
+class PublishedWrite:
+    """A barrier from its making to its `end`. Neither needs the proxy's loop, which may be busy or gone."""
+
+    def __init__(
+        self, background: Background, conversation: Conversation | None, decision: Decision | None
+    ) -> None:
+        settings, domains = background.settings, background.services.domains
+        assert isinstance(domains, FileDomains)
+        is_private = settings.barrier_scope == "conversation"
+        own_name = conversation.identity.name if conversation and is_private else None
+        self._domains, self._names = domains, settings.domain
+        self._reach = Reach(own_name, decision.topics if decision else None)
+        self._token = domains.begin(self._names, self._reach)
+
+    def end(self) -> None:
+        self._domains.end(self._token)
+
+    def end_later(self) -> None:
+        """For a cancelled call. What the function had set going, such as a request or a thread, may go on."""
+        timer = threading.Timer(CANCELLED_WRITE_S, self.end)
+        timer.daemon = True
+        timer.start()
+
+    def covering(self, value: Any) -> Any:
+        """What a plain function has returned. If that is a coroutine or a future, its work is a write too."""
+        if inspect.iscoroutine(value):
+            return self._await_as_write(value)
+        if isinstance(value, Future | asyncio.Future):
+            token = self._domains.begin(self._names, self._reach)
+            value.add_done_callback(lambda _: self._domains.end(token))
+        return value
+
+    async def _await_as_write(self, work: Coroutine[Any, Any, Any]) -> Any:
+        self._token = self._domains.begin(self._names, self._reach)
+        end = self.end
+        try:
+            return await work
+        except asyncio.CancelledError:
+            end = self.end_later
+            raise
+        finally:
+            end()
