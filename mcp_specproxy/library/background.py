@@ -250,6 +250,7 @@ class Background:
             repeats_calls=False,
             cuts_replies=False,
             attaches_to_replies=False,
+            compares_at_once=True,
         )
         try:
             async with open_conversations(self.server, self.settings, self.services, setup) as conversations:

@@ -5,7 +5,7 @@ not wait for the core, which hears of it afterwards.
 """
 
 import asyncio
-from collections.abc import Coroutine, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
@@ -26,7 +26,7 @@ from mcp_specproxy.library.writes import PublishedWrite
 from mcp_specproxy.policy.decision import Decision
 from mcp_specproxy.runtime.caller import Forwarding
 from mcp_specproxy.runtime.core import Core
-from mcp_specproxy.runtime.services import now
+from mcp_specproxy.runtime.services import finish_now, now
 
 # A call from another thread waits this long for the loop, which may itself be waiting for that thread.
 LOOP_PATIENCE_S = 0.05
@@ -205,7 +205,7 @@ class FunctionCall:
                 guess.rule_out(self._difference)
             obstacle = self._find_obstacle() if decision.eligible and not waits else None
             decision = replace(decision, fuzzy=False, obstacle=str(obstacle or ""))
-            _finish_now(core.start_call(self, decision, at))
+            finish_now(core.start_call(self, decision, at))
             self._core = core
         finally:
             if waits and self._joined:
@@ -245,13 +245,3 @@ class FunctionCall:
 
     def answer(self, reply: Reply, similar: Call | None) -> None:
         """The caller has its answer from the function or the guess itself."""
-
-
-def _finish_now(work: Coroutine[Any, Any, None]) -> None:
-    """Run a coroutine that has nothing to wait for, as starting a call has not when barriers are in files."""
-    try:
-        work.send(None)
-    except StopIteration:
-        return
-    work.close()
-    raise RuntimeError("the start of a call had to wait")

@@ -10,8 +10,6 @@ from contextvars import Context, copy_context
 from dataclasses import dataclass
 from typing import Any
 
-import anyio
-
 from mcp_specproxy.calls import JsonObject, Reply
 from mcp_specproxy.engine.rate_limits import wait_asked
 from mcp_specproxy.identity import Identity
@@ -241,12 +239,8 @@ class FunctionGuess(Execution):
         theirs = self.real_result
         if theirs is None or not self.outcome.done() or not await self.fresh():
             return None
-
-        def compare() -> bool:
-            ours = reply_of(self.outcome.result().original, is_compared=True).result or {}
-            return same_answer(ours, theirs, self._allowed.decision.volatile)
-
-        return await anyio.to_thread.run_sync(compare)
+        ours = reply_of(self.outcome.result().original, is_compared=True).result or {}
+        return same_answer(ours, theirs, self._allowed.decision.volatile)
 
     async def close(self) -> None:
         if self._executor.guesses.get(self._key) is self:

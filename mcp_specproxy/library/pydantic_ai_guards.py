@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pydantic_ai import RunContext, _utils
-from pydantic_ai.capabilities import AbstractCapability, Hooks
+from pydantic_ai.capabilities import AbstractCapability, Hooks, WrapperCapability
 from pydantic_ai.toolsets import (
     AbstractToolset,
     ApprovalRequiredToolset,
@@ -44,9 +44,7 @@ def guards_around(name: str, ctx: RunContext[Any]) -> Iterator[Obstacle]:
         yield may_refuse("its `args_validator`")
     for toolset in _way_to(tool, manager.toolset):
         yield from _in_toolset(toolset)
-    capabilities: list[AbstractCapability[Any]] = []
-    ctx.root_capability.apply(capabilities.append)
-    for capability in capabilities:
+    for capability in _capabilities_in(ctx.root_capability):
         yield from _in_capability(capability, name)
     if other := next((one.name for one in manager.tool_defs if one.sequential), None):
         yield limits_overlap(f"`sequential=True` on `{other}`")
@@ -79,12 +77,10 @@ def _way_to(tool: Any, toolset: AbstractToolset[Any] | None) -> Iterator[Abstrac
 def _in_toolset(toolset: Any) -> Iterator[Obstacle]:
     kind = type(toolset)
     if isinstance(toolset, ApprovalRequiredToolset):
-        is_for_all = toolset.approval_required_func.__module__.startswith("pydantic_ai.")
-        yield (
-            needs_approval("the toolset with `approval_required`")
-            if is_for_all
-            else may_refuse("the function given to `approval_required`")
-        )
+        if toolset.approval_required_func.__module__.startswith("pydantic_ai."):
+            yield needs_approval("the toolset with `approval_required`")
+        else:
+            yield may_refuse("the function given to `approval_required`")
     elif not kind.call_tool.__module__.startswith(_PASSES_CALLS_ON):
         yield may_refuse(f"the toolset `{kind.__name__}`")
     elif getattr(toolset, "process_tool_call", None):
@@ -94,6 +90,16 @@ def _in_toolset(toolset: Any) -> Iterator[Obstacle]:
         yield Obstacle(
             "its server may ask the user for input or report progress, and a guess must do neither"
         )
+
+
+def _capabilities_in(root: AbstractCapability[Any]) -> Iterator[AbstractCapability[Any]]:
+    found: list[AbstractCapability[Any]] = []
+    root.apply(found.append)
+    for capability in found:
+        yield capability
+        # `apply` lets a wrapper stand for what it wraps.
+        if isinstance(capability, WrapperCapability):
+            yield from _capabilities_in(capability.wrapped)
 
 
 def _in_capability(capability: AbstractCapability[Any], tool: str) -> Iterator[Obstacle]:

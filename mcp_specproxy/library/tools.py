@@ -218,6 +218,8 @@ class Injected:
         base = get_args(kind)[0] if get_origin(kind) is Annotated else kind
         base = get_origin(base) or base
         for place, (its_kind, value) in latest:
+            if place == _OFFERED and getattr(base, "__name__", "") == "RunnableConfig":
+                return getattr(value, "config", None)
             # LangChain injects by this name, whatever the type.
             is_run_context = base in type(value).__mro__ or (parameter == "runtime" and _is_injected(kind))
             if is_run_context if place == _OFFERED else (place[1], its_kind) == (parameter, kind):

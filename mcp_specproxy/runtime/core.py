@@ -53,7 +53,7 @@ from mcp_specproxy.runtime.caller import Caller, Forwarding
 from mcp_specproxy.runtime.executors.interface import Execution, Executor, Host
 from mcp_specproxy.runtime.observers import Observer, Observers
 from mcp_specproxy.runtime.prediction import OpenPredictors, PredictionLoop, Proposal
-from mcp_specproxy.runtime.services import Refused, now
+from mcp_specproxy.runtime.services import Refused, finish_now, now
 from mcp_specproxy.runtime.session import Session
 from mcp_specproxy.state import pause_file
 
@@ -119,6 +119,8 @@ class Setup:
     """Whether a caller can be given a part of a reply."""
     attaches_to_replies: bool = True
     """False where a result is the application's own object, to which nothing can be added."""
+    compares_at_once: bool = False
+    """Whether probation has nothing to wait for. A conversation may then end as soon as its last call has."""
     is_single: bool = False
     """Whether there is one conversation, which lasts, whatever names other servers' calls bear."""
     lasting_meta: set[str] = field(default_factory=set)
@@ -529,6 +531,8 @@ class Core:
                 if running := self._running.pop(speculation, None):
                     running.scope.cancel()
                     running.released.set()
+            case Compare(speculation, real) if self._setup.compares_at_once:
+                finish_now(self._compare(speculation, real))
             case Compare(speculation, real):
                 self.start_task("probation", self._compare, speculation, real)
             case CallRecord() | SpeculationRecord() | PredictionRecord() | AttachmentRecord() | Verdict():

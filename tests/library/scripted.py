@@ -23,10 +23,10 @@ def new_proxy(state):
     return SpecProxy(config=CONFIG, state_dir=state, predict=False)
 
 
-async def think(proxy):
+async def think(proxy, **arguments):
     await settle()
     for conversation in list(proxy.background.open.values()) if proxy else ():
-        await try_ahead(proxy, conversation, TOOL, **ARGUMENTS)
+        await try_ahead(proxy, conversation, TOOL, **ARGUMENTS | arguments)
 
 
 def for_pydantic_ai(proxy):
@@ -88,4 +88,6 @@ def sdk_agent(proxy, *tools, kind=SdkAgent, **options):
 
 
 async def run_sdk(agent, config=None, **options):
-    return await Runner.run(agent, "Hi", run_config=RunConfig(tracing_disabled=True, **config or {}), **options)
+    return await Runner.run(
+        agent, "Hi", run_config=RunConfig(tracing_disabled=True, **config or {}), **options
+    )

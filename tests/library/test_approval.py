@@ -1,4 +1,4 @@
-"""Wherever a framework lets a call be approved, refused or kept apart from others, no guess passes that by."""
+"""Wherever a framework lets a call be approved, refused or kept from others, no guess passes that by."""
 
 import functools
 from concurrent.futures import ThreadPoolExecutor
@@ -62,7 +62,7 @@ def wrapped(function):
 
 
 async def check(proxy, runs, run, named, is_trusted):
-    """The tool runs ahead only if nothing is `named`, or if the adapter is unsure of that and it is trusted."""
+    """The tool runs ahead only if nothing is `named`, or if that is uncertain and the tool is trusted."""
     async with proxy:
         await run()
     said = explained(proxy)
@@ -109,7 +109,10 @@ PYDANTIC_AI = [
     ("approval_required", lambda f: {"toolsets": [FunctionToolset([f]).approval_required(lambda *_: False)]}),
     ("Auditing", lambda f: {"toolsets": [Auditing(FunctionToolset([f]))]}),
     ("Checking.before_tool_execute", lambda f: {"tools": [f], "capabilities": [Checking()]}),
-    ("Checking.before_tool_execute", lambda f: {"tools": [f], "capabilities": [Checking().prefix_tools("a")]}),
+    (
+        "Checking.before_tool_execute",
+        lambda f: {"tools": [f], "capabilities": [Checking().prefix_tools("a")]},
+    ),
     ("Checking.before_tool_execute", lambda f: {"tools": [f], "capabilities": [lambda ctx: Checking()]}),
     ("before_tool_execute", lambda f: {"tools": [f], "capabilities": [hook_on("get_order")]}),
     ("args_validator", lambda f: {"tools": [Tool(f, args_validator=lambda ctx, **_: None)]}),
@@ -212,8 +215,8 @@ class Asking(BaseCallbackHandler):
 
 
 class CheckedTool(StructuredTool):
-    async def _arun(self, *args, config, **kwargs):
-        return await super()._arun(*args, config=config, **kwargs)
+    async def ainvoke(self, *args, **kwargs):
+        return await super().ainvoke(*args, **kwargs)
 
 
 class OwnOrder(BaseModel):
@@ -227,7 +230,10 @@ def human(*tools, **options):
 
 LANGCHAIN = [
     (None, lambda f, ours: {"middleware": [ours]}),
-    (None, lambda f, ours: {"middleware": [human("note"), ours, middleware.ToolRetryMiddleware(), prompting]}),
+    (
+        None,
+        lambda f, ours: {"middleware": [human("note"), ours, middleware.ToolRetryMiddleware(), prompting]},
+    ),
     (None, lambda f, ours: {"middleware": [filtering, ours]}),
     ("!approval", lambda f, ours: {"middleware": [ours, human("get_order")]}),
     ("!approval", lambda f, ours: {"middleware": [human("get_order", interrupt_mode="per_call"), ours]}),
@@ -236,11 +242,17 @@ LANGCHAIN = [
     ("permitting", lambda f, ours: {"middleware": [permitting, middleware.ToolRetryMiddleware(), ours]}),
     ("reviewing", lambda f, ours: {"middleware": [ours, reviewing]}),
     ("filtering", lambda f, ours: {"middleware": [ours, prompting, filtering]}),
-    ("ToolCallLimit", lambda f, ours: {"middleware": [ours, middleware.ToolCallLimitMiddleware(run_limit=5)]}),
+    (
+        "ToolCallLimit",
+        lambda f, ours: {"middleware": [ours, middleware.ToolCallLimitMiddleware(run_limit=5)]},
+    ),
     ("Asking", lambda f, ours: {"tools": [StructuredTool.from_function(coroutine=f, callbacks=[Asking()])]}),
     ("Asking", lambda f, ours: {"config": {"callbacks": [Asking()]}}),
     ("CheckedTool", lambda f, ours: {"tools": [CheckedTool.from_function(coroutine=f)]}),
-    ("validator", lambda f, ours: {"tools": [StructuredTool.from_function(coroutine=f, args_schema=OwnOrder)]}),
+    (
+        "validator",
+        lambda f, ours: {"tools": [StructuredTool.from_function(coroutine=f, args_schema=OwnOrder)]},
+    ),
     ("max_concurrency", lambda f, ours: {"config": {"max_concurrency": 1}}),
 ]
 
@@ -264,7 +276,9 @@ async def test_a_guess_ends_where_its_function_interrupts_and_takes_no_answer(pr
         return "shipped"
 
     ours = with_langchain.Speculation(proxy, read_only="*")
-    agent = create_agent(scripted.for_langchain(proxy), [get_order], middleware=[ours], checkpointer=InMemorySaver())
+    agent = create_agent(
+        scripted.for_langchain(proxy), [get_order], middleware=[ours], checkpointer=InMemorySaver()
+    )
     async with proxy:
         assert (await agent.ainvoke({"messages": "Hi"}, THREAD))["__interrupt__"][0].value == "May I?"
         assert (await agent.ainvoke(Command(resume="yes"), THREAD))["messages"][-1].text == "shipped"
@@ -272,7 +286,9 @@ async def test_a_guess_ends_where_its_function_interrupts_and_takes_no_answer(pr
 
 
 @pytest.mark.parametrize(("has_review", "expected"), [(False, ["guess"]), (True, ["real"])])
-async def test_a_graph_of_ones_own_with_another_node_may_ask_there(proxy, runs, get_order, has_review, expected):
+async def test_a_graph_of_ones_own_with_another_node_may_ask_there(
+    proxy, runs, get_order, has_review, expected
+):
     model, ours = scripted.for_langchain(proxy), with_langchain.Speculation(proxy, read_only="*")
 
     async def answer(state):
@@ -370,7 +386,11 @@ async def test_a_decorator_around_the_proxys_is_not_passed_by(proxy, runs, get_o
             await pydantic_agent(proxy, {"tools": [function]}).run("Hi")
         elif framework == "LangChain":
             ours = with_langchain.Speculation(proxy)
-            await create_agent(scripted.for_langchain(proxy), [function], middleware=[ours]).ainvoke({"messages": "Hi"})
+            await create_agent(scripted.for_langchain(proxy), [function], middleware=[ours]).ainvoke(
+                {"messages": "Hi"}
+            )
         else:
-            await scripted.run_sdk(speculate(scripted.sdk_agent(proxy, agents.function_tool(function)), proxy))
+            await scripted.run_sdk(
+                speculate(scripted.sdk_agent(proxy, agents.function_tool(function)), proxy)
+            )
     assert runs == ["real"] and "a decorator around `proxy.tool`" in explained(proxy)

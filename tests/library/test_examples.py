@@ -23,7 +23,9 @@ def test_an_example_gives_the_shops_answers_and_its_follow_up_reads_hit(framewor
         said = {line["customer"]: line["answer"] for line in map(json.loads, process.stdout)}
         assert process.wait() == 0 and said == {number: answer(number) for number in range(10)}
         connection = stack.enter_context(stack.enter_context(opened_store(state_dir())).connect())
-        calls = connection.execute(sa.text("SELECT tool, outcome FROM ledger WHERE kind = 'call' ORDER BY started")).all()
+        calls = connection.execute(
+            sa.text("SELECT tool, outcome FROM ledger WHERE kind = 'call' ORDER BY started")
+        ).all()
     outcomes = [outcome for tool, outcome in calls if tool in FOLLOW_UPS]
     # The last six customers come after probation. A busy machine makes results old enough for another check.
     assert len(outcomes) == 30 and set(outcomes[12:]) <= {"hit", "probation"}
