@@ -1,6 +1,7 @@
 """What each call saved and each speculation wasted, as records and as feedback to the scheduler."""
 
 import math
+from dataclasses import replace
 
 from mcp_specproxy.engine.records import CallRecord, Loss, SpeculationRecord, Status
 from mcp_specproxy.engine.scheduler import Scheduler
@@ -75,6 +76,10 @@ class Accounting:
         if cancelled:
             scheduler.contention.abandoned(now, real)
         elif slowdown := scheduler.contention.ended(now, real):
+            if real.is_compared and speculation and speculation.ended is not None:
+                # The same call has just been timed. If that was slow too, its arguments are the cause.
+                own_time = min(slowdown.actual, speculation.ended - speculation.started)
+                slowdown = replace(slowdown, usual=max(slowdown.usual, own_time))
             scheduler.load.saw(now, slowdown)
             slowed += max(0.0, slowdown.seconds)
             # Against the savings of a very quick tool, one hiccup of the machine would outweigh all.

@@ -65,7 +65,7 @@ class Background:
         """None unless it is running."""
         self.loop: asyncio.AbstractEventLoop | None = None
         self.resume: Callable[[], object] | None = None
-        """Set while it has stopped for a fork. Starts it again, without waiting."""
+        """Inside `with`, starts it again if it has stopped for a fork. It does not wait."""
         self.admission = Admission()
         self.has_adapter = False
         """Whether a framework may call its tools, under rules that only a run of an agent shows."""
@@ -145,9 +145,10 @@ class Background:
     def post(self, event: Callable[[], object]) -> bool:
         """Have something done on the loop, after all that was posted before. False if it is not running."""
         if (loop := self.loop) is None:
-            if resume := self.resume:
+            will_resume = self.resume is not None and self.keeps_up
+            if will_resume:
                 self._waiting.append(event)
-            return resume is not None
+            return will_resume
         self._waiting.append(event)
         if not self._is_woken:
             self._is_woken = True
@@ -255,7 +256,8 @@ class Background:
         try:
             async with open_conversations(self.server, self.settings, self.services, setup) as conversations:
                 self._conversations, self._wake, self._is_woken = conversations, asyncio.Event(), False
-                self.loop, self.resume, self._has_run = asyncio.get_running_loop(), None, True
+                self.loop = asyncio.get_running_loop()
+                self._has_run = True
                 self._wake.set()
                 with survive("policy"):
                     self._list_tools()

@@ -136,7 +136,7 @@ class FunctionCall:
         if self._guess:
             is_on_its_loop = not tool.is_async or self._guess.loop is asyncio.get_running_loop()
             if depends_on_thread(tool, offer) or not is_on_its_loop:
-                self._difference = "the thread"
+                self._difference = "the thread was not the same"
             else:
                 self._difference = self._guess.difference(tool, invocation, copy_context())
             self._joined = None if self._difference else Future()

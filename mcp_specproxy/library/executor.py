@@ -1,6 +1,7 @@
 """The executor for guesses at Python functions: tasks for coroutines, and a few threads for the rest."""
 
 import asyncio
+import glob
 import inspect
 import threading
 from collections.abc import Callable, Hashable
@@ -15,7 +16,7 @@ from mcp_specproxy.engine.rate_limits import wait_asked
 from mcp_specproxy.identity import Identity
 from mcp_specproxy.library.admission import Admission, Offer
 from mcp_specproxy.library.conversation import Conversation, Inside, current, inside, lender
-from mcp_specproxy.library.obstacles import CHANGES_ARGUMENT, RETURNS_AWAITABLE
+from mcp_specproxy.library.obstacles import CHANGES_ARGUMENT, RETURNS_AWAITABLE, Obstacle
 from mcp_specproxy.library.results import failure_of, reply_of
 from mcp_specproxy.library.stand_ins import Effect
 from mcp_specproxy.library.surroundings import Surroundings
@@ -106,20 +107,23 @@ class FunctionGuess(Execution):
         return self._surroundings.effects
 
     def difference(self, tool: Tool, invocation: Invocation, context: Context) -> str | None:
-        """What differs in a call that has this guess's key, if anything. JSON shows only so much."""
+        """Why it cannot answer this call, which has its key; or None. JSON shows only so much."""
         ours, theirs = self._invocation.values, invocation.values
         if tool is not self._tool or self._started is None:
-            return "the function"
+            return "the function was not the same"
         rules = self._executor.host.settings().tools.values()
         loose = {name.partition(".")[0] for some in rules for rule in some for name in rule.keys}
         try:
             for name in (ours.keys() & theirs.keys()) - loose:
                 if type(ours[name]) is not type(theirs[name]) or ours[name] != theirs[name]:
-                    return f"`{name}`"
+                    return f"`{name}` was not the same"
             differing = self._surroundings.difference(self._surroundings_of(invocation, context))
         except Exception:
-            return "a value that cannot be compared"
-        return None if differing is None else f"`{differing}`"
+            return "a value could not be compared"
+        if differing is None:
+            return None
+        fix = f"if that cannot change an answer, `ignore_meta: [{glob.escape(differing)!r}]` in the config"
+        return str(Obstacle(f"`{differing}` was not the same", fix))
 
     def _surroundings_of(self, invocation: Invocation, context: Context) -> Surroundings:
         sharing, ignored = self._executor.admission.sharing, self._executor.host.settings().ignore_meta
@@ -136,7 +140,7 @@ class FunctionGuess(Execution):
     def rule_out(self, difference: str | None) -> None:
         """The real call differs; or, with None, it has gone ahead without this."""
         self._is_unfit = True
-        self.refusal = Refused("unfit", f"{difference} was not the same") if difference else Refused("late")
+        self.refusal = Refused("unfit", difference) if difference else Refused("late")
 
     def is_good(self, reply: Reply) -> bool:
         decision = self._allowed.decision
@@ -209,7 +213,7 @@ class FunctionGuess(Execution):
         return self._tool.function(*self._bound.args, **self._bound.kwargs)
 
     def _returned(self, value: object, before: Context) -> None:
-        if inspect.isawaitable(value) or isinstance(value, Future):
+        if inspect.iscoroutine(value) or isinstance(value, Future | asyncio.Future):
             if inspect.iscoroutine(value):
                 value.close()
             self._surroundings.stop(RETURNS_AWAITABLE)

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from itertools import islice
-from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -36,13 +36,16 @@ def package_of(kind: object) -> str:
 
 def is_connection(value: object) -> bool:
     """Whether it is a database's connection, session or cursor, which takes one query at a time."""
-    return any(hasattr(type(value), name) for name in ("rollback", "is_in_transaction", "fetchone"))
+    kind = type(value)
+    has_transactions = hasattr(kind, "commit") and hasattr(kind, "rollback")
+    return has_transactions or hasattr(kind, "is_in_transaction") or hasattr(kind, "fetchone")
 
 
 def attributes_of(value: Any) -> Mapping[str, Any]:
     """An object's attributes, private ones and slots too."""
     if is_a(value, (ModuleType, type, threading.local)):
-        return dict(vars(value))
+        attributes: Mapping[str, Any] = vars(value)
+        return attributes
     if is_a(value, BaseModel):
         return {**vars(value), **(value.__pydantic_extra__ or {}), **(value.__pydantic_private__ or {})}
     state: Any = object.__getstate__(value)
@@ -128,7 +131,7 @@ def _uses_in(use: _Use, home: str) -> Iterator[_Use]:
         yield _Use(path, value.func, names)
     elif type(value) is dict:
         yield from (_Use(f"{path}[{key!r}]", value[key], names) for key in sorted(names) if key in value)
-    elif not is_a(value, (str, int, float, type(None))):
+    elif not is_a(value, (str, int, float, type(None), BuiltinFunctionType)):
         attributes = attributes_of(value)
         kind = value if is_a(value, type) else type(value)
         for name in sorted(names | {"__call__", "__wrapped__"}):
@@ -150,7 +153,7 @@ def _uses_in_member(
         member = member.__func__
     if is_a(member, FunctionType):
         yield from _uses_in_method(path, holder, member, home)
-    else:
+    elif not hasattr(type(member), "__get__"):
         yield _Use(f"{path}.{name}", member, names)
 
 

@@ -162,6 +162,7 @@ class SpecProxy:
         thread = OwnThread(self)
         thread.start().result()
         self._thread = thread
+        self.background.resume = self._resume
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -174,7 +175,6 @@ class SpecProxy:
         """A thread does not survive a fork, and its locks would stay taken. Each process starts it anew."""
         if self._thread:
             self._thread.stop(FORK_PATIENCE_S)
-            self.background.resume = self._resume
 
     def _resume(self) -> None:
         if self._thread and _forking.acquire(blocking=False):

@@ -161,7 +161,8 @@ class _Follower:
 
     def begin_turn(self, ctx: RunContext[Any]) -> None:
         """Offer the step's tools. Only now is it settled which of them need approval."""
-        offers = {name: self._offer(name, one, ctx) for name, one in self.listed.items() if name in ctx.tools}
+        available = ctx.available_tool_names
+        offers = {name: self._offer(name, one, ctx) for name, one in self.listed.items() if name in available}
         self._may_run_ahead = {name for name, offer in offers.items() if offer.obstacle is None}
         self.run.offer(offers, ctx)
         self.run.turn_began()

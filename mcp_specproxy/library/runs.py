@@ -10,7 +10,7 @@ from uuid import UUID
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.config.syntax import matches_any
 from mcp_specproxy.library.admission import Offer
-from mcp_specproxy.library.conversation import Conversation, current
+from mcp_specproxy.library.conversation import Conversation, Inside, current, inside
 from mcp_specproxy.library.inspection import MAX_FIELDS
 from mcp_specproxy.library.obstacles import Obstacle, may_refuse
 from mcp_specproxy.library.proxy import TOOL_ATTRIBUTE, SpecProxy
@@ -85,7 +85,8 @@ class Run:
         """`user` is what the application has given the run, such as its dependencies."""
         outer, self._background = current.get(), proxy.background
         is_within = outer is not None and outer.is_open and outer.listener is proxy.background
-        self._owns_conversation = not (outer and is_within and outer.offers is None)
+        is_free = outer is not None and outer.offers is None and inside.get() is not Inside.GUESS
+        self._owns_conversation = not (is_within and is_free)
         if outer and not self._owns_conversation:
             self.conversation: Conversation = outer
         else:

@@ -54,7 +54,7 @@ class Surroundings:
         sharing: Sharing,
         ignored: Sequence[str],
     ) -> None:
-        """`ignored` has globs on the names of variables, fields and baggage that do not change an answer."""
+        """`ignored` has globs on the paths of variables, fields and baggage that do not change an answer."""
         note_frameworks()
         self.effects: list[Effect] = []
         self.obstacle: Obstacle | None = None
@@ -102,11 +102,10 @@ class Surroundings:
         key = name, id(value)
         if key not in self._lent:
             if obstacle := self._sharing.obstacle(name, value):
-                self._compared[name].append(type(value))
+                self._note([(name, type(value))])
                 self._lent[key] = stand_in(self, obstacle)
             else:
-                self._compared[name].append(value)
-                self._note(self._sharing.marks_of(name, value))
+                self._note([(name, value), *self._sharing.marks_of(name, value)])
                 self._lent[key] = value
         return self._lent[key]
 
@@ -123,7 +122,7 @@ class Surroundings:
 
     def _note(self, marks: Iterable[tuple[str, object]]) -> None:
         for path, value in marks:
-            if not any(matches_any(name, self._ignored) for name in (path, path.rpartition(".")[2])):
+            if not matches_any(path, self._ignored):
                 self._compared[path].append(value)
 
     def _is_the_applications(self, variable: ContextVar[Any], value: object) -> bool:
@@ -133,6 +132,8 @@ class Surroundings:
 
 def note_frameworks() -> None:
     """Find the context variables that frameworks have defined. The first time takes some milliseconds."""
+    if len(sys.modules) == len(_searched):
+        return
     for name in sys.modules.copy().keys() - _searched:
         _searched.add(name)
         if name.partition(".")[0] in _FRAMEWORKS | _EVENT_LOOPS:

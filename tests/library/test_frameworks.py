@@ -184,7 +184,8 @@ async def test_an_mcp_servers_annotated_reads_are_served(framework, proxy, model
     caplog.set_level("DEBUG", "specproxy")
     async with AsyncExitStack() as stack:
         ask = await framework(stack, proxy, model, [], shop_server)
-        assert has_all_depots(await ask(prompt(1, all_orders=True, complains=True), User("ann")), 1)
+        # An MCP tool has no use for the run's own object, so that need not be immutable.
+        assert has_all_depots(await ask(prompt(1, all_orders=True, complains=True), ["ann"]), 1)
     assert caplog.text.count("get_order: hit") >= 2 and "create_ticket: miss (policy)" in caplog.text
 
 
@@ -226,6 +227,48 @@ async def test_a_tool_that_needs_approval_is_not_run_ahead(proxy, model):
     async with agent:
         assert len((await agent.run(prompt(1, all_orders=True))).output.approvals) == 3
     assert seen == []
+
+
+@pytest.mark.parametrize("guard", ["require_approval", "a subclass", "process_tool_call"])
+async def test_an_mcp_servers_read_is_not_run_ahead_past_a_guard(proxy, model, shop_server, guard, caplog):
+    import agents
+    import pydantic_ai
+    from agents.mcp import MCPServerStreamableHttp
+    from openai import AsyncOpenAI
+    from pydantic_ai.mcp import MCPToolset
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    from mcp_specproxy.library.openai_agents import speculate
+    from mcp_specproxy.library.pydantic_ai import Speculation
+
+    class Checked(MCPServerStreamableHttp):
+        async def call_tool(self, *args, **kwargs):
+            return await super().call_tool(*args, **kwargs)
+
+    caplog.set_level("DEBUG", "specproxy")
+    text = prompt(1, all_orders=True)
+    if guard == "process_tool_call":
+        toolset = MCPToolset(shop_server, process_tool_call=lambda ctx, call, name, args: call(name, args))
+        chat = OpenAIChatModel("scripted", provider=OpenAIProvider(model, "none"))
+        async with pydantic_ai.Agent(chat, toolsets=[toolset], capabilities=[Speculation(proxy)]) as agent:
+            await agent.run(text, event_stream_handler=drain)
+    else:
+        kind = Checked if guard == "a subclass" else MCPServerStreamableHttp
+        approval = {"get_order": "always"} if guard == "require_approval" else None
+        async with (
+            AsyncOpenAI(base_url=model, api_key="none") as client,
+            kind({"url": shop_server}, require_approval=approval) as server,
+        ):
+            chat = agents.OpenAIChatCompletionsModel("scripted", client)
+            agent = speculate(agents.Agent("support", model=chat, mcp_servers=[server]), proxy)
+            result = agents.Runner.run_streamed(
+                agent, text, run_config=agents.RunConfig(tracing_disabled=True)
+            )
+            [_ async for _ in result.stream_events()]
+            assert len(result.interruptions) == (3 if approval else 0)
+    await until(lambda: not proxy.background.open)
+    assert "list_orders: " in caplog.text and "get_order: guess by" not in caplog.text
 
 
 ADAPTERS = """

@@ -246,6 +246,42 @@ async def test_a_copied_or_changed_agent_uses_its_own_tools_hooks_and_model(prox
     assert (other.model.requests, other.hooks.ends) == (4, 2)
 
 
+async def test_a_tool_with_its_own_invoker_and_an_inner_agent_work_as_they_would(proxy):
+    async def invoke(context: agents.RunContextWrapper, arguments: str) -> str:
+        return type(context).__name__
+
+    async def get_order(order_id: str) -> str:
+        inner = speculate(scripted.sdk_agent(None, order_tool("inner")), proxy, read_only="*")
+        return (await scripted.run_sdk(inner)).final_output
+
+    own = agents.FunctionTool("get_order", "", {}, invoke, strict_json_schema=False)
+    async with proxy:
+        for tool, expected in (own, "RunContextWrapper"), (agents.function_tool(get_order), "inner by guess"):
+            agent = speculate(scripted.sdk_agent(proxy, tool), proxy, read_only="*")
+            result = await scripted.run_sdk(agent)
+            assert (result.final_output, result.context_wrapper.usage.requests) == (expected, 2)
+    assert "`on_invoke_tool`" in explained(proxy)
+
+
+@pytest.mark.parametrize("link", [lambda agent: agent, agents.handoff])
+async def test_a_handoff_leads_to_an_agent_that_is_followed_only_if_speculate_could_see_it(proxy, link):
+    class Handing(scripted.SdkModel):
+        async def get_response(self, *args, **kwargs):
+            response = await super().get_response(*args, **kwargs)
+            response.output[0].name, response.output[0].call_id = "transfer_to_support", "call-0"
+            return response
+
+    def forget_handoff(data):
+        return data.clone(pre_handoff_items=(), new_items=())
+
+    second = scripted.sdk_agent(proxy, order_tool("second"))
+    first = agents.Agent("first", model=Handing(None), handoffs=[link(second)])
+    async with proxy:
+        config = {"handoff_input_filter": forget_handoff}
+        result = await scripted.run_sdk(speculate(first, proxy, read_only="*"), config)
+    assert result.final_output == ("second by real" if link is agents.handoff else "second by guess")
+
+
 async def test_a_failed_run_of_the_agents_sdk_ends_its_conversation(proxy):
     agent = speculate(scripted.sdk_agent(proxy, order_tool("old")), proxy, read_only="*")
     async with proxy:
