@@ -135,7 +135,9 @@ class FunctionCall:
         self._guess = background.guesses.get((conversation.identity.key, decision.key))
         if self._guess:
             is_on_its_loop = not tool.is_async or self._guess.loop is asyncio.get_running_loop()
-            if depends_on_thread(tool, offer) or not is_on_its_loop:
+            if offer and offer.obstacle:
+                self._difference = str(offer.obstacle)
+            elif depends_on_thread(tool, offer) or not is_on_its_loop:
                 self._difference = "the thread was not the same"
             else:
                 self._difference = self._guess.difference(tool, invocation, copy_context())

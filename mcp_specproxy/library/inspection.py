@@ -12,7 +12,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from itertools import islice
-from types import BuiltinFunctionType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    GetSetDescriptorType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -48,9 +57,25 @@ def attributes_of(value: Any) -> Mapping[str, Any]:
         return attributes
     if is_a(value, BaseModel):
         return {**vars(value), **(value.__pydantic_extra__ or {}), **(value.__pydantic_private__ or {})}
-    state: Any = object.__getstate__(value)
-    in_dict, in_slots = state if isinstance(state, tuple) else (state, None)
-    return (in_dict or {}) | (in_slots or {})
+    found: dict[str, Any] = {}
+    kind: type = type(value)
+    for name, slot in _slots_of(kind):
+        with suppress(AttributeError):  # It has not been set.
+            stored = slot.__get__(value)
+            found.update(stored if name == "__dict__" else {name: stored})
+    return found
+
+
+@lru_cache(1024)
+def _slots_of(kind: type) -> list[tuple[str, Any]]:
+    """The descriptors of an instance's storage. Unlike `getattr`, they never fall back on `__getattr__`."""
+    return [
+        (name, member)
+        for owner in kind.__mro__
+        for name, member in vars(owner).items()
+        if type(member) in (MemberDescriptorType, GetSetDescriptorType)
+        and (name == "__dict__" or ("__slots__" in vars(owner) and name != "__weakref__"))
+    ]
 
 
 class Field(NamedTuple):

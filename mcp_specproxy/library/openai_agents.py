@@ -8,11 +8,10 @@ from typing import Any, TypeVar
 
 from agents import Agent, FunctionTool, RunContextWrapper, function_tool, get_current_trace
 from agents import Tool as AgentTool
-from agents.mcp import MCPServer
 
 from mcp_specproxy.calls import JsonObject, as_object, texts_in
 from mcp_specproxy.library.admission import Offer
-from mcp_specproxy.library.calls import FunctionCall, call_async
+from mcp_specproxy.library.calls import FunctionCall
 from mcp_specproxy.library.obstacles import Obstacle
 from mcp_specproxy.library.openai_agents_guards import (
     INPUT_UNCHECKED,
@@ -22,13 +21,12 @@ from mcp_specproxy.library.openai_agents_guards import (
     server_of,
 )
 from mcp_specproxy.library.openai_agents_runs import SeenRun, follow_agent, is_followed
+from mcp_specproxy.library.openai_agents_servers import mcp_tool
 from mcp_specproxy.library.proxy import SpecProxy, followed
-from mcp_specproxy.library.runs import Declarations, Run, decorated, outer_decorators, unreachable
+from mcp_specproxy.library.runs import UNSEEN, Declarations, Run, decorated, outer_decorators, unreachable
 from mcp_specproxy.library.tools import Tool
 
 AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
-_FOLLOWER = "_specproxy_follower"
-_UNSEEN = Tool(unreachable, "(unseen)", read_only=False, schema={})
 _NO_FUNCTION = Obstacle(
     "its function is hidden behind an `on_invoke_tool` of its own", "make the tool with `function_tool`"
 )
@@ -103,7 +101,7 @@ class _Follower:
         is_first_turn = self._agent is None
         if context.usage.requests and (has_other_tools or agent is not self._agent):
             # A shell, a handoff's callback or an agent that is not followed may have written meanwhile.
-            with FunctionCall(self._background, _UNSEEN, (), {}):
+            with FunctionCall(self._background, UNSEEN, (), {}):
                 pass
         self._agent = agent
         self._run.turn_began()
@@ -143,7 +141,7 @@ class _Follower:
         found = [*guards_around(given, agent, self._seen), *outer_decorators(function)]
         tool = decorated(function)
         if server := server_of(given):
-            tool = self._mcp_tool(server, given)
+            tool = mcp_tool(server, given, self._settings.proxy, declarations)
         elif function is None:
             found.append(_NO_FUNCTION)
         elif tool is None and given.output_json_schema:
@@ -196,64 +194,6 @@ class _Follower:
             again = function_tool(followed(self._background, tool), name_override=name, strict_mode=False)
             known = self._settings.functions[name] = tool, again.on_invoke_tool
         return known
-
-    def _mcp_tool(self, server: MCPServer, given: FunctionTool) -> Tool:
-        follower = vars(server).get(_FOLLOWER) or _ServerFollower(server, self._settings.proxy)
-        hints = given.mcp_annotations.model_dump(by_alias=True) if given.mcp_annotations else {}
-        name = (getattr(given, "_mcp_tool_binding", None) or (None, given.name))[1]
-        is_hinted = hints.get("readOnlyHint") is True
-        return follower.tool(self._settings.declarations, name, given, is_hinted=is_hinted)
-
-
-@dataclass(frozen=True, slots=True)
-class _Meta:
-    """A call's `_meta`. The SDK makes one for each call and keeps none, so a guess may have it."""
-
-    entries: JsonObject | None = None
-
-
-_NO_META = _Meta()
-
-
-class _ServerFollower:
-    """Takes the place of an MCP server's `call_tool`, below the SDK's handling of errors."""
-
-    def __init__(self, server: MCPServer, proxy: SpecProxy) -> None:
-        self._call_tool, self._proxy, self._server = server.call_tool, proxy, server
-        self._tools: dict[str, Tool] = {}
-        self._listed: dict[str, object] = {}
-        proxy.background.admission.sharing.declare([_Meta])
-        vars(server).update({_FOLLOWER: self, "call_tool": self.call_tool})
-
-    def tool(self, declarations: Declarations, name: str, given: FunctionTool, *, is_hinted: bool) -> Tool:
-        async def call(meta: _Meta, /, **arguments: Any) -> Any:
-            return await self._send(name, arguments, meta.entries)
-
-        async def call_without_meta(meta: _Meta = _NO_META, /, **arguments: Any) -> Any:
-            return await call(meta, **arguments)
-
-        schema = given.params_json_schema
-        if self._listed.get(name) != (schema, is_hinted):
-            self._listed[name] = schema, is_hinted
-            # Where each call gets its user's `_meta`, no guess may go out before the first call has shown it.
-            function = call if self._server.tool_meta_resolver else call_without_meta
-            function.__doc__ = given.description
-            self._tools[name] = declarations.tool(
-                function, given.name, is_hinted_read_only=is_hinted, schema=schema
-            )
-            self._tools[name].family = self
-        return self._tools[name]
-
-    async def call_tool(
-        self, tool_name: str, arguments: JsonObject | None, meta: JsonObject | None = None
-    ) -> Any:
-        if (tool := self._tools.get(tool_name)) and arguments is not None:
-            return await call_async(self._proxy.background, tool, (_Meta(meta),), arguments)
-        with FunctionCall(self._proxy.background, _UNSEEN, (), arguments or {}):
-            return await self._send(tool_name, arguments, meta)
-
-    async def _send(self, name: str, arguments: JsonObject | None, meta: JsonObject | None) -> Any:
-        return await self._call_tool(name, arguments, **({} if meta is None else {"meta": meta}))
 
 
 def _as_blocks(result: object) -> list[JsonObject] | None:

@@ -78,6 +78,10 @@ def unreachable(**arguments: Any) -> None:
     """Stands for a tool whose function an adapter cannot follow."""
 
 
+UNSEEN = Tool(unreachable, "(unseen)", read_only=False, schema={})
+"""Stands for whatever may have written where an adapter does not look."""
+
+
 class Run:
     """One run of an agent. It belongs to the application's open conversation, or else opens its own."""
 

@@ -66,7 +66,9 @@ class Surroundings:
         """What the guess gets for each injected parameter."""
         self._variables: dict[ContextVar[Any], object] = {}
         for variable, value in context.items():
-            if value is not None and (variable.name in AMBIENT or self._is_the_applications(variable, value)):
+            if value is None and _default_of(variable) is None:
+                continue
+            if variable.name in AMBIENT or self._is_the_applications(variable, value):
                 self._variables[variable] = self._view_or_lend(variable.name, value)
         for name, value in bound_to(tool.source).items():
             self.lend(name, value)
@@ -139,6 +141,13 @@ def note_frameworks() -> None:
         if name.partition(".")[0] in _FRAMEWORKS | _EVENT_LOOPS:
             values = list(getattr(sys.modules.get(name), "__dict__", {}).values())
             _theirs.update(value for value in values if type(value) is ContextVar)
+
+
+def _default_of(variable: ContextVar[Any]) -> object:
+    try:
+        return Context().run(variable.get)
+    except LookupError:
+        return None
 
 
 def _set(variable: ContextVar[Any], value: object, may_await: bool) -> None:

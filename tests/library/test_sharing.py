@@ -220,6 +220,16 @@ async def test_what_a_guess_sets_in_a_context_variable_is_set_by_the_call_that_i
         assert (await read("a"), variable.get()) == ("guess", "a")
 
 
+async def test_a_variable_that_is_set_to_none_differs_from_its_default(proxy):
+    role = ContextVar("role", default="admin")
+
+    @proxy.tool(read_only=True)
+    async def read(key: str):
+        return role.get()
+
+    assert await twice(proxy, read, between=lambda: role.set(None)) is None
+
+
 async def test_a_function_that_fills_its_argument_does_so_for_its_caller(proxy):
     go = asyncio.Event()
 
@@ -233,6 +243,25 @@ async def test_a_function_that_fills_its_argument_does_so_for_its_caller(proxy):
         asyncio.get_running_loop().call_later(0.01, go.set)
         await read(found := [])
     assert found == ["real"]
+
+
+async def test_looking_into_an_object_runs_none_of_its_code(proxy):
+    class Lazy:
+        __slots__ = ("loaded",)
+
+        def __getattr__(self, name):
+            asked.append(name)
+            raise AttributeError(name)
+
+        __class__ = __dict__ = property(lambda self: asked.append("a property"))
+
+    @proxy.tool(read_only=True, injected="deps")
+    async def read(deps, key: str):
+        return who() if key else lazy.loaded
+
+    asked, lazy = [], Lazy()
+    proxy.share(Lazy)
+    assert await twice(proxy, read, Frozen(lazy)) == "guess" and asked == []
 
 
 async def on_pydantic_ai(proxy, use, own):

@@ -168,3 +168,17 @@ def test_a_later_session_starts_from_what_an_earlier_one_learned():
     later.engine.scheduler.record.recall(settled(seconds=0.002).engine.scheduler.record.experience())
     later.guess({"a": 1})
     assert later.launched == []
+
+
+@pytest.mark.parametrize(("real_s", "slowed_s"), [(2.0, 0.0), (3.0, 1.0)])
+def test_under_probation_a_call_counts_as_slowed_only_beyond_its_own_guesss_time(real_s, slowed_s):
+    run = Simulation(rule={"mode": "full", "probation": 2})
+    for item in range(5):
+        run.wait(5)
+        run.call(item)
+    run.seconds = 2.0
+    run.guess({"slow": 1.0})
+    run.wait(1.5)
+    run.seconds = real_s
+    call = run.call("slow")
+    assert call.miss == "probation" and call.slowed_s == pytest.approx(slowed_s)
