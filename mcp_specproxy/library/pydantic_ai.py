@@ -191,11 +191,12 @@ class _Follower:
         async def call_function(arguments: dict[str, Any], ctx: RunContext[Any]) -> Any:
             return await call_async(self._background, tool, (ctx,) * listed.schema.takes_ctx, arguments)
 
-        if name in self._may_run_ahead:
+        policy = self._background.policy
+        if name in self._may_run_ahead and policy and name in policy.eligible:
             # A hit replaces the function alone, so that each toolset on the way sees the call once.
             followed = _with_function(listed.tool, call_function)
             return await listed.toolset.call_tool(name, arguments, listed.ctx, followed)
-        # A toolset on the way may carry out the call by itself.
+        # A toolset on the way may carry out the call by itself, or write as well.
         with FunctionCall(self._background, tool, (listed.ctx,) * listed.schema.takes_ctx, arguments) as call:
             call.value = await listed.toolset.call_tool(name, arguments, listed.ctx, listed.tool)
         return call.value

@@ -34,8 +34,11 @@ def partial_view(lender: Lender, original: object, parts: Mapping[str, object]) 
 
     def stop(attribute: str) -> NoReturn:
         allowed = ", ".join(f"`{name}`" for name in parts)
-        reason = f"it uses `{kind.__name__}.{attribute}`, which belongs to the real call"
-        lender.stop(Obstacle(reason, f"use only {allowed}"))
+        if attribute.startswith("_"):
+            reason = f"it needs the real call's whole `{kind.__name__}`, as an agent that it runs does"
+        else:
+            reason = f"it uses `{kind.__name__}.{attribute}`, which belongs to the real call"
+        lender.stop(Obstacle(reason, f"have it use only {allowed}"))
 
     return _StandIn(stop, {**parts, "__class__": kind})
 
