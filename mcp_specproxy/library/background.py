@@ -240,6 +240,7 @@ class Background:
 
     async def run(self, started: Callable[[], object], stop: asyncio.Event) -> None:
         """Work until `stop` is set, and then save."""
+        self.services.store.keeps_connections = True
         await anyio.to_thread.run_sync(self._load)
         usual = UsualObservers(self.services, self.server, exports_spans=False)
         setup = Setup(

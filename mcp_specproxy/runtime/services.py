@@ -72,18 +72,30 @@ class Store:
         self._state, self._url = state, url
         self._database: sa.Engine | None = None
         self._lock = threading.Lock()
+        self.keeps_connections = True
+        """False once it has been closed. A proxy that starts again sets it."""
 
     def open(self) -> "sa.Engine":
         """The open database. Blocks; if it raises, the next call tries again."""
+        import sqlalchemy as sa
+
         from mcp_specproxy.records.store.database import open_store
 
         with self._lock:
-            self._database = self._database or open_store(self._state, self._url)
+            if self._database is None:
+                self._database = open_store(self._state, self._url)
+                sa.event.listen(self._database, "checkin", self._on_checkin)
             return self._database
 
     def close(self) -> None:
+        """Close its connections. One that a thread still uses is closed when that is done with it."""
+        self.keeps_connections = False
         if self._database:
             self._database.dispose()
+
+    def _on_checkin(self, _: object, entry: "sa.pool.ConnectionPoolEntry") -> None:
+        if not self.keeps_connections:
+            entry.close()
 
 
 class Refused(Exception):

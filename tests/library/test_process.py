@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -191,6 +192,15 @@ async def test_a_proxy_that_was_not_started_says_so_once(proxy, caplog, use):
     assert [record.levelname for record in caplog.records if "`with proxy:`" in record.message] == ["WARNING"]
 
 
+async def test_a_connection_to_the_store_that_outlasts_the_proxy_is_closed(proxy):
+    async with proxy:
+        late = proxy.background.services.store.open().connect()
+    raw = late.connection.dbapi_connection
+    late.close()
+    with pytest.raises(sqlite3.ProgrammingError, match="closed"):
+        raw.execute("SELECT 1")
+
+
 FORKING = """
 import asyncio, os, sys
 import psutil
@@ -241,7 +251,9 @@ with_own_thread() if sys.argv[1] == "with" else asyncio.run(on_the_applications_
 
 @pytest.mark.parametrize("form", ["with", "async with"])
 def test_a_forked_worker_leaks_no_file_and_speculates_if_it_can(form):
-    done = subprocess.run([sys.executable, "-c", FORKING, form], capture_output=True, text=True, cwd=ROOT)
+    # Python 3.12 warns of any other thread at a fork, also of an idle one that is about to end.
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", FORKING, form]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
     assert done.returncode == 0, done.stderr
     if form == "with":
         assert (done.stdout, done.stderr) == ("child True\nparent True\n", "")
