@@ -37,7 +37,7 @@ class SeenRun:
         """That of the agent whose turn it is."""
         self._follow: object = None
 
-    @property
+    @functools.cached_property
     def config(self) -> RunConfig:
         return RunConfig(**self._config) if isinstance(self._config, dict) else self._config or RunConfig()
 

@@ -156,14 +156,12 @@ class _Follower:
         self.listed: dict[str, _Listed] = {}
         self._background, self._declarations = proxy.background, declarations
         self._tools: dict[str, Tool] = {}
-        self._may_run_ahead: set[str] = set()
         self._has_prompt = False
 
     def begin_turn(self, ctx: RunContext[Any]) -> None:
         """Offer the step's tools. Only now is it settled which of them need approval."""
         available = ctx.available_tool_names
         offers = {name: self._offer(name, one, ctx) for name, one in self.listed.items() if name in available}
-        self._may_run_ahead = {name for name, offer in offers.items() if offer.obstacle is None}
         self.run.offer(offers, ctx)
         self.run.turn_began()
         if not self._has_prompt:
@@ -192,7 +190,8 @@ class _Follower:
             return await call_async(self._background, tool, (ctx,) * listed.schema.takes_ctx, arguments)
 
         policy = self._background.policy
-        if name in self._may_run_ahead and policy and name in policy.eligible:
+        offer = (self.run.conversation.offers or {}).get(name)
+        if offer and offer.obstacle is None and policy and name in policy.eligible:
             # A hit replaces the function alone, so that each toolset on the way sees the call once.
             followed = _with_function(listed.tool, call_function)
             return await listed.toolset.call_tool(name, arguments, listed.ctx, followed)

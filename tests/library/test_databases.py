@@ -20,6 +20,7 @@ from mcp_specproxy import SpecProxy
 from mcp_specproxy.library.pydantic_ai import Speculation
 from tests.library.running import CONFIG, explained, summary, until
 from tests.support.programs import ROOT
+from tests.support.scripted import GET_EACH
 
 current_session = ContextVar("current_session")
 
@@ -101,13 +102,7 @@ async def run_shop(path, where, proxy):
 @pytest.mark.anyio
 @pytest.mark.parametrize("where", ["deps", "variable", "closure", "pool"])
 async def test_a_sqlalchemy_session_is_never_lent_and_a_shared_pool_is(tmp_path, where):
-    rule = {
-        "after": "search",
-        "call": "get",
-        "each": "result.ids[]",
-        "take": {"id": "item"},
-        "probability": 0.9,
-    }
+    rule = GET_EACH | {"after": "search"}
     proxy = SpecProxy(config={"defaults": CONFIG["defaults"] | {"rules": [rule]}}, state_dir=tmp_path)
     proxy.share(async_sessionmaker)
     found = []
