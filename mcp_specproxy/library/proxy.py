@@ -115,7 +115,8 @@ class SpecProxy:
 
         def decorate(function: Function) -> Function:
             own_name = name or getattr(function, "__name__", type(function).__name__)
-            if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            inner = inspect.unwrap(function)
+            if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
                 raise TypeError(f"{own_name} is a generator, whose work goes on after its call has returned")
             tool = Tool(
                 function, own_name, read_only=read_only, rule=rule, injected=names, any_thread=any_thread

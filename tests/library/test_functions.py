@@ -1,6 +1,7 @@
 """Decorated functions: what they keep, and when a guess answers them."""
 
 import asyncio
+import functools
 import inspect
 import threading
 import typing
@@ -371,5 +372,7 @@ def test_wrong_declarations_are_refused_with_the_reason(tmp_path):
         proxy.tool(injected="db")(failing)
     with pytest.raises(TypeError, match="generator"):
         proxy.tool()(lambda: (yield))
+    with pytest.raises(TypeError, match="generator"):
+        proxy.tool()(functools.wraps(lambda: (yield))(lambda: None))
     with pytest.raises(UserError, match=r"defaults\.tll"):
         SpecProxy(config={"defaults": {"tll": 1}})
