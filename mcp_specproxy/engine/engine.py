@@ -77,7 +77,9 @@ class Engine:
         self._commands: deque[Command] = deque()
         self._step = 0
         self._attachments, self._after_write = Attachments(record), False
-        self._attaches, self._wanted = policy.settings.attaches and not shadow, set[str]()
+        self._attaches = policy.settings.attaches and not shadow
+        self._wanted: dict[str, float] = {}
+        """By key, until when a reply is held for each guess that is wanted as an attachment."""
         self._look_again: float | None = None
 
     def commands(self) -> Iterator[Command]:
@@ -399,7 +401,7 @@ class Engine:
             if is_new and self.guesses.chance(allowed) and self.policy.may_attach(allowed):
                 offers += self._offer(now, allowed, self._unclaimed.get(key))
         hold.wanted = self._attachments.choose(now, hold, offers, self.policy.settings.attachments)
-        self._wanted = {allowed.decision.key for allowed in hold.wanted}
+        self._wanted = {allowed.decision.key: hold.deadline for allowed in hold.wanted}
         self._launch(now)
 
     def _offer(self, now: float, allowed: AllowedGuess, running: Speculation | None) -> list[Offer]:
@@ -440,7 +442,7 @@ class Engine:
             speculation.is_attached = True
         for speculation in self.wanted(hold):
             speculation.was_awaited = True
-        self._wanted = set()
+        self._wanted = {}
         self._attachments.held(now, hold, given)
         self.freshness.timer.postpone(now)
         if not self.real_calls:
@@ -634,8 +636,9 @@ class Engine:
                 # The limit is on what may be wasted, and these are about to be needed.
                 others = 0 if allowed.guess.predictor == STREAM or key in self._wanted else len(running)
                 turn_s = self._attachments.turn_s if key in self._wanted else 0.0
+                held_s = max(0.0, self._wanted.get(key, now) - now)
                 gain = self.scheduler.weigh(
-                    now, allowed.decision, chance, allowed.guess.depth, others, unsent, turn_s
+                    now, allowed.decision, chance, allowed.guess.depth, others, unsent, turn_s, held_s
                 )
             if isinstance(gain, str):
                 self.guesses.refused(key, gain)

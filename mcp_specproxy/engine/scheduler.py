@@ -87,11 +87,13 @@ class Scheduler:
         running: int,
         unsent: Sequence[str],
         turn_s: float = 0.0,
+        held_s: float = 0.0,
     ) -> float | Refusal:
         """The expected gain, in seconds, of launching now; or why not to.
 
         `running` others have been launched, and `unsent` has the subjects of those still on their way.
         `turn_s` is for a guess that is wanted as an attachment: the model's time that it would save too.
+        `held_s` is how much longer a reply may be held for it. The client's pause begins only after that.
         """
         effort = self.load.effort(now)
         if now < self.record.held_until or not self.allowance.has_room(now, decision):
@@ -99,7 +101,8 @@ class Scheduler:
         if not effort or depth > self.load.depth(now):
             return "load"
         duration = self.timings.duration(decision.subject)
-        windows = self.timings.remaining(0.0 if self._window_opened is None else now - self._window_opened)
+        paused_s = 0.0 if held_s or self._window_opened is None else now - self._window_opened
+        windows = self.timings.remaining(paused_s)
         own = self.contention.backlog(now, real=True, owner=self)
         # A guess stays good through several windows, so neither the short gaps within a batch of calls nor
         # the part of this window that has passed matter much.
@@ -116,7 +119,7 @@ class Scheduler:
         elif serial is not False:
             real = self.contention.backlog(now, real=True)
             queued = [*self.contention.backlog(now, real=False), *map(self.timings.duration, unsent)]
-            overruns = [max(0.0, sum(queued) + duration - window) for window in windows]
+            overruns = [max(0.0, sum(queued) + duration - held_s - window) for window in windows]
             fits = overruns.count(0.0) >= MUST_FIT * len(overruns)
             if serial and (real or queued or not fits):
                 return "serial"

@@ -12,6 +12,8 @@ from mcp_specproxy.runtime.services import now
 
 # A prediction takes some milliseconds, unless the process is starting or overloaded.
 PREDICTION_S = 0.15
+# Who allows a reply a longer wait than the default would rather wait for a slow prediction too.
+PREDICTION_SHARE = 0.075
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,9 +46,10 @@ class Holding:
     async def gather(self, steps: Steps) -> None:
         """Fill the hold, one round of guesses after another, until none is worth the wait."""
         hold = self.hold
+        prediction_s = max(PREDICTION_S, PREDICTION_SHARE * (hold.deadline - hold.began))
         with self._scope:
             while True:
-                with anyio.move_on_after(PREDICTION_S):
+                with anyio.move_on_after(min(prediction_s, hold.deadline - now())):
                     await steps.predicted()
                 steps.plan(hold)
                 with anyio.move_on_after(hold.deadline - now()):

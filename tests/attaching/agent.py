@@ -3,8 +3,8 @@
 import json
 import re
 
-# No control group, and a first pause that is assumed to be a model's.
-ATTACH = {"attach": True, "attachments": {"control": 0, "wait": 30}}
+# No control group, and a wait so long that a busy machine cannot make the predictors late.
+ATTACH = {"attach": True, "attachments": {"control": 0, "wait": 300}}
 HEADING = re.compile(r"\[specproxy: the current result of (\S+) (\{.*\}); no need to call it\]")
 
 
@@ -24,6 +24,6 @@ def listed(client, *ids, meta=None):
 
 
 def warmed(client, meta=None):
-    """Replies are not held for predictors that are still loading."""
+    """With a short `wait`, the first replies go out before the predictors have loaded."""
     assert any(listed(client, f"warm-{number}", meta=meta) for number in range(400))
     return client

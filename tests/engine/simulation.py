@@ -35,13 +35,13 @@ class Simulation:
     def guess(self, chances, predictor="test", **details):
         guesses = [Guess(get(item), chance, predictor, **details) for item, chance in chances.items()]
         self.engine.propose(self.now, {predictor: self.policy.candidates(guesses)})
-        self._carry_out()
+        self.carry_out()
 
     def begin(self, item, tool="get"):
         call, call_id = Call("s", tool, {"id": str(item)}), next(self._ids)
         decision = self.policy.decide(call)
         self.engine.real_call(self.now, call_id, call, decision, self.engine.match(self.now, decision))
-        self._carry_out()
+        self.carry_out()
         return call_id
 
     def finish(self):
@@ -65,7 +65,7 @@ class Simulation:
                 event(self.now)
             else:
                 break
-            self._carry_out()
+            self.carry_out()
         self.now = until
 
     def _send(self, on_reply):
@@ -74,7 +74,7 @@ class Simulation:
         self._ends.append(start + self.seconds * (1 + self.crowding * len(self._ends)))
         heapq.heappush(self._events, (self._ends[-1], next(self._order), on_reply))
 
-    def _carry_out(self):
+    def carry_out(self):
         engine = self.engine
         for command in engine.commands():
             match command:
