@@ -11,7 +11,10 @@ from tests.support.programs import ROOT, missing, program
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_when_installed(tmp_path, source):
+def test_the_demo_runs_when_installed(tmp_path, monkeypatch, source):
+    # A new hard link changes the file in every other environment, and so spoils other tests' guessed runs.
+    monkeypatch.setenv("UV_LINK_MODE", "copy")
+
     def uv(*words):
         subprocess.run([program("uv"), "--quiet", *words], cwd=tmp_path, check=True)
 

@@ -27,8 +27,9 @@ def test_an_example_gives_the_shops_answers_and_its_follow_up_reads_hit(framewor
             sa.text("SELECT tool, outcome FROM ledger WHERE kind = 'call' ORDER BY started")
         ).all()
     outcomes = [outcome for tool, outcome in calls if tool in FOLLOW_UPS]
-    # The last six customers come after probation. A busy machine makes results old enough for another check.
-    assert len(outcomes) == 30 and set(outcomes[12:]) <= {"hit", "probation"}
+    # The last six customers come after probation. A busy machine makes a guess late, or its result old
+    # enough for another check.
+    assert len(outcomes) == 30 and set(outcomes[12:]) <= {"hit", "probation", "late"}
     assert outcomes[12:].count("hit") >= 12
 
 

@@ -28,7 +28,8 @@ GUESSED = [
 ]
 SETTINGS = {
     "min_duration": 0,
-    "tools": {"execute_sql": {"mode": "full", "when": {"sql": {"sql": "read"}}}},
+    # On a busy machine, the second instance takes longer to start than a guessed query may usually take.
+    "tools": {"execute_sql": {"mode": "full", "when": {"sql": {"sql": "read"}}, "timeout": 120}},
     "rules": [{"after": "list_schemas", "call": "execute_sql", "arguments": {"sql": sql}} for sql in GUESSED],
 }
 
