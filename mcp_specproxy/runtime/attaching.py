@@ -12,7 +12,7 @@ from mcp_specproxy.runtime.services import now
 
 # A prediction takes some milliseconds, unless the process is starting or overloaded.
 PREDICTION_S = 0.15
-# Who allows a reply a longer wait than the default would rather wait for a slow prediction too.
+# Under a longer `attachments.wait` than the default, a slow prediction may take this share of it.
 PREDICTION_SHARE = 0.075
 
 
