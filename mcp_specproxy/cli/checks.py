@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from mcp_specproxy.clients.catalog import CLAUDE_CODE, CODEX, Target
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
-from mcp_specproxy.clients.claude_code.hook_settings import learns_checks, routes_program
+from mcp_specproxy.clients.claude_code.hook_settings import learns_checks, routes_shell
 from mcp_specproxy.clients.claude_code.rules import PermissionRules
 from mcp_specproxy.clients.codex_hooks import why_not_run
 from mcp_specproxy.clients.entries import CHECKS_FLAG
@@ -88,11 +88,9 @@ def check_hooks(target: Target, servers: Sequence[Server], config: Config) -> It
     if any(map(learns_checks, hooks.values())):
         yield from check_learned_checks(target, servers, f"{install} --checks")
         return
-    shell_hooks = [events["SessionStart"] for events in hooks.values() if "SessionStart" in events]
-    for pattern in config.exec.commands:
-        if not any(routes_program(hook, pattern[0]) for hook in shell_hooks):
-            detail = f"Claude Code's shell does not send {shlex.join(pattern)} through `specproxy exec`"
-            yield Finding("hooks", "warning", detail, f"run `{install} --exec`")
+    if config.exec.commands and not any(map(routes_shell, hooks.values())):
+        detail = "Claude Code's shell does not ask the proxy about the listed commands"
+        yield Finding("hooks", "warning", detail, f"run `{install} --exec`")
 
 
 def check_learned_checks(target: Target, servers: Sequence[Server], install: str) -> Iterator[Finding]:

@@ -11,6 +11,7 @@ from mcp_specproxy.install.git_ignore import stop_ignoring_settings
 from mcp_specproxy.install.hooks import installed_hooks, update_report_hooks
 from mcp_specproxy.install.servers import Launcher, chosen_servers
 from mcp_specproxy.install.steps import Dialog, Installation, InstallOptions
+from mcp_specproxy.runtime.executors.sandbox_setup import remove_forks
 from mcp_specproxy.state import state_dir
 
 
@@ -97,4 +98,8 @@ def run_uninstall(options: argparse.Namespace) -> int:
         draft = Draft(target, state_dir(options.state_dir))
         update_report_hooks(draft)
         dialog.propose(draft, "Have the hooks report its calls from now on?", installs=False)
+    if dialog.has_agreed and not keeps_hooks:
+        project = target.project if target.scope == "project" else None
+        for note in remove_forks(state_dir(options.state_dir), project):
+            dialog.say(note)
     return dialog.close(target.client)

@@ -97,9 +97,10 @@ async def _upstream(wrapped: Wrapped) -> AsyncIterator[Transport]:
 
 
 async def _serve_exec(services: Services, server: str, learns: bool) -> None:
+    from mcp_specproxy.clients.entries import RECEIVER
     from mcp_specproxy.runtime.exec.adapter import serve_exec
 
-    await serve_exec(services, services.config.server(server), learns=learns)
+    await serve_exec(services, services.config.server(server), routes=server == RECEIVER, learns=learns)
 
 
 async def _stop_on_signal(scope: anyio.CancelScope, received: list[int]) -> None:

@@ -152,12 +152,14 @@ class Accounting:
         usual = self._scheduler.timings.measured(real.decision.subject)
         if not speculation.sandboxed:
             return hidden - speculation.overhead
-        if not usual or real.miss:
+        if real.miss:
             return hidden
+        checking = now - max(real.started, speculation.ended or now)
+        net = hidden - speculation.overhead - checking
+        if not usual:
+            return net
         # A command may just have grown slower. Joining it can have lost only what the sandbox added.
-        ended = max(real.started, speculation.ended or now)
-        worst = min(0.0, hidden - speculation.overhead - (now - ended))
-        return min(hidden, max(usual - waited, worst))
+        return min(net, max(usual - waited, 0.0))
 
 
 def _status(real: RealCall, cancelled: bool) -> Status:

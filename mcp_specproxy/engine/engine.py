@@ -3,7 +3,8 @@
 It holds these invariants:
 - It launches only guesses, which policy alone makes.
 - It serves a speculation at most once, for an equal key, within its TTL, and only if no barrier fell after
-  its launch. A witnessed one needs only its witness, which the core checks between `match` and `real_call`.
+  its launch. A witnessed one needs only its witness, which the core checks between `match` and `real_call`;
+  one in a sandbox needs both that and the TTL.
 - It launches and serves nothing unwitnessed that `freshness.py` rules out.
 - While a write is in flight it launches and matches nothing that the write bears on.
 - It does not serve a failure; the real call runs. The one exception is a joined call that a write has
@@ -325,7 +326,9 @@ class Engine:
             real.long_pause = None if self._shadow else pause
         elif self._shadow:
             real.miss = "shadow"
-        elif self.probation.must_check(now, on_trial, match.age(now), self.policy.settings.recheck):
+        elif match.needs_comparison or self.probation.must_check(
+            now, on_trial, match.age(now), self.policy.settings.recheck
+        ):
             real.miss = "probation"
 
     def real_ended(

@@ -63,6 +63,10 @@ class CurrentGuesses:
         self.refused(key, fate, detail)
         if fate in ("failed", "unchanged", "needs_input", "timeout"):
             self._failed.add(key)
+        elif fate == "expired" and allowed.guess.gain_s:
+            # Its predictor weighs it again at the agent's next step.
+            for guesses in self._by_predictor.values():
+                guesses[:] = [other for other in guesses if other.decision.key != key]
         elif fate in ("budget", "evicted", "guarded") or (
             fate == "expired" and allowed.decision.mode == "sandbox"
         ):

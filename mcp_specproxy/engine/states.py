@@ -22,7 +22,7 @@ class Speculation:
     step: int
     """How many real calls had come when it was launched."""
     witnessed: bool
-    """Its own check covers all that the result depends on, so barriers and the TTL do not apply."""
+    """Its own check covers all that the result depends on, so barriers do not apply."""
     sent: float | None = None
     ended: float | None = None
     result: JsonObject | None = None
@@ -34,6 +34,8 @@ class Speculation:
     """For how long the proxy was suspended while it ran. Its reply may have lain unread all that time."""
     overhead: float = 0.0
     """The seconds that its sandbox added to its run."""
+    needs_comparison: bool = False
+    """Its executor wants it to go through probation, whatever its tool's record."""
     detail: str = ""
     """Why it was dropped, in words, such as the file that changed."""
     chars: int = 0
@@ -74,7 +76,9 @@ class Speculation:
     def deadline(self, timeout: float) -> float:
         if self.ended is None:
             return self.launched + timeout
-        ttl = max(WITNESSED_TTL_S, self.decision.ttl) if self.witnessed else self.decision.ttl
+        # A run in a sandbox may have read the clock, which takes no system call that a tracer could see.
+        is_timeless = self.witnessed and not self.sandboxed
+        ttl = max(WITNESSED_TTL_S, self.decision.ttl) if is_timeless else self.decision.ttl
         return self.ended + ttl - self.asleep
 
     def has_more_than(self, call: Decision) -> bool:

@@ -1,17 +1,14 @@
 """Adding a client's hooks, and the server that they report to."""
 
-import shlex
-from collections.abc import Sequence
-
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.clients.catalog import CODEX, Target
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
 from mcp_specproxy.clients.claude_code.hook_settings import (
     check_hooks,
-    is_routable,
     learns_checks,
     our_hooks,
     report_hooks,
+    routes_shell,
     shell_hook,
     with_hooks,
 )
@@ -22,7 +19,7 @@ from mcp_specproxy.clients.entries import CHECKS_FLAG, RECEIVER, RECEIVER_ARGUME
 from mcp_specproxy.clients.servers import servers_in_use
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.install.draft import Draft
-from mcp_specproxy.install.servers import PROGRAM, Launcher
+from mcp_specproxy.install.servers import Launcher
 
 _HOOKS = ("hooks",)
 
@@ -82,16 +79,11 @@ def update_report_hooks(draft: Draft) -> None:
         _set_hooks(draft, report_hooks(server.name for server in servers if server.wrapping))
 
 
-def route_commands(draft: Draft, launcher: Launcher, patterns: Sequence[Sequence[str]]) -> None:
-    """Add the hook that sends the shell commands in `patterns` through `specproxy exec`."""
-    target = draft.target
-    for pattern in patterns:
-        if not is_routable(pattern):
-            draft.notes.append(f"{shlex.join(pattern)} is not routed: its program is no plain name.")
-    # The project's local settings are personal, but the user may yet commit them.
-    program = [PROGRAM] if target.scope == "project" else launcher.command(shared=False)
-    state = ["--state-dir", str(launcher.state)] if launcher.state else []
-    _set_hooks(draft, shell_hook(patterns, [*program, "exec", *state]))
+def route_commands(draft: Draft) -> None:
+    """Add the hook that sends the listed shell commands through the proxy, unless another scope has it."""
+    others = [scope for scope in draft.target.scopes_in_use if scope != draft.target]
+    if not any(routes_shell(installed_hooks(scope)) for scope in others):
+        _set_hooks(draft, shell_hook())
 
 
 def obstacles_to_checks(target: Target) -> list[str]:

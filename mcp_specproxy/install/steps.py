@@ -12,7 +12,6 @@ from rich.text import Text
 
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.clients.catalog import CLAUDE_CODE, CODEX, Target
-from mcp_specproxy.clients.claude_code.hook_settings import learns_checks
 from mcp_specproxy.clients.codex_hooks import TRUST_STEP
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.config.location import find_config, user_config
@@ -63,6 +62,11 @@ class Dialog:
     def asks(self) -> bool:
         """Whether the user is still to be asked questions."""
         return not (self.yes or self.dry_run or self.as_json or self.declined)
+
+    @property
+    def has_agreed(self) -> bool:
+        """Whether the command is to take effect: it is no dry run, and the user has not said no."""
+        return (self.yes and not self.dry_run) or self.asks
 
     def say(self, note: str) -> None:
         self._notes.append(note)
@@ -202,9 +206,7 @@ class Installation:
         add_report_hooks(draft, self._launcher)
         if routes:
             self._list_commands(draft)
-            # The hook for learned checks routes the listed commands too.
-            if not any(learns_checks(installed_hooks(scope)) for scope in self._target.scopes_in_use):
-                route_commands(draft, self._launcher, [*self._listed, *self._added])
+            route_commands(draft)
             draft.notes += self._sandbox_notes()
         if draft.changes or present:
             ignore_settings(draft, or_refuse=not (asked_for or present))

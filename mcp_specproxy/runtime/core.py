@@ -757,6 +757,7 @@ class Core:
             meta = self.identity.meta | self._observers.sending(speculation)
             reply = running.reply = await running.execution.call(meta)
             bill.running_for, speculation.overhead = 0.0, running.execution.overhead
+            speculation.needs_comparison = running.execution.needs_comparison
 
             self._report(engine.replied, speculation, reply)
             if reply.result and speculation in self._running and not speculation.claim and decision.eligible:

@@ -119,10 +119,15 @@ def is_formatter(argv: Words) -> bool:
     return bool(_FORMATS.search(text)) and not re.search(r"--check|--diff|:check|--format", text)
 
 
+def is_plain_tool(program: str) -> bool:
+    """Whether this is one of the everyday programs and builtins that are never checks."""
+    return program in _READERS or program in _NO_CHECKS
+
+
 def may_be_a_check(argv: Words) -> bool:
     """False for what is never worth watching: plain tools, installs, help, and code given on the line."""
     program, *arguments = launched(argv)
-    if program in _READERS or program in _NO_CHECKS or program in ("env", "timeout"):
+    if is_plain_tool(program) or program in ("env", "timeout"):
         return False
     if _ASKS_FOR_HELP.intersection(arguments[:2]) or _MANAGES.intersection(arguments[:1]):
         return False

@@ -4,7 +4,7 @@ import posixpath
 import re
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 
 import tree_sitter_bash
@@ -44,6 +44,12 @@ class Step:
     """It runs once, in the foreground, untimed, and with no input or further descriptor from the line."""
     writes_file: bool = False
     """Its output is redirected to a file outside the temporary folders."""
+    is_piped: bool = False
+    """It is itself a member of a pipeline, and not in a block that is one."""
+    text: str = field(default="", compare=False)
+    """As bash would print it, with its redirections."""
+    row: int = field(default=0, compare=False)
+    """How many line breaks come before it."""
 
 
 @cache
@@ -77,6 +83,14 @@ def steps_of(line: str) -> tuple[Step, ...] | None:
         return tuple(_Walk().sequence(root))
     except RecursionError:
         return None
+
+
+def sourced_files(line: str) -> list[str]:
+    """The scripts that a line of `steps_of` sources, from the folder that it starts in."""
+    walk = _Walk()
+    if root := _parse(line, MAX_LINE_BYTES):
+        walk.sequence(root)
+    return walk.sourced
 
 
 def evaluated_line(script: str) -> str | None:
@@ -124,6 +138,14 @@ def _redirected(steps: list[Step], redirect: Node) -> list[Step]:
     return steps
 
 
+def _as_printed(command: Node, redirects: Iterable[Node]) -> str:
+    words = [_text(part) for part in command.children if not part.type.endswith("_redirect")]
+    spaced = [
+        re.sub(r"^(?:1(?=>[^&]))?([\d&]?[<>]+\|?)\s*+(?![&>])", r"\1 ", _text(one)) for one in redirects
+    ]
+    return " ".join([*words, *spaced])
+
+
 def _not_plain(steps: Iterable[Step]) -> list[Step]:
     return [replace(step, is_plain=False) for step in steps]
 
@@ -147,9 +169,12 @@ class _Walk:
 
     def __init__(self, folder: str = ".", setup: tuple[str, ...] = ()) -> None:
         self._folder, self._setup = folder, setup
+        self.sourced: list[str] = []
 
     def _subshell(self) -> "_Walk":
-        return _Walk(self._folder, self._setup)
+        walk = _Walk(self._folder, self._setup)
+        walk.sourced = self.sourced
+        return walk
 
     def sequence(self, node: Node) -> list[Step]:
         steps: list[Step] = []
@@ -174,7 +199,14 @@ class _Walk:
             return self._member(*members[0]) if members else []
         first, *rest = (self._subshell()._member(*member) for member in members)
         later = _not_plain(step for steps in rest for step in steps)
-        return [*(replace(step, filters=(*step.filters, *later)) for step in first), *later]
+        is_piped = members[0][0].type == "command"
+        return [
+            *(
+                replace(step, filters=(*step.filters, *later), is_piped=is_piped or step.is_piped)
+                for step in first
+            ),
+            *later,
+        ]
 
     def _member(self, node: Node, *redirects: Node) -> list[Step]:
         if node.type == "command":
@@ -211,7 +243,11 @@ class _Walk:
             return inner
         if words[0] in ("source", "."):
             self._setup += (f"source {' '.join(words[1:])}",)
+            self.sourced += [
+                path if path[:1] == "~" else posixpath.join(self._folder, path) for path in words[1:2]
+            ]
             return inner
         setup = (*self._setup, *(_text(part) for part in node.children if part.type == "variable_assignment"))
         timed = words[0] == "time" and len(words) > 1
-        return [*inner, Step(words[timed:], None not in literals, self._folder, setup, is_plain=not timed)]
+        step = Step(words[timed:], None not in literals, self._folder, setup, is_plain=not timed)
+        return [*inner, replace(step, text=_as_printed(node, redirects), row=node.start_point.row)]

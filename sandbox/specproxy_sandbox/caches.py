@@ -1,8 +1,15 @@
-"""The usual caches of package managers and build tools. What a run writes there is thrown away."""
+"""The usual caches of package managers and build tools. A run has a private view of each."""
 
+import glob
 import os
+import re
+import stat
 import sys
 from collections.abc import Mapping
+
+from specproxy_sandbox.observing.view import status_of
+
+JEST_CACHE = re.compile(r"jest_[0-9a-z]{1,4}")
 
 # The variable that moves each, and where it is otherwise. None means that it lies in the user's cache folder.
 _CACHES = {
@@ -28,6 +35,17 @@ def usual_caches(env: Mapping[str, str]) -> dict[str, str]:
         if folder and os.path.isabs(folder) and os.path.isdir(folder):
             found[variable] = os.path.realpath(folder)
     return found
+
+
+def caches_in_temporary(folder: str) -> list[str]:
+    """This user's caches in a temporary folder. Jest names its own after the user's id."""
+    found = glob.glob(f"{glob.escape(folder)}/jest_*")
+    return [path for path in found if JEST_CACHE.fullmatch(os.path.basename(path)) and _is_own_folder(path)]
+
+
+def _is_own_folder(path: str) -> bool:
+    found = status_of(path)
+    return found is not None and stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid()
 
 
 def installed_in(caches: Mapping[str, str]) -> list[str]:

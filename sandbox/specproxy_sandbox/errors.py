@@ -9,5 +9,9 @@ class Unavailable(Refused):
     """No sandboxed run can work until the user changes something. The text says what."""
 
 
+class Unusable(Refused):
+    """This result cannot be served, but that is no sign that the command's next one cannot be."""
+
+
 class Stale(Refused):
     """Something that the run may depend on has changed since the fork."""

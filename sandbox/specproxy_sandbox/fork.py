@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from specproxy_sandbox import repository
 from specproxy_sandbox.errors import Refused, Stale, Unavailable
-from specproxy_sandbox.journal import Journal
+from specproxy_sandbox.journal import Answer, Journal
 from specproxy_sandbox.mirror import mirror, touched_folders
-from specproxy_sandbox.observing.harmless import is_harmless
+from specproxy_sandbox.observing.harmless import is_bytecode
 from specproxy_sandbox.observing.record import Read, Record
 from specproxy_sandbox.observing.view import tick_left
 from specproxy_sandbox.paths import ancestors, remove, within
@@ -41,6 +41,8 @@ from specproxy_sandbox.workspace import Survey, Workspace
 DISK_RESERVE = 500_000_000
 # Files that change while they are copied are copied again, but a busy workspace is not chased for ever.
 LEVEL_ROUNDS = 3
+RETIRED = "retired"
+"""A file of this name in a fork's folder asks its holder to remove the fork."""
 
 
 class EarlierRun(NamedTuple):
@@ -109,6 +111,7 @@ class Fork:
         self.wanted: set[str] = set()
         """Paths that the sandbox hid from earlier runs, and should show to later ones."""
         self.earlier_runs: dict[Hashable, EarlierRun] = {}
+        self._is_retired = False
         self._journal = journal
         self._relocated = relocated
         self._max_disk = max_disk
@@ -126,15 +129,30 @@ class Fork:
         self._free_disk = self._checked_at = 0
 
     def release(self) -> None:
-        """Give the fork back to its pool. Its files stay, so that the next sync has little to copy."""
+        """Give the fork back to its pool. Unless it is retired its files stay, for a quick next sync."""
         self.has_run(self._record)
         self._replace_record(None)
         with suppress(OSError):
             remove(self.short_scratch)
-            if self._is_loaded:
+            if self.is_retired():
+                remove(str(self.folder))
+            elif self._is_loaded:
                 self._baseline.save(self.folder / "baseline")
             self._released_at = os.stat(self.folder).st_mtime_ns
         os.close(self.lock)
+
+    def is_retired(self) -> bool:
+        """Whether the user has asked for the fork to be removed, by uninstalling."""
+        self._is_retired = self._is_retired or (self.folder / RETIRED).exists()
+        return self._is_retired
+
+    def link_neighbours(self) -> list[str]:
+        """For the time of a run, put a relocated fork among symlinks. Returns the folders that hold them."""
+        return self.relocation.link_neighbours() if self.relocation else []
+
+    def unlink_neighbours(self) -> None:
+        if self.relocation:
+            self.relocation.unlink_neighbours()
 
     def is_as_released(self) -> bool:
         """Whether no other process has used or removed the fork since `release`."""
@@ -218,6 +236,7 @@ class Fork:
                 {self.workspace.given: self.workspace.path},
                 has_neighbours=observed,
             )
+        self.unlink_neighbours()
         copy, baseline = self._scan(), self._baseline
         self._copy = None
         paths = changed_paths(baseline.source, survey.files.listings).union(baseline.unsynced)
@@ -227,7 +246,7 @@ class Fork:
             paths.update(survey.files.links)
         self._was_observed = observed
         above = {"", *(folder for tree in survey.trees for folder in ancestors(tree))}
-        # A link to a neighbour must go once it lies on the way to a tree, or the copy would pass through it.
+        # Nothing but a folder may lie on the way to a tree, or the copy would pass through it.
         paths.update(folder for folder in above if copy.stamp(folder) and not is_folder(copy.stamp(folder)))
         to_copy = sorted(path for path in paths if path not in above or not is_folder(copy.stamp(path)))
         self._check_room(copy)
@@ -235,8 +254,6 @@ class Fork:
         outlast_tick(chain(map(survey.files.stamp, to_copy), inputs))
         baseline.unsynced = mirror(to_copy, survey.files, copy, self.relocation)
         refreshed = [*self._sync_indexes(to_copy), *adjust_notes(survey.files, self.prefix)]
-        if self.relocation:
-            self.relocation.link_neighbours(above)
         for folder in {*above, *refreshed, *touched_folders(to_copy, survey.files)}:
             copy.read_folder(folder)
         baseline.source = survey.files.listings
@@ -355,13 +372,14 @@ class Fork:
         just_checked: bool = False,
         why_stale: Callable[[], str | None] | None = None,
         alongside: AbstractContextManager[None] | None = None,
+        answer: Answer | None = None,
     ) -> None:
         """Check that the workspace is still what was forked, and apply all of `changes` or none.
 
         `just_checked` says that `outside_changes` has found none since the real call came. The check is then
         repeated only if another promotion has come between, whose staging folder moves the workspace's time.
         `why_stale` is an observed run's own check, which takes the place of that one. `alongside` is entered
-        after the check, and left when the changes have been applied or undone.
+        after the check, and left when the changes have been applied or undone. `answer` is kept with them.
 
         Raises:
             Refused: nothing was applied.
@@ -376,10 +394,10 @@ class Fork:
             kept = [
                 c
                 for c in changes
-                if not (self._ignores(c) or is_harmless(c.path)) or Stamp.at(c.path) == c.old
+                if not (self._ignores(c) or is_bytecode(c.path)) or Stamp.at(c.path) == c.old
             ]
             with alongside or nullcontext():
-                promote(kept, self.prefix, self._journal, self.relocation, *self._identities(kept))
+                promote(kept, self.prefix, self._journal, self.relocation, *self._identities(kept), answer)
         if self._record:
             self._record.claimed.clear()
 

@@ -2,9 +2,12 @@
 
 1. An empty journal is written. From here on, the staging folder is ours to remove.
 2. New files are copied to the staging folder, which lies in the workspace so that renames are atomic.
-3. The journal is written with the steps, and they are taken.
+3. The journal is written with the steps, and they are taken. The run's answer is written to a file.
 4. The journal is emptied. This is the commit: before it a recovery undoes, after it only tidies.
 5. The staging folder and the journal are removed.
+
+Undoing removes the answer. So after a recovery, whoever waited for the run finds its answer if its changes
+are in, and must not run it again.
 
 The journal lies outside the workspace: one that came with a cloned repository must never be obeyed.
 """
@@ -18,7 +21,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from specproxy_sandbox import steps
 from specproxy_sandbox.errors import Refused
@@ -35,6 +38,13 @@ TURN_TIMEOUT = 10
 _TURN_POLL = 0.005
 # Errors from undoing a step which mean that the user has since changed that path.
 _USER_CHANGED_IT = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENOTEMPTY, errno.EEXIST}
+
+
+class Answer(NamedTuple):
+    """What a promoted run's caller is to be told, and the file in which it will look if the proxy dies."""
+
+    file: Path
+    content: bytes
 
 
 class Journal:
@@ -77,19 +87,24 @@ class Journal:
         """Where the file for the step with this number is staged."""
         return f"{self.staging}/{number}.new"
 
-    def commit(self, planned: Sequence[Step]) -> None:
+    def commit(self, planned: Sequence[Step], answer: Answer | None = None) -> None:
         """Record the steps, take them, and mark the promotion as done."""
-        self._write(planned)
+        self._write(planned, answer)
         for number, step in enumerate(planned):
             steps.apply(step, self.workspace, self.new_file(number), self._old_file(number))
+        if answer:
+            answer.file.write_bytes(answer.content)
         self._write([])
 
     def unwind(self) -> None:
         """Undo the steps that were not committed, and tidy up."""
         if not self._file.exists():
             return
+        journal = _read(self._file)
+        if journal.get("answer"):
+            Path(journal["answer"]).unlink(missing_ok=True)
         # Without its staging folder, this is not the workspace that the steps were taken in.
-        recorded = _read(self._file)["steps"] if os.path.isdir(self.staging) else []
+        recorded = journal["steps"] if os.path.isdir(self.staging) else []
         for number, (action, path, *stamps) in reversed(list(enumerate(recorded))):
             step = Step(action, path, *(stamp and Stamp(*stamp) for stamp in stamps))
             try:
@@ -105,11 +120,17 @@ class Journal:
     def _old_file(self, number: int) -> str:
         return f"{self.staging}/{number}.old"
 
-    def _write(self, planned: Sequence[Step]) -> None:
+    def _write(self, planned: Sequence[Step], answer: Answer | None = None) -> None:
         self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = self._file.with_suffix(".draft")
-        draft.write_text(json.dumps({"workspace": self.workspace, "steps": planned}))
+        journal = {"workspace": self.workspace, "steps": planned, "answer": answer and str(answer.file)}
+        draft.write_text(json.dumps(journal))
         draft.replace(self._file)
+
+
+def new_answer_file(home: Path) -> Path:
+    """A name for an `Answer`'s file. It lies beside the journals, where only this user can read it."""
+    return home / "journals" / f"{os.urandom(8).hex()}.answer"
 
 
 def try_lock(descriptor: int) -> bool:

@@ -1,8 +1,9 @@
 """The parent of a sandboxed command, run as a script. It sees to it that no process outlives its run.
 
 It reads the command from a socket, traces it if it is to be observed, and writes the exit status back. When
-the socket closes, also because the other side was killed, it ends every descendant. Only then does it let go
-of the fork's lock. It stands before every run, so it imports little until then.
+the socket closes, also because the other side was killed, it ends every descendant and removes the symlinks
+around the fork. Only then does it let go of the fork's lock. It stands before every run, so it imports little
+until then.
 """
 
 import marshal
@@ -101,8 +102,12 @@ def _end_descendants() -> None:
                 process.kill()
 
 
-def _end_all(stop: list[str]) -> None:
+def _end_all(stop: list[str], linked: list[str]) -> None:
     _end_descendants()
+    if linked:
+        from specproxy_sandbox.paths import remove_symlinks_in
+
+        remove_symlinks_in(linked)
     if stop:
         import subprocess
 
@@ -118,7 +123,7 @@ def main(control: int, lock: int, *handed_on: int) -> None:
     os.set_inheritable(control, False)
     os.set_inheritable(lock, False)
     with open(control, "rb", closefd=False) as requests:
-        program, argv, cwd, env, stop, observed = marshal.load(requests)
+        program, argv, cwd, env, stop, linked, observed = marshal.load(requests)
         os.chdir(cwd)
         try:
             if observed:
@@ -130,7 +135,7 @@ def main(control: int, lock: int, *handed_on: int) -> None:
                 os.dup2(nothing, stream, inheritable=False)
             requests.read()
         finally:
-            _end_all(stop)
+            _end_all(stop, linked)
 
 
 if __name__ == "__main__":

@@ -38,3 +38,13 @@ def remove(path: str) -> None:
                 if not os.path.islink(child):
                     os.chmod(child, stat.S_IRWXU)
         shutil.rmtree(path)
+
+
+def remove_symlinks_in(folders: Iterable[str]) -> None:
+    """Remove the symlinks that lie directly in these folders."""
+    for folder in folders:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            for entry in list(os.scandir(folder)):
+                with suppress(FileNotFoundError):
+                    if entry.is_symlink():
+                        os.unlink(entry.path)

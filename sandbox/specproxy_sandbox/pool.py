@@ -11,14 +11,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from specproxy_sandbox.errors import Refused
-from specproxy_sandbox.fork import Fork, short_scratch_of
+from specproxy_sandbox.errors import Refused, Unavailable
+from specproxy_sandbox.fork import RETIRED, Fork, short_scratch_of
 from specproxy_sandbox.journal import Journal, try_lock
 from specproxy_sandbox.paths import remove
 from specproxy_sandbox.workspace import Workspace
 
 # Long enough that tomorrow's session finds its fork warm.
 KEEP_UNUSED = 24 * 3600
+_RETIRE_POLL_S = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +35,9 @@ class Pool:
     _known: dict[Path, Fork] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def acquire(self) -> Fork:
-        """Lock and return a free fork. Raises Refused when every fork is in use."""
+        """Lock and return a free fork. Raises Refused when every fork is in use, or one was retired."""
+        if any(fork.is_retired() for fork in self._known.values()):
+            raise Unavailable("specproxy has been uninstalled here; restart the client if it is back")
         home = self.home.resolve()
         name = hashlib.sha256(os.fsencode(f"{self.relocated}{self.workspace.root}")).hexdigest()[:12]
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -42,6 +45,8 @@ class Pool:
             folder = home / f"fork-{name}-{number}"
             folder.mkdir(mode=0o700, exist_ok=True)
             if (lock := _lock_folder(folder)) is not None:
+                # Its holder was killed before it could obey, and the user has since installed again.
+                (folder / RETIRED).unlink(missing_ok=True)
                 if (fork := self._known.get(folder)) and fork.is_as_released():
                     fork.lock = lock
                     return fork
@@ -54,20 +59,47 @@ class Pool:
 
 
 def sweep(home: Path, unused_for: float = KEEP_UNUSED) -> None:
-    """Remove the forks, of any workspace, that nobody holds or has used lately."""
-    for folder in home.glob("fork-*"):
+    """Remove the forks, of any workspace, that nobody holds or has used lately, and old answers."""
+    for path in (*home.glob("fork-*"), *home.glob("journals/*.answer")):
         # The age comes first: holding a fork even briefly would send its next user to a cold one.
         with suppress(FileNotFoundError):
-            if (
-                time.time() - folder.stat().st_mtime >= unused_for
-                and (lock := _lock_folder(folder)) is not None
-            ):
-                try:
-                    remove(str(folder))
-                    with suppress(OSError):
-                        remove(short_scratch_of(folder))
-                finally:
-                    os.close(lock)
+            if time.time() - path.stat().st_mtime >= unused_for:
+                _remove_unless_held(path)
+
+
+def retire(home: Path, project: str | None, patience_s: float) -> tuple[int, int]:
+    """Remove the forks that hold this folder, or for None all. Returns how many are gone, and how many left.
+
+    A proxy that holds one is asked to remove it, and has `patience_s` to do so before this returns.
+    """
+    folders = [folder for folder in home.resolve().glob("fork-*") if _holds(folder, project)]
+    deadline = time.monotonic() + patience_s
+    while held := [folder for folder in folders if not _remove_unless_held(folder)]:
+        for folder in held:
+            with suppress(FileNotFoundError):
+                (folder / RETIRED).touch()
+        if time.monotonic() >= deadline:
+            break
+        time.sleep(_RETIRE_POLL_S)
+    return len(folders) - len(held), len(held)
+
+
+def _holds(folder: Path, project: str | None) -> bool:
+    copy = f"{folder}/tree{os.path.realpath(project) if project else ''}"
+    return project is None or (os.path.isdir(copy) and os.path.realpath(copy) == copy)
+
+
+def _remove_unless_held(path: Path) -> bool:
+    """Returns whether it is gone."""
+    if (lock := _lock_folder(path)) is None:
+        return not path.exists()
+    try:
+        remove(str(path))
+        with suppress(OSError):
+            remove(short_scratch_of(path))
+    finally:
+        os.close(lock)
+    return True
 
 
 def _lock_folder(folder: Path) -> int | None:

@@ -38,7 +38,12 @@ class Process:
         """
         self.launch = launch
         argv, cwd, env = list(launch.command.argv), launch.command.cwd, dict(launch.command.env)
-        program = _find(argv[0], cwd, env)
+        linked = fork.link_neighbours()
+        try:
+            program = _find(argv[0], cwd, env)
+        except Refused:
+            fork.unlink_neighbours()
+            raise
         fork.make_private([*launch.temporary.values(), *launch.folders])
         self.record = Record(fork.folder) if launch.view else None
         """What it has touched, if it is observed."""
@@ -67,7 +72,8 @@ class Process:
         try:
             with suppress(psutil.Error):
                 priority.give_way(self._keeper)
-            self._control.sendall(marshal.dumps((program, argv, cwd, env, list(launch.stop), observed)))
+            request = (program, argv, cwd, env, list(launch.stop), linked, observed)
+            self._control.sendall(marshal.dumps(request))
             if self.network:
                 self.network.attach()
         except BaseException:
@@ -102,6 +108,16 @@ class Process:
         with suppress(psutil.Error):
             return float(sum(self._keeper.cpu_times()[:2])) if self.record else 0.0
         return 0.0
+
+    def processor_time(self) -> float:
+        """The seconds of processor time that all its processes have used so far, the tracer too."""
+        total = 0.0
+        with suppress(psutil.Error):
+            for process in (self._keeper, *self._keeper.children(recursive=True)):
+                with suppress(psutil.Error):
+                    # Its own, and those of its children that have ended.
+                    total += sum(process.cpu_times()[:4])
+        return total
 
     def hurry(self) -> None:
         """Give the run normal priority, because a real call now waits for it."""

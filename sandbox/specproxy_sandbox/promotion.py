@@ -10,7 +10,7 @@ from contextlib import suppress
 import psutil
 
 from specproxy_sandbox.errors import Refused
-from specproxy_sandbox.journal import Journal
+from specproxy_sandbox.journal import Answer, Journal
 from specproxy_sandbox.mirror import copy_file
 from specproxy_sandbox.relocation import Relocation
 from specproxy_sandbox.snapshot import Difference, Stamp, is_folder
@@ -24,6 +24,7 @@ def promote(
     relocation: Relocation | None,
     kept_alive: Container[str] | None = None,
     linked: Mapping[int, str] | None = None,
+    answer: Answer | None = None,
 ) -> None:
     """Apply the sorted `changes` to the workspace, all or none. The caller holds `journal.turn()`.
 
@@ -51,7 +52,7 @@ def promote(
                     copy_out(prefix + path, staged.setdefault(step.new.inode, file), path, relocation)
                     _keep_owner(path, file)
                 planned[number] = step._replace(new=Stamp.at(file))
-        journal.commit([_without_shared_time(step, journal.workspace) for step in planned])
+        journal.commit([_without_shared_time(step, journal.workspace) for step in planned], answer)
     except BaseException as error:
         journal.unwind()
         if isinstance(error, OSError):

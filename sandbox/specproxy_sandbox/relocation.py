@@ -3,13 +3,13 @@
 import os
 import re
 import stat
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
 from specproxy_sandbox.errors import Refused
-from specproxy_sandbox.paths import within
+from specproxy_sandbox.paths import ancestors, remove_symlinks_in, within
 
 # Files that would lead a run back to the workspace: editable installs, scripts' first lines, git's pointers.
 _POINTER = re.compile(
@@ -38,6 +38,9 @@ class Relocation:
         self._has_neighbours = has_neighbours
         self._prefix = prefix
         self._trees = trees
+        self._above = sorted({"", *(folder for tree in trees for folder in ancestors(tree))})
+        self._fork_id = max(re.split(r"\W", os.path.basename(os.path.dirname(prefix))), key=len)
+        """A part of the fork's path that no quoting or escaping changes."""
         self._others: dict[str, str] = {}
         # In a `file:` URL, as an editable install's note has one, spaces and the like are escaped.
         spellings = (name for tree in trees for name in (tree, quote(os.fsencode(tree), "/!$&'()*+,;=:@")))
@@ -59,20 +62,24 @@ class Relocation:
         """Another private folder that the run is given in place of a real one. It is only mapped outward."""
         self._others[private] = real
 
-    def link_neighbours(self, above: Iterable[str]) -> None:
+    def link_neighbours(self) -> list[str]:
         """Put symlinks in the folders above the fork, so that `../other` leads where it really does.
 
-        Without `has_neighbours` they are removed, as an unobserved run could write through them.
+        Without `has_neighbours` there are none, as an unobserved run could write through them. Returns the
+        folders.
         """
-        for folder in above:
+        for folder in self._above if self._has_neighbours else ():
             with suppress(OSError):
-                names = set(os.listdir(folder or "/")) if self._has_neighbours else set()
+                names = set(os.listdir(folder or "/"))
                 held = set(os.listdir(self._prefix + folder))
                 for name in names - held if len(names) <= MAX_NEIGHBOURS else ():
                     os.symlink(f"{folder}/{name}", f"{self._prefix}{folder}/{name}")
-                for name in held - names:
-                    if os.path.islink(link := f"{self._prefix}{folder}/{name}"):
-                        os.unlink(link)
+        return [self._prefix + folder for folder in self._above]
+
+    def unlink_neighbours(self) -> None:
+        """Remove those symlinks. A backup that followed them would take in the whole machine."""
+        # From the top, so that no path leads through a symlink.
+        remove_symlinks_in(self._prefix + folder for folder in self._above)
 
     def copies(self, path: str) -> bool:
         """Whether this file is copied into the fork."""
@@ -108,11 +115,17 @@ class Relocation:
 
     def needs_mapping(self, path: str, copy: str) -> bool:
         """Whether `copy`, the run's `path`, holds a private path. Raises as `file_outward` does."""
-        if not _holds(copy, *map(os.fsencode, (self._prefix, *self._others))):
+        if not _holds(copy, *map(os.fsencode, (self._fork_id, *self._others))):
             return False
         if _holds(copy, b"\0"):
             raise Refused(f"the binary file {path} holds the fork's path; use the bubblewrap back end")
+        self.require_mapped(self.outward(os.fsdecode(Path(copy).read_bytes())), path)
         return True
+
+    def require_mapped(self, text: str, name: str) -> None:
+        """Raises Refused if `outward` has left the fork's path in this text, as it was escaped or cut."""
+        if self._fork_id in text:
+            raise Refused(f"{name} holds the fork's path in another spelling; use the bubblewrap back end")
 
 
 def _holds(file: str, *wanted: bytes) -> bool:

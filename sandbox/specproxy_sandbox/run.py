@@ -8,17 +8,19 @@ from contextlib import suppress
 
 import psutil
 
-from specproxy_sandbox import repository
+from specproxy_sandbox import comparison, repository
 from specproxy_sandbox.backends.interface import Backend, Command, observes
-from specproxy_sandbox.errors import Refused, Stale
+from specproxy_sandbox.cache_entries import CacheEntries
+from specproxy_sandbox.errors import Refused, Stale, Unusable
 from specproxy_sandbox.fork import EarlierRun, Fork
-from specproxy_sandbox.observing.harmless import is_harmless
+from specproxy_sandbox.journal import Answer
+from specproxy_sandbox.notes import Notes
+from specproxy_sandbox.observing.harmless import is_bytecode
 from specproxy_sandbox.observing.record import Read, Record
-from specproxy_sandbox.paths import ancestors, within
+from specproxy_sandbox.paths import within
 from specproxy_sandbox.process import Process
-from specproxy_sandbox.pytest_cache import PytestNotes
 from specproxy_sandbox.reads import changed_reads
-from specproxy_sandbox.snapshot import Difference, is_folder
+from specproxy_sandbox.snapshot import Difference
 from specproxy_sandbox.surroundings import Surroundings, sign_of_a_service
 from specproxy_sandbox.temporary import Leftovers
 
@@ -51,9 +53,15 @@ class Run:
                 service that it names.
         """
         self.observed, texts = observes(backend), list(texts)
+        before = time.thread_time()
         fork.level(observed=self.observed)
+        self.sync_s = time.thread_time() - before
+        """The processor time that the sync took."""
         self.fork = fork
         self.changes: list[Difference] = []
+        self.encoded: list[str] = []
+        """The changed files that may hold the fork's path in a form that cannot be mapped or found."""
+        self._cache_entries = CacheEntries(fork)
         self._name = (tuple(command.argv), command.cwd, tuple(texts))
         self._confined = backend.name != "worktree"
         self._surroundings = Surroundings(command, texts, fork.survey.trees, watch=not self.observed)
@@ -62,7 +70,7 @@ class Run:
         if not self.observed:
             self._refuse_the_unseen(command, texts)
         self._leftovers = Leftovers(self.launch.temporary, self.launch.mounted)
-        self._notes = PytestNotes(fork, command)
+        self._notes = Notes(fork, command)
         self._record: Record | None = None
         self._members: dict[int, str] = {}
         self._failed_attempts = self._reads_checked = 0
@@ -97,6 +105,11 @@ class Run:
         """The seconds that observing added to this run, once it has ended."""
         return self._overhead
 
+    @property
+    def loses_cache(self) -> bool:
+        """Whether a later real run may have to build again what this one has put in a private cache."""
+        return self._cache_entries.are_lost or not self.observed
+
     # While it runs
 
     def follow(self, process: Process) -> None:
@@ -110,6 +123,7 @@ class Run:
             Refused: the server has a file open that the sync has replaced.
         """
         self.follow(process)
+        self.fork.link_neighbours()
         self._members = process.members()
         self._failed_attempts = process.network.failed_attempts() if process.network else 0
         self._leftovers.note_state()
@@ -159,6 +173,9 @@ class Run:
                     f"the run left a process running, or in another directory: {_name_of(max(left))}"
                 )
             time.sleep(_STRAGGLER_POLL)
+        if process.record:
+            process.record.update()
+            self._cache_entries.collect(process.record.cache_entries)
 
     def _check_walls(self, process: Process) -> None:
         if process.record:
@@ -172,6 +189,7 @@ class Run:
         Raises:
             Refused: the run did something that cannot be promoted, or that the sandbox blocked.
         """
+        self.fork.unlink_neighbours()
         if self._record:
             self._record.raise_if_ended(finished=True)
             if not self._record.has_begun:
@@ -180,13 +198,22 @@ class Run:
             raise Refused(f"the run met the sandbox's walls ({blocked!r}); see `writable` and `network`")
         if self.fork.relocation and (too_long := _TOO_LONG.search(output)):
             raise Refused(f"{self.fork.prefix} is too long a path for the run's socket ({too_long[0]!r})")
+        if folder := self._leftovers.lost_folder_in(output):
+            raise Unusable(f"its report names {folder}, a temporary folder that only the sandbox has")
+        if self.fork.relocation:
+            self.fork.relocation.require_mapped(output, "the run's output")
         self._leftovers.collect()
         self.changes = self.fork.changes()
+        self.encoded = comparison.encoded_files(
+            self.fork, [c for c in self.changes if c.path not in self._notes]
+        )
         self._is_finished = True
         if self._record:
             remembered = self.fork.earlier_runs
             remembered.pop(self._name, None)
-            remembered[self._name] = EarlierRun(self._record.reads_so_far(), self._overhead)
+            # Which bytecode the next run loads, and which it makes anew, is not known yet.
+            reads = [read for read in self._record.reads_so_far() if not is_bytecode(read[0])]
+            remembered[self._name] = EarlierRun(reads, self._overhead)
             if len(remembered) > MAX_REMEMBERED:
                 del remembered[next(iter(remembered))]
 
@@ -208,9 +235,12 @@ class Run:
         return next(self._record.changes_outside(), None) if self._record else None
 
     def _first_changed(self, reads: Sequence[Read]) -> str | None:
-        for path in changed_reads(self.fork, reads):
-            so_far = self._record.reads_so_far() if self._record else reads
-            if path not in self._notes.unused(read[0] for read in so_far):
+        written = self._record.written_so_far() if self._record else set()
+        for path in changed_reads(self.fork, reads, written):
+            if path not in self._notes:
+                return path
+            so_far = self._record.reads_so_far() if self._record else []
+            if not self._notes.is_unused(path, [read[0] for read in (*so_far, *reads)]):
                 return path
         return None
 
@@ -220,31 +250,22 @@ class Run:
             return None
         if earlier := self.fork.earlier_runs.get(self._name):
             return self._first_changed(earlier.reads)
-        changed = [path for path in self.fork.outside_changes() if not _LOG.search(path)]
+        changed = [
+            path for path in self.fork.outside_changes() if not (_LOG.search(path) or is_bytecode(path))
+        ]
         sources = set(changed) - repository.ignored(self.fork.workspace.root, changed)
         return min((path for path in sources if not repository.is_git_state(path)), default=None)
 
     def differing_paths(self) -> list[str]:
-        """The paths that only one of two runs changed: this one, and a real run of the command since.
+        """The paths that only one of two runs changed: this one, and a real run of the command since."""
+        return comparison.differing_paths(self.fork, self.changes, self._record)
 
-        Build products do not count, as tools name them at random, and nor do the digits in a name. A path
-        that an observed run never looked at was changed by somebody else.
-        """
-        fork = self.fork
-        ours = {
-            path
-            for path, old, new in self.changes
-            if not fork.workspace.ignores(path, folder=is_folder(new or old))
-        }
-        theirs = set(fork.outside_changes())
-        only_ours, only_theirs = _unmatched(ours, theirs), _unmatched(theirs, ours)
-        if self._record:
-            only_theirs &= {path for path, aspect in self._record.reads_so_far() if aspect == "stamp"}
-        differing = [p for p in only_ours | only_theirs if fork.promotes(p) and not _is_in_a_cache(p)]
-        return sorted(set(differing) - repository.ignored(fork.workspace.root, differing))
+    def differing_contents(self) -> list[str]:
+        """Those of `encoded` that a real run of the command has since written otherwise."""
+        return list(comparison.differing_contents(self.fork, self.encoded))
 
-    def promote(self, *, just_checked: bool = False) -> None:
-        """Apply the run's changes to the workspace.
+    def promote(self, *, just_checked: bool = False, answer: Answer | None = None) -> None:
+        """Apply the run's changes to the workspace, and keep its `answer` with them.
 
         Raises:
             Refused: something that matters has changed. The workspace is then as it was.
@@ -256,7 +277,9 @@ class Run:
             just_checked=just_checked,
             why_stale=self.why_stale if self._record else None,
             alongside=self._leftovers.promoting(self.fork.relocation),
+            answer=answer,
         )
+        self._cache_entries.promote()
 
 
 def _first_line_with(pattern: re.Pattern[str], output: str) -> str | None:
@@ -270,14 +293,3 @@ def _name_of(pid: int) -> str:
     with suppress(psutil.Error):
         return " ".join(psutil.Process(pid).cmdline())[:200]
     return f"process {pid}"
-
-
-def _unmatched(paths: set[str], others: set[str]) -> set[str]:
-    shapes = {re.sub(r"\d+", "0", path) for path in others}
-    return {path for path in paths if re.sub(r"\d+", "0", path) not in shapes}
-
-
-def _is_in_a_cache(path: str) -> bool:
-    return bool(is_harmless(path)) or any(
-        os.path.exists(f"{above}/CACHEDIR.TAG") for above in ancestors(path)
-    )

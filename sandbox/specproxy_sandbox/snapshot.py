@@ -61,6 +61,10 @@ def is_folder(stamp: Stamp | None) -> bool:
     return stamp is not None and stat.S_ISDIR(stamp.mode)
 
 
+def is_file(stamp: Stamp | None) -> bool:
+    return stamp is not None and stat.S_ISREG(stamp.mode)
+
+
 class Difference(NamedTuple):
     """A path with its old and new stamp. None means that the path did not exist on that side."""
 

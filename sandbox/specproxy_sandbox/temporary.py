@@ -1,5 +1,6 @@
 """What a run leaves in its private temporary folders. It goes to the real ones, or the run is refused."""
 
+import glob
 import os
 import shutil
 import stat
@@ -7,12 +8,20 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from specproxy_sandbox.caches import JEST_CACHE
 from specproxy_sandbox.errors import Refused
-from specproxy_sandbox.observing.harmless import is_throwaway
+from specproxy_sandbox.observing.harmless import is_harmless_in_temporary
 from specproxy_sandbox.paths import ancestors, outermost, remove
 from specproxy_sandbox.promotion import copy_out
 from specproxy_sandbox.relocation import Relocation
 from specproxy_sandbox.snapshot import Listings, Snapshot, differences
+
+
+def is_throwaway(relative: str) -> bool:
+    """Whether what a run leaves at this path in its temporary folder is of no use to anything after it."""
+    name = relative.partition("/")[0]
+    is_scratch = name.startswith(("pytest-of-", "hsperfdata_"))
+    return bool(is_scratch or JEST_CACHE.fullmatch(name) or is_harmless_in_temporary(relative))
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +34,7 @@ class _Throwaway:
 
     def __contains__(self, path: object) -> bool:
         relative = str(path)[len(self.private) + 1 :]
-        return bool(is_throwaway(relative)) and f"{self.folder}/{relative}" not in self.scaffold
+        return is_throwaway(relative) and f"{self.folder}/{relative}" not in self.scaffold
 
 
 class Leftovers:
@@ -54,6 +63,14 @@ class Leftovers:
                 if os.path.lexists(real) or not os.path.isdir(os.path.dirname(real)):
                     raise Refused(f"the run wrote {real}, in a folder that is private to the sandbox")
                 self._found[real] = private + real[len(folder) :]
+
+    def lost_folder_in(self, report: str) -> str | None:
+        """A `tmp_path` of pytest that the report names. The agent would look for it in vain."""
+        for folder, private in self._folders.items():
+            for path in glob.glob("pytest-of-*/pytest-[0-9]*/*", root_dir=private):
+                if path in report and f"{folder}/{path}" not in self._scaffold:
+                    return f"{folder}/{path}"
+        return None
 
     @contextmanager
     def promoting(self, relocation: Relocation | None) -> Iterator[None]:

@@ -13,7 +13,7 @@ from mcp_specproxy.runtime.executors.sandbox_setup import describe_backend, prov
 from specproxy_sandbox.backends.choice import choose
 from specproxy_sandbox.backends.container import Container
 from specproxy_sandbox.backends.interface import Confinement
-from specproxy_sandbox.backends.worktree import Seatbelt
+from specproxy_sandbox.backends.seatbelt import Seatbelt
 from specproxy_sandbox.errors import Unavailable
 from specproxy_sandbox.process import Process
 from tests.sandbox.projects import Sandbox

@@ -28,7 +28,7 @@ def write_early_in_a_second(file, text):
 
 def test_a_file_that_a_run_read_outside_its_fork(rate):
     entries = []
-    lookup = Lookup(View({}), "", lambda *entry: entries.append(entry))
+    lookup = Lookup(View({}), "", None, lambda *entry: entries.append(entry))
     write_early_in_a_second(rate, "1")
 
     lookup.depend(lookup.find(0, str(rate), follow=True), "stamp")
@@ -41,7 +41,9 @@ def test_a_file_that_a_run_read_outside_its_fork(rate):
 def test_a_file_that_is_copied_into_a_private_cache(rate, tmp_path):
     private = tmp_path / "private"
     private.mkdir()
-    lookup = Lookup(View({str(private): ("cache", str(rate.parent))}, fill_caches=True), "", lambda *_: None)
+    lookup = Lookup(
+        View({str(private): ("cache", str(rate.parent))}, fill_caches=True), "", None, lambda *_: None
+    )
     write_early_in_a_second(rate, "1")
 
     copy = lookup.find(0, f"{private}/rate", follow=True)

@@ -1,14 +1,11 @@
 """Building, finding and removing our hooks in Claude Code's settings.
 
 Reports go to a server of our own, which needs no approval and has no upstream that could fail to start. Shell
-commands reach `specproxy exec` through shell functions, so the text that permission rules match is unchanged.
+commands reach the proxy through shell functions, so the text that permission rules match is unchanged.
 """
 
-import re
 import shlex
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import takewhile
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from mcp_specproxy.calls import OBSERVE_TOOL, JsonObject
@@ -20,7 +17,6 @@ HOOK_TIMEOUT_S = 15
 ROUTES_FOLDER, ROUTE_SCRIPT = "/tmp/specproxy-shell-", "route.sh"
 """The folder's name ends in the user's id. In it, each client's process has a folder with the script."""
 _SHELL_MARK = "# specproxy exec"
-_PLAIN_WORD = re.compile(r"[\w./+-]+")
 
 
 def report_hook(**fields: str) -> JsonObject:
@@ -51,66 +47,36 @@ def report_hooks(wrapped: Iterable[str]) -> dict[str, JsonObject]:
     }
 
 
-def is_routable(pattern: Sequence[str]) -> bool:
-    """Whether a shell function can stand in for the command, which takes a plain program name."""
-    return bool(_PLAIN_WORD.fullmatch(pattern[0]))
+def shell_hook() -> dict[str, JsonObject]:
+    """The hook that has every shell of the session ask the proxy about its line.
 
-
-def _shell_function(program: str, starts: Iterable[str], exec_command: Sequence[str]) -> str:
-    """Shell code that defines a function to send the program's listed commands through `exec`.
-
-    Nothing is defined if the user has a function of that name, or if specproxy or the program is not
-    installed: a function would make `command -v` find it.
+    It names no path of this machine, and does nothing if no proxy runs.
     """
-    cases = "|".join(f"{shlex.quote(start)}*" if start else "*" for start in sorted(starts))
-    # Whether a relative path names a program depends on the folder that the command will be in.
-    is_installed = (
-        "" if "/" in program and not program.startswith("/") else f"command -v {program} >/dev/null && "
-    )
-    routed = f'{shlex.join([*exec_command, "--", program])} "$@"'
-    return (
-        f"if command -v {shlex.quote(exec_command[0])} >/dev/null && {is_installed}"
-        f"! typeset -f {program} >/dev/null; then "
-        f'function {program} {{ case "$* " in {cases}) {routed};; *) command {program} "$@";; esac; }}; fi'
-    )
-
-
-def shell_hook(patterns: Iterable[Sequence[str]], exec_command: Sequence[str]) -> dict[str, JsonObject]:
-    """The `SessionStart` hook that defines a shell function for each program in `patterns`."""
-    starts: dict[str, set[str]] = defaultdict(set)
-    for program, *arguments in filter(is_routable, patterns):
-        starts[program].add("".join(f"{word} " for word in takewhile(_PLAIN_WORD.fullmatch, arguments)))
-    functions = [_shell_function(program, starts[program], exec_command) for program in sorted(starts)]
-    return _session_hook(functions) if starts else {}
-
-
-def check_hooks() -> dict[str, JsonObject]:
-    """The hooks for learned checks. They name no path of this machine, and do nothing if no proxy runs."""
     folder = f"{ROUTES_FOLDER}$UID"
     script = f'"{folder}/${{CLAUDE_PID:-$PPID}}/{ROUTE_SCRIPT}"'
     source = f'if [ -O "{folder}" ] && [ ! -L "{folder}" ] && [ -r {script} ]; then . {script}; fi'
-    asked = report_hook(tool="${tool_name}", input="${tool_input}", cwd="${cwd}")
-    return {**_session_hook([source]), "PermissionRequest": {"matcher": SHELL, "hooks": [asked]}}
-
-
-def learns_checks(events: Mapping[str, JsonObject]) -> bool:
-    """Whether our installed hooks are those for learned checks."""
-    return any(ROUTES_FOLDER in str(hook) for hook in _hooks_in(events.get("SessionStart")))
-
-
-def _session_hook(lines: Sequence[str]) -> dict[str, JsonObject]:
-    """A hook that has every shell of the session begin with these lines."""
     # The hook runs again, with the same file, whenever a session is resumed, cleared or compacted.
     command = (
-        f'file="${{CLAUDE_ENV_FILE:-/dev/null}}"; for line in {shlex.join(lines)}; do '
+        f'file="${{CLAUDE_ENV_FILE:-/dev/null}}"; for line in {shlex.quote(source)}; do '
         f"""grep -qsxF -e "$line" "$file" || printf '%s\\n' "$line" >> "$file"; done {_SHELL_MARK}"""
     )
     return {"SessionStart": {"hooks": [{"type": "command", "command": command}]}}
 
 
-def routes_program(group: JsonObject, program: str) -> bool:
-    """Whether an installed shell hook has a function for this program."""
-    return any(f"function {program} " in hook["command"] for hook in _hooks_in(group) if is_our_hook(hook))
+def check_hooks() -> dict[str, JsonObject]:
+    """The hooks for learned checks."""
+    asked = report_hook(tool="${tool_name}", input="${tool_input}", cwd="${cwd}")
+    return {**shell_hook(), "PermissionRequest": {"matcher": SHELL, "hooks": [asked]}}
+
+
+def routes_shell(events: Mapping[str, JsonObject]) -> bool:
+    """Whether our installed hooks have the shell ask the proxy about its lines."""
+    return any(ROUTES_FOLDER in str(hook) for hook in _hooks_in(events.get("SessionStart")))
+
+
+def learns_checks(events: Mapping[str, JsonObject]) -> bool:
+    """Whether our installed hooks are those for learned checks."""
+    return routes_shell(events) and "PermissionRequest" in events
 
 
 def is_our_hook(hook: Any) -> bool:

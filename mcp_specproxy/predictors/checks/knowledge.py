@@ -3,7 +3,7 @@
 import json
 import math
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 from mcp_specproxy.bounded import remember
 from mcp_specproxy.calls import JsonObject
+from mcp_specproxy.predictors.checks.payoff import Payoff
 from mcp_specproxy.shell import commands
 
 Features: TypeAlias = Mapping[str, float]
@@ -119,6 +120,8 @@ class Knowledge:
         self.pauses = {name: deque(kept, PAUSES_KEPT) for name, kept in saved.get("pauses", {}).items()}
         """By the kind of step and what followed, the seconds until then."""
         self.saved_s, self.wasted_s = map(float, saved.get("account", (0, 0)))
+        """The recent figures, which set the price of waste."""
+        self.payoff = Payoff(saved.get("payoff"))
 
     def as_json(self) -> JsonObject:
         return {
@@ -128,6 +131,7 @@ class Knowledge:
             "which": [self.which.weights, self.which.evidence],
             "pauses": {name: list(kept) for name, kept in self.pauses.items()},
             "account": [self.saved_s, self.wasted_s],
+            "payoff": self.payoff.as_json(),
         }
 
     def ran(self, folder: str, argv: tuple[str, ...], environment: str, seconds: float) -> Check:
@@ -155,9 +159,11 @@ class Knowledge:
     def latest_of(self, family: str) -> Check | None:
         return next((check for check in reversed(self.checks.values()) if check.family == family), None)
 
-    def settle(self, saved_s: float, wasted_s: float) -> None:
-        """Enter what a run ahead has saved or wasted."""
-        self.saved_s, self.wasted_s = self.saved_s + saved_s, self.wasted_s + wasted_s
+    def settle(self, argv: Sequence[str], saved_s: float, wasted_s: float) -> None:
+        """Enter what watching a command, or running it ahead, has saved or wasted."""
+        self.saved_s += saved_s
+        self.wasted_s += wasted_s
+        self.payoff.settle(family_of(tuple(argv)), saved_s, wasted_s)
 
     def paused(self, event: str, checked: bool, seconds: float) -> None:
         """Note how long after this kind of step the next check came, or else the next edit."""
@@ -170,16 +176,24 @@ class Knowledge:
         price = PRICE * (ratio / WASTE_PER_SAVING) ** (2 if ratio < WASTE_PER_SAVING else 1)
         return max(price, LEAST_PRICE * min(1.0, self._runs / EXPERIENCED_RUNS) ** 2)
 
-    def gain(self, event: str, chance: float, seconds: float, done_s: float = 0.0) -> float:
+    def gain(self, event: str, chance: float, seconds: float, done_s: float, ttl: float) -> float:
         """The seconds that a run ahead is expected to save, less the price of the waste that is yet to come.
 
-        `done_s` is how long it has already run.
+        `done_s` is how long it has already run. Its result is of no use `ttl` seconds after its end.
         """
         seconds = max(seconds, LEAST_SECONDS)
         ahead = done_s - overhead_of(seconds)
-        saving = max(0.0, ahead + _overlap(seconds - ahead, self._pauses(event, True)))
+        pauses = self._pauses(event, True)
+        if not (in_time := [pause for pause in pauses if pause < seconds - ahead + ttl]):
+            return 0.0
+        chance *= len(in_time) / len(pauses)
+        saving = max(0.0, ahead + _overlap(seconds - ahead, in_time))
         waste = _overlap(max(0.0, seconds - ahead), self._pauses(event, False))
         return chance * saving - (1 - chance) * self.price * waste
+
+    def most_waste(self, event: str, seconds: float) -> float:
+        """How long a wrong guess may run, before it ends or an edit ends it."""
+        return min(seconds + overhead_of(seconds), max(self._pauses(event, False)))
 
     def _pauses(self, event: str, checked: bool) -> deque[float]:
         name = f"{event} to {'check' if checked else 'edit'}"

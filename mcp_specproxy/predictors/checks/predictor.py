@@ -32,9 +32,6 @@ from mcp_specproxy.shell import commands
 from mcp_specproxy.shell.lines import Step, steps_of
 
 NAME = "checks"
-SILENCE_EVENT, SILENCE_S = "Silence", 6.0
-"""The predictor wants to hear when nothing has happened for this long. A command is short to write, so the
-model is then more likely writing an edit."""
 
 # A command that is not named like a check counts as one once it takes this long.
 MIN_SECONDS, SHELL_START_S = 0.3, 0.2
@@ -43,8 +40,8 @@ QUICK_RUNS = 2
 # The latest and the commonest checks are considered, so many of each.
 CANDIDATES = 8
 MAX_GUESSES = 3
-LEAST_CHANCE = 0.02
-# While waste is as cheap as this, the obvious guesses and a session's first few run whatever their chance.
+LEAST_CHANCE = 0.04
+# While waste is as cheap as this, the obvious guesses and a session's first few run whatever their gain.
 LEARNING_PRICE = 0.08
 PROMPT_CHANCE, PROMPT_GAIN_S = 0.9, 1000.0
 TIMED_OUT = 124
@@ -52,6 +49,8 @@ MAX_EXAMPLES = 32
 MAX_FOLLOWERS = 8
 FOLLOWER_MEMORY = 0.85
 MAX_PROMPT_CHARS = 2000
+# What counts as the pause after a session's last step.
+LAST_PAUSE_S = 6.0
 
 _EDITORS = {"Edit", "Write", "MultiEdit", "NotebookEdit"}
 _MAY_EDIT = re.compile(r"^(Task|Agent)$|(?i:(?<!todo)write|edit|replace|patch|insert|move|rename)")
@@ -108,15 +107,20 @@ class CheckPredictor:
         workspace: str,
         knowledge: Knowledge,
         *,
+        ttl: float,
         exists: Callable[[str], bool],
         is_listed: Callable[[Sequence[str]], bool] = lambda argv: False,
         may_run: Callable[[Call], bool] = lambda call: True,
         save: Callable[[], None] = lambda: None,
     ) -> None:
-        """`exists` looks for a path from the workspace. `may_run` says whether a guess would be allowed."""
+        """`exists` looks for a path from the workspace. `may_run` says whether a guess would be allowed.
+
+        `ttl` is how long a finished run can be served.
+        """
         self._server, self._workspace, self._knowledge = server, workspace, knowledge
         self._exists, self._may_run, self.save = exists, may_run, save
         self._is_listed = is_listed
+        self._ttl = ttl
         self._situation = Situation()
         self._started: dict[int, float] = {}
         self._shares: list[tuple[_Candidate, float]] = []
@@ -131,21 +135,25 @@ class CheckPredictor:
 
     def watches(self, argv: Sequence[str]) -> bool:
         """Whether this command is, or may turn out to be, a check. Safe to call from another thread."""
-        if not commands.may_be_a_check(argv):
+        if not commands.may_be_a_check(argv) or self._knowledge.payoff.rests(family_of(tuple(argv))):
             return False
         return _is_named(argv) or self._knowledge.quick.get(family_of(tuple(argv)), 0) < QUICK_RUNS
 
     def observe(self, context: Context) -> None:
         self._asked, self._now = [], getattr(context, "at", self._now)
+        # A resting project's checks are not seen, and the models must not learn that there are none.
+        is_resting = self._knowledge.payoff.rests()
+        if isinstance(context, ClientAction) and context.tool == "Bash" and context.event != PERMISSION_EVENT:
+            self._count_line(context)
+        if is_resting:
+            self._undecided, self._examples, self._guessed_at = [], [], {}
+            return
         match context:
             case UserPrompt():
                 self._situation.event, self._situation.prompt = "prompt", context.text[:MAX_PROMPT_CHARS]
                 self._look(context.at, anew=True)
             case ClientAction() if context.event == PERMISSION_EVENT:
                 self._asked = list(self._guesses_at_prompt(context))
-            case ClientAction() if context.event == SILENCE_EVENT:
-                self._situation.fell_silent()
-                self._look(context.at, anew=False)
             case ClientAction():
                 self._acted(context)
             case CallStarted() if context.call.server == self._server:
@@ -156,27 +164,45 @@ class CheckPredictor:
                 self._edited(context.at, None, {})
 
     def predict(self) -> Sequence[Guess]:
+        if self._knowledge.payoff.rests():
+            return []
         if self._asked:
             return self._asked
-        knowledge, event, worthwhile = self._knowledge, self._situation.event, []
-        soon = knowledge.when.of(self._situation.when())
+        credit_s = self._knowledge.payoff.project.credit_s
+        guesses: dict[Identity, Guess] = {}
+        for candidate, guess in sorted(self._worthwhile(), key=lambda found: -(found[1].gain_s or 0)):
+            is_started = candidate.identity in self._guessed_at
+            risk_s = self._knowledge.most_waste(self._situation.event, candidate.like.seconds)
+            # The best guess may use up the last of the credit, or that would never come to an end.
+            if len(guesses) < MAX_GUESSES and (is_started or risk_s <= credit_s or not guesses):
+                credit_s -= risk_s
+                guesses[candidate.identity] = guess
+        self._guessed_at = {identity: self._guessed_at.get(identity, self._now) for identity in guesses}
+        return list(guesses.values())
+
+    def _worthwhile(self) -> Iterator[tuple[_Candidate, Guess]]:
+        """The guesses that are expected to save more than their waste costs."""
+        knowledge, situation = self._knowledge, self._situation
+        soon = knowledge.when.of(situation.when())
         is_learning = knowledge.price <= LEARNING_PRICE
         likeliest = sorted(share for _, share in self._shares)[-MAX_GUESSES:]
         for candidate, share in self._shares:
             chance, like = soon * share, candidate.like
+            if self._now - self._guessed_at.get(candidate.identity, self._now) > like.seconds + self._ttl:
+                # Its result has expired, so another run would start from nothing.
+                del self._guessed_at[candidate.identity]
+            is_started = candidate.identity in self._guessed_at
+            if (chance < LEAST_CHANCE and not is_started) or knowledge.payoff.rests(like.family):
+                continue
             done_s = self._now - self._guessed_at.get(candidate.identity, self._now)
-            gain = (
-                knowledge.gain(event, chance, like.seconds, done_s) if chance >= LEAST_CHANCE or done_s else 0
+            gain = knowledge.gain(situation.event, chance, like.seconds, done_s, self._ttl)
+            is_lesson = is_learning and (
+                self._is_obvious(candidate) or (share in likeliest and not situation.last)
             )
-            if is_learning and (
-                self._is_obvious(candidate) or (share in likeliest and not self._situation.last)
-            ):
+            if is_lesson:
                 gain = max(gain, chance * LEAST_SECONDS)
             if gain > 0 and like.environment and self._may_run(call := self._call(*candidate.identity, like)):
-                worthwhile.append((gain, candidate.identity, Guess(call, chance, NAME, gain_s=gain)))
-        best = sorted(worthwhile, key=lambda found: -found[0])[:MAX_GUESSES]
-        self._guessed_at = {identity: self._guessed_at.get(identity, self._now) for _, identity, _ in best}
-        return [guess for _, _, guess in best]
+                yield candidate, Guess(call, chance, NAME, gain_s=gain)
 
     def _is_obvious(self, candidate: _Candidate) -> bool:
         """Whether it is a check of this session after an edit, or the test file that was just edited."""
@@ -186,7 +212,7 @@ class CheckPredictor:
         return candidate.identity in situation.ran
 
     def finish(self) -> None:
-        self._close(self._now + SILENCE_S)
+        self._close(self._now + LAST_PAUSE_S)
 
     def _call(self, folder: str, argv: Sequence[str], like: Check) -> Call:
         cwd = posixpath.normpath(posixpath.join(self._workspace, folder))
@@ -195,6 +221,13 @@ class CheckPredictor:
         )
 
     # The agent's steps
+
+    def _count_line(self, action: ClientAction) -> None:
+        steps = steps_of(str(as_object(action.input).get("command"))) or ()
+        checks = [step for step in steps if self._is_known(step) or _is_named(step.words)]
+        self._knowledge.payoff.line_ended(
+            family_of(commands.without_timeout(step.words)[0]) for step in checks
+        )
 
     def _acted(self, action: ClientAction) -> None:
         given, situation = as_object(action.input), self._situation
@@ -258,6 +291,8 @@ class CheckPredictor:
             return
         if known and known.identity not in situation.ran and known.environment != arguments["environment"]:
             self._replace_environment(known, arguments["environment"])
+        if "seconds" not in result:
+            self._pay_back(argv, seconds, known or knowledge.latest_of(family_of(argv)))
         check = knowledge.ran(folder, argv, arguments["environment"], seconds)
         if last := situation.last:
             _count(last.neighbours if situation.current else last.followers, check.name)
@@ -268,6 +303,13 @@ class CheckPredictor:
         situation.saw_report(result_text(result))
         self._line_had_check = True
         self._look(ended.at, anew=True)
+
+    def _pay_back(self, argv: tuple[str, ...], seconds: float, like: Check | None) -> None:
+        """Take from the last hit's saving what this real run has spent on building the same again."""
+        # With no edit between, all its work would have been in the cache.
+        usual = like.seconds if like and self._situation.edits else 0.0
+        if lost_s := self._knowledge.payoff.paid_back(family_of(argv), seconds - usual):
+            self._knowledge.settle(argv, -lost_s, 0.0)
 
     def _replace_environment(self, known: Check, environment: str) -> None:
         """This session's shell differs from the last one's. That goes for the other checks from there too."""
@@ -285,7 +327,8 @@ class CheckPredictor:
             like = self._knowledge.checks.get((folder or "", argv)) or self._knowledge.latest_of(
                 family_of(argv)
             )
-            if folder and like and like.environment and step.is_plain and step.is_literal:
+            is_open = step.is_plain and step.is_literal and not self._knowledge.payoff.rests(family_of(argv))
+            if folder and like and like.environment and is_open:
                 call, gain = self._call(folder, argv, like), PROMPT_GAIN_S / (position + 1)
                 if self._may_run(call):
                     yield Guess(call, PROMPT_CHANCE, NAME, gain_s=gain, is_unapproved=True)

@@ -105,10 +105,6 @@ class Situation:
             self.failure, self.event, self.ran[self.last.identity] = text, "failed", False
         return bool(self.failure)
 
-    def fell_silent(self) -> None:
-        if self.event != "stop":
-            self.event = f"silence after {self.event if self.event in ('edit', 'passed') else 'another step'}"
-
     def when(self) -> Features:
         """What bears on whether any check runs before the next edit."""
         state = "unchecked" if self.last is None else "red" if self.failure else "green"

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, TypeVar
 
@@ -11,9 +11,11 @@ import sqlalchemy as sa
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.engine.records import FIX_MARK
 from mcp_specproxy.policy.decision import UNDECLARED
+from mcp_specproxy.predictors.checks.payoff import Payoff
 from mcp_specproxy.records.entries import HIT
 from mcp_specproxy.records.reports.figures import Figures
 from mcp_specproxy.records.reports.model_return import ModelReturn, model_return
+from mcp_specproxy.records.store.checks import load_payoffs
 from mcp_specproxy.records.store.ledger import Selection, command_totals, failed_verdicts, grouped_totals
 
 Key = TypeVar("Key")
@@ -182,6 +184,18 @@ class Cause:
 
 
 @dataclass(frozen=True, slots=True)
+class Resting:
+    """Checks that are neither guessed nor watched for now, since that has not paid."""
+
+    project: str
+    command: str | None
+    """A family, such as `go test`. None stands for all of the project's checks."""
+    saved_s: float
+    wasted_s: float
+    retry_after_runs: int
+
+
+@dataclass(frozen=True, slots=True)
 class Summary:
     """All that `stats` shows: real figures, shadow mode's figures, and distrusted tools."""
 
@@ -193,12 +207,14 @@ class Summary:
     causes: list[Cause] = field(default_factory=list)
     """The latest last."""
     model: ModelReturn | None = None
+    resting: list[Resting] = field(default_factory=list)
 
     def as_json(self) -> JsonObject:
         return self.real.as_json() | {
             "distrusted": [asdict(tool) for tool in self.distrusted],
             "commands": {command: figures.as_json() for command, figures in self.commands.items()},
             "causes": [asdict(cause) for cause in self.causes],
+            "resting": [asdict(checks) for checks in self.resting],
             "model": self.model.as_json() if self.model else None,
             "shadow": self.shadow.as_json() if self.shadow.servers else None,
         }
@@ -215,7 +231,17 @@ def summarize(database: sa.Engine, selection: Selection) -> Summary:
         figures_by((row for row in worded if row.command), lambda row: row.command),
         [_cause(row) for row in misses],
         model_return(database, selection),
+        list(_resting(load_payoffs(database, selection))),
     )
+
+
+def _resting(payoffs: dict[str, JsonObject]) -> Iterator[Resting]:
+    for project, saved in payoffs.items():
+        payoff = Payoff(saved)
+        accounts = [(None, payoff.project)] if payoff.rests() else payoff.commands.items()
+        for command, account in accounts:
+            if account.rest_runs:
+                yield Resting(project, command, account.saved_s, account.wasted_s, account.rest_runs)
 
 
 def real_total(database: sa.Engine, selection: Selection) -> Figures:

@@ -1,14 +1,14 @@
 """The summary in words, for the terminal and the HTML report."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from rich.console import Console
 from rich.table import Column, Table
 
 from mcp_specproxy.records.reports.figures import Figures
 from mcp_specproxy.records.reports.model_return import ModelReturn
-from mcp_specproxy.records.reports.summary import Advice, Breakdown, Summary
+from mcp_specproxy.records.reports.summary import Advice, Breakdown, Resting, Summary
 
 MAX_ROWS = 12
 REASONS = {
@@ -147,12 +147,24 @@ def print_summary(summary: Summary) -> None:
     if summary.shadow.servers:
         _print_breakdown(console, summary.shadow, shadow=True)
     _print_commands(console, summary)
+    if summary.resting:
+        console.print(printable(resting_line(summary.resting)), soft_wrap=True)
     if summary.model:
         verdict, fix = model_verdict(summary.model)
         console.print(f"Model: {verdict}." + (f"\n  fix: {fix}" if fix else ""), soft_wrap=True)
     for tool in summary.distrusted:
         name = tool.tool if tool.tool.startswith("`") else f"{tool.server} {tool.tool}"
         console.print(printable(f"Not served ahead: {name}: {tool.why}."), soft_wrap=True)
+
+
+def resting_line(resting: Sequence[Resting]) -> str:
+    parts = [
+        f"{f'`{checks.command}`' if checks.command else 'all checks'} in {checks.project} "
+        f"(saved {duration(checks.saved_s)}, wasted {duration(checks.wasted_s)}; "
+        f"tried again after {checks.retry_after_runs} more runs)"
+        for checks in resting
+    ]
+    return f"Stopped, since running ahead did not pay: {', '.join(parts)}."
 
 
 def status_line(figures: Figures) -> str:

@@ -4,6 +4,7 @@ import sqlalchemy as sa
 
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.records.store.database import lock_transaction, metadata
+from mcp_specproxy.records.store.ledger import Selection
 
 LOCK = 0x5EC_9211
 MAX_CHECKS = 64
@@ -20,6 +21,13 @@ def load_checks(database: sa.Engine, owner: dict[str, str]) -> JsonObject:
     """The document of one `scope`, `server` and `project`. It is empty for a new project."""
     with database.connect() as connection:
         return dict(connection.scalar(sa.select(checks.c.known).filter_by(**owner)) or {})
+
+
+def load_payoffs(database: sa.Engine, selection: Selection) -> dict[str, JsonObject]:
+    """By project, the accounts of what running its checks ahead has saved and wasted."""
+    query = sa.select(checks.c.project, checks.c.known).where(*selection.conditions(checks))
+    with database.connect() as connection:
+        return {project: known["payoff"] for project, known in connection.execute(query) if "payoff" in known}
 
 
 def save_checks(database: sa.Engine, owner: dict[str, str], known: JsonObject) -> None:

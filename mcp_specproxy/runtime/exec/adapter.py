@@ -8,6 +8,8 @@ import base64
 import itertools
 import json
 import os
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -38,6 +40,7 @@ from mcp_specproxy.runtime.exec.commands import (
     command_names,
     command_settings,
     exec_result,
+    ttl_of,
 )
 from mcp_specproxy.runtime.exec.environments import Environments, Inheritance
 from mcp_specproxy.runtime.exec.routing import Router
@@ -51,7 +54,7 @@ from mcp_specproxy.runtime.exec.sockets import (
 )
 from mcp_specproxy.runtime.executors.interface import Executor, Host
 from mcp_specproxy.runtime.executors.sandbox import SandboxExecutor
-from mcp_specproxy.runtime.executors.sandbox_setup import undo_promotions
+from mcp_specproxy.runtime.executors.sandbox_setup import sandbox_home, undo_promotions
 from mcp_specproxy.runtime.peers import client_pid
 from mcp_specproxy.runtime.prediction import CurrentPolicy
 from mcp_specproxy.runtime.services import Services
@@ -59,6 +62,7 @@ from mcp_specproxy.runtime.statistics import UsualObservers
 from mcp_specproxy.shell.commands import without_timeout
 from mcp_specproxy.wire.message import INTERNAL_ERROR
 from specproxy_sandbox.capture import Setting
+from specproxy_sandbox.journal import new_answer_file
 from specproxy_sandbox.paths import within
 
 # Arguments and environment together cannot pass a few megabytes on any system.
@@ -67,9 +71,12 @@ MAX_LINE_BYTES = 16 * 2**20
 _GONE = (OSError, anyio.BrokenResourceError, anyio.IncompleteRead, anyio.DelimiterNotFound)
 
 
-async def serve_exec(services: Services, wrapped: ServerSettings, *, learns: bool = False) -> None:
-    """Listen for `specproxy exec` until cancelled. If it `learns`, also watch the client's shell for checks.
+async def serve_exec(
+    services: Services, wrapped: ServerSettings, *, routes: bool = False, learns: bool = False
+) -> None:
+    """Listen for `specproxy exec` until cancelled.
 
+    If it `routes`, the client's shell sends it the listed commands, and if it also `learns`, any check.
     `wrapped` gives the workspace and the sandbox settings, where the config has none for `exec` itself.
     """
     config = services.config
@@ -87,8 +94,10 @@ async def serve_exec(services: Services, wrapped: ServerSettings, *, learns: boo
     try:
         async with await anyio.create_unix_listener(path) as listener, anyio.create_task_group() as tasks:
             adapter = ExecAdapter(services, command_settings(own, workspace), workspace, tasks)
+            if routes:
+                adapter.route_shell(path)
             if learns:
-                await adapter.watch_shell(path)
+                await adapter.learn_checks()
             logger.debug("exec: listening for commands in %s", workspace)
             await listener.serve(lambda stream: surviving("specproxy exec", adapter.serve, stream))
     finally:
@@ -175,28 +184,48 @@ class ExecAdapter:
         self._starting = anyio.Lock()
         self._numbers = itertools.count(1)
 
-    async def watch_shell(self, socket: str) -> None:
-        """Learn the checks among the client's commands, which will reach this adapter at `socket`."""
-        self._checks = checks = Checks(self._services, self._workspace, self._shell.environments)
-        self._shell.why_not, self._router = checks.why_not, Router(client_pid(), socket, checks.watches)
+    def route_shell(self, socket: str) -> None:
+        """Have the client's shells send the commands that are watched to this adapter, at `socket`."""
+        self._router = Router(client_pid(), socket, self._watches)
         self._tasks.start_soon(surviving, "routing shell lines", self._router.run)
-        checks.tell = partial((await self._started_core()).observe, shared=False)
-        self._services.permission_listeners.append(checks.tell)
+
+    async def learn_checks(self) -> None:
+        """Watch whatever may be a check, and not only the listed commands."""
+        ttl = ttl_of(self._settings)
+        self._checks = checks = Checks(self._services, self._workspace, self._shell.environments, ttl)
+        self._shell.why_not = checks.why_not
+        if self._router:
+            checks.switch_watching = self._router.switch
+        core = await self._started_core()
+        self._services.permission_listeners.append(partial(core.observe, shared=False))
+
+    def _watches(self, argv: Sequence[str]) -> bool:
+        return self._checks.watches(argv) if self._checks else self._services.config.exec.lists(argv)
 
     async def serve(self, stream: SocketStream) -> None:
         """Follow one command from its report to its end."""
-        client = _Client(stream)
+        client, home = _Client(stream), sandbox_home(self._services.state)
+        answer_file = new_answer_file(home)
         with suppress(*_GONE):
             async with stream:
-                await stream.send(b"\n")
-                if (demand := self._demand_of(await client.receive())) is None:
+                await client.send({"sandboxes": str(home), "answer": str(answer_file)})
+                report = await client.receive()
+                if (demand := self._demand_of(report, answer_file)) is None:
                     await client.send({"unlisted": True})
                     return
+                self._delayed(demand.call, report["starting_s"])
                 self._shell.demands.append(demand)
                 try:
                     await client.send(await self._run(await self._started_core(), demand, client))
                 finally:
                     self._shell.demands.remove(demand)
+        # Not if this task is cancelled: the client has then yet to get its answer.
+        answer_file.unlink(missing_ok=True)
+
+    def _delayed(self, call: Call, seconds: float) -> None:
+        """Going through the proxy has cost the command this much, which the engine does not see."""
+        if self._checks:
+            self._checks.settle(call, -seconds, 0.0)
 
     async def _run(self, core: Core, demand: Demand, client: _Client) -> JsonObject:
         """Returns the last answer for the client."""
@@ -205,7 +234,7 @@ class ExecAdapter:
         if not await client.stays_until(command.decided):
             core.cancel_call(command)
         if not (forwarding := command.forwarding):
-            return {"result": served(command.reply.original, merged=demand.merged)} if command.reply else {}
+            return served(command.reply.original, merged=demand.merged) if command.reply else {}
         reply = Reply(None, {"code": INTERNAL_ERROR, "message": "specproxy exec was killed"})
         try:
             # Only probation needs a real run's output.
@@ -215,15 +244,17 @@ class ExecAdapter:
         finally:
             forwarding.end_write()
             core.end_call(command, reply)
+        ended = time.monotonic()
         await command.answered.wait()
+        self._delayed(demand.call, time.monotonic() - ended)
         return {}
 
-    def _demand_of(self, report: JsonObject) -> Demand | None:
+    def _demand_of(self, report: JsonObject, answer_file: Path) -> Demand | None:
         """None for a command that is none of our business."""
         argv, cwd, listed = report["argv"], report["cwd"], self._services.config.exec.lists
         inner, limit = (argv, None) if listed(argv) else without_timeout(argv)
-        if self._router and self._checks and report.get("line"):
-            pipelines = self._router.pipelines(report["line"], argv) if self._checks.watches(inner) else None
+        if self._router and report.get("line"):
+            pipelines = self._router.pipelines(report["line"], argv) if self._watches(inner) else None
         else:
             pipelines = [] if listed(inner) else None
         if pipelines is None or not within(cwd, self._workspace):
@@ -231,7 +262,7 @@ class ExecAdapter:
         setting = Setting(**report["setting"])
         digest = self._shell.environments.add(Inheritance.of(report["env"], setting, cwd))
         call = Call(SERVER, TOOL, {"argv": list(inner), "cwd": cwd, "environment": digest})
-        return Demand(call, setting.merged, limit, pipelines)
+        return Demand(call, setting.merged, limit, pipelines, answer_file)
 
     async def _started_core(self) -> Core:
         """The first command starts the core, as most proxies never see one."""
@@ -270,8 +301,9 @@ class ExecAdapter:
             return []
         lists, checks = self._services.config.exec.lists, self._checks
         is_listed = (lambda call: lists(call.arguments["argv"])) if checks else None
+        make_runner = partial(CommandRunner, shell=self._shell)
         executor = SandboxExecutor(
-            host, self._workspace, partial(CommandRunner, shell=self._shell), is_listed
+            host, self._workspace, make_runner, is_listed, checks.wasted if checks else None
         )
         if checks:
             checks.warm = executor.warm

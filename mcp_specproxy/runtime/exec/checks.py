@@ -7,32 +7,27 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import anyio
 import psutil
 
 from mcp_specproxy.calls import Call, JsonObject
 from mcp_specproxy.clients.claude_code.flags import read_client_flags
 from mcp_specproxy.clients.claude_code.paths import ClaudePaths
 from mcp_specproxy.clients.claude_code.rules import PermissionRules
-from mcp_specproxy.engine.records import CallRecord, Miss, Record, SpeculationRecord
+from mcp_specproxy.engine.records import CallRecord, Miss, Record
 from mcp_specproxy.errors import survive
-from mcp_specproxy.predictors.checks.knowledge import Knowledge
-from mcp_specproxy.predictors.checks.predictor import SILENCE_EVENT, SILENCE_S, CheckPredictor
+from mcp_specproxy.predictors.checks.knowledge import Knowledge, family_of
+from mcp_specproxy.predictors.checks.predictor import CheckPredictor
 from mcp_specproxy.predictors.interface import (
-    PERMISSION_EVENT,
     CallEnded,
-    CallStarted,
-    ClientAction,
     Context,
     Predictor,
-    UserPrompt,
 )
 from mcp_specproxy.records.entries import redacted
 from mcp_specproxy.redaction import MIN_SECRET_CHARS
 from mcp_specproxy.runtime.exec.commands import SERVER
 from mcp_specproxy.runtime.exec.environments import Environments, is_harmless
 from mcp_specproxy.runtime.observers import Observer
-from mcp_specproxy.runtime.services import Services, now
+from mcp_specproxy.runtime.services import Services
 from mcp_specproxy.shell import commands
 
 
@@ -54,9 +49,10 @@ def idle_processors() -> int:
 
 
 class Checks(Observer):
-    """Follows the session for the check predictor: tells it of silences, and of what its guesses came to."""
+    """Follows the session for the check predictor: tells it what watching and guessing came to."""
 
-    def __init__(self, services: Services, workspace: str, environments: Environments) -> None:
+    def __init__(self, services: Services, workspace: str, environments: Environments, ttl: float) -> None:
+        self._ttl = ttl
         self._services, self._workspace, self._environments = services, workspace, environments
         paths = ClaudePaths.find(os.environ, Path(workspace))
         self._rules, self._reading_rules = PermissionRules(paths, read_client_flags()), threading.Lock()
@@ -66,12 +62,12 @@ class Checks(Observer):
         self._predictor: CheckPredictor | None = None
         self._saved: JsonObject = {}
         self._recipes: dict[tuple[str, str | None], JsonObject | None] = {}
-        self._silence = anyio.CancelScope()
         self._is_warm = False
-        self.tell: Callable[[Context], None] = lambda context: None
-        """Shows context to this session's predictors, once the core is open."""
         self.warm: Callable[[], None] = lambda: None
         """Makes the first fork, once there is an executor."""
+        self.switch_watching: Callable[[bool], None] = lambda is_on: None
+        """Says whether the shell's lines are worth looking at."""
+        self._last_saved_s = 0.0
 
     # What may run
 
@@ -92,6 +88,8 @@ class Checks(Observer):
     def why_not_guessed(self, call: Call) -> tuple[Miss, str] | None:
         if why := self.why_not(call):
             return "guarded", why
+        if self._knowledge.payoff.rests(family_of(tuple(call.arguments["argv"]))):
+            return "not_guessed", "running it ahead has not paid"
         folder = os.path.relpath(call.arguments["cwd"], self._workspace)
         if (check := self._knowledge.checks.get((folder, tuple(call.arguments["argv"])))) is None:
             return "not_guessed", "it was new"
@@ -123,6 +121,7 @@ class Checks(Observer):
             SERVER,
             self._workspace,
             self._knowledge,
+            ttl=self._ttl,
             exists=lambda path: os.path.exists(os.path.join(self._workspace, path)),
             is_listed=self._services.config.exec.lists,
             may_run=lambda call: self.why_not(call) is None,
@@ -148,7 +147,13 @@ class Checks(Observer):
                 check[field] = {name: count for name, count in check[field].items() if name in names}
         # A family has a task's name in it, and so might have anything.
         which = [_without_secrets(table) for table in known["which"]]
-        return known | {"checks": kept, "quick": _without_secrets(known["quick"]), "which": which}
+        payoff = known["payoff"] | {"commands": _without_secrets(known["payoff"]["commands"])}
+        return known | {
+            "checks": kept,
+            "quick": _without_secrets(known["quick"]),
+            "which": which,
+            "payoff": payoff,
+        }
 
     def _has_secret(self, check: JsonObject) -> bool:
         words, inheritance = " ".join(check["argv"]), self._environments.get(check["environment"])
@@ -168,27 +173,31 @@ class Checks(Observer):
     # Following the session
 
     def saw(self, context: Context) -> None:
-        event = context.event if isinstance(context, ClientAction) else None
-        if isinstance(context, CallStarted) or event in (SILENCE_EVENT, PERMISSION_EVENT):
-            self._silence.deadline = math.inf
-        elif isinstance(context, UserPrompt | ClientAction | CallEnded):
-            self._silence.deadline = anyio.current_time() + SILENCE_S
-        if self._knowledge.checks and not self._is_warm:
+        if isinstance(context, CallEnded) and context.call.server == SERVER:
+            self._note_cache(context)
+        is_resting = self._knowledge.payoff.rests()
+        self.switch_watching(not is_resting or bool(self._services.config.exec.commands))
+        if self._knowledge.checks and not self._is_warm and not is_resting:
             self._is_warm = True
             self.warm()
 
     def record(self, record: Record) -> None:
         if isinstance(record, CallRecord):
-            self._knowledge.settle(record.saved_s - record.slowed_s, 0.0)
-        elif isinstance(record, SpeculationRecord):
-            self._knowledge.settle(0.0, record.wasted_s)
+            self._last_saved_s = record.saved_s
+            self.settle(record.call, record.saved_s - record.slowed_s, 0.0)
 
-    async def run(self) -> None:
-        while True:
-            with self._silence:
-                await anyio.sleep_forever()
-            self._silence = anyio.CancelScope()
-            self.tell(ClientAction(now(), SILENCE_EVENT, "", None, None, writes=False))
+    def wasted(self, call: Call, processor_s: float) -> None:
+        self.settle(call, 0.0, processor_s)
+
+    def settle(self, call: Call, saved_s: float, wasted_s: float) -> None:
+        self._knowledge.settle(call.arguments["argv"], saved_s, wasted_s)
+
+    def _note_cache(self, ended: CallEnded) -> None:
+        """The call's record has come just before."""
+        if (ended.result or {}).get("loses_cache"):
+            self._knowledge.payoff.lost_cache(
+                family_of(tuple(ended.call.arguments["argv"])), self._last_saved_s
+            )
 
 
 def _without_secrets(table: JsonObject) -> JsonObject:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 _PASSED_ON = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
@@ -15,10 +16,21 @@ _CHUNK_BYTES = 1 << 16
 _EXIT_POLL_S = 0.1
 
 
-def run_child(
-    argv: Sequence[str], env: Mapping[str, str], merged: bool, keep: int
-) -> tuple[int, list[bytes]]:
-    """The exit status, and the last `keep` bytes of stdout and stderr. With `keep` 0 they are not touched.
+class Ending(NamedTuple):
+    """How a command that ran here has ended."""
+
+    pid: int
+    wait_status: int
+    outputs: list[bytes]
+
+    @property
+    def status(self) -> int:
+        """Its exit status, or the negative number of the signal that killed it."""
+        return os.waitstatus_to_exitcode(self.wait_status)
+
+
+def run_child(argv: Sequence[str], env: Mapping[str, str], merged: bool = False, keep: int = 0) -> Ending:
+    """Run a command, and keep the last `keep` bytes of stdout and stderr. With `keep` 0 they are not touched.
 
     Raises:
         OSError: the command has not started.
@@ -30,8 +42,10 @@ def run_child(
         if not children:
             early.append(number)
         # A terminal has sent it to the command already.
-        elif not (signal.Signals(number).name in _FROM_THE_KEYBOARD and _in_the_foreground()):
-            children[0].send_signal(number)
+        elif signal.Signals(number).name in _FROM_THE_KEYBOARD and _in_the_foreground():
+            return
+        elif children[0].returncode is None:
+            os.kill(children[0].pid, number)
 
     for number in (signal.Signals[name] for name in _PASSED_ON):
         # As under nohup: a signal that is ignored stays so for the command.
@@ -41,9 +55,12 @@ def run_child(
     stderr = subprocess.STDOUT if keep and merged else pipe
     children.append(child := subprocess.Popen(argv, env=env, stdout=pipe, stderr=stderr, close_fds=False))
     for received in early:
-        child.send_signal(received)
-    outputs = _copy_output(child, keep)
-    return child.wait(), outputs
+        os.kill(child.pid, received)
+    outputs, wait_status = _copy_output(child, keep)
+    if wait_status is None:
+        wait_status = os.waitpid(child.pid, 0)[1]
+    child.returncode = os.waitstatus_to_exitcode(wait_status)
+    return Ending(child.pid, wait_status, outputs)
 
 
 def _in_the_foreground() -> bool:
@@ -54,11 +71,18 @@ def _in_the_foreground() -> bool:
     return False
 
 
-def _copy_output(child: subprocess.Popen[bytes], keep: int) -> list[bytes]:
+def _copy_output(child: subprocess.Popen[bytes], keep: int) -> tuple[list[bytes], int | None]:
+    """Pass the output on. Returns what is kept of it, and the wait status if that is known already."""
+    if sys.platform == "win32":
+        raise NotImplementedError
+    wait_status = None
     kept = {1: b"", 2: b""}
     open_pipes = {source: stream for source, stream in ((child.stdout, 1), (child.stderr, 2)) if source}
     while open_pipes:
-        ended = child.poll() is not None
+        if wait_status is None and (found := os.waitpid(child.pid, os.WNOHANG))[0]:
+            wait_status = found[1]
+            child.returncode = os.waitstatus_to_exitcode(wait_status)
+        ended = wait_status is not None
         ready = select.select(list(open_pipes), [], [], 0 if ended else _EXIT_POLL_S)[0]
         if ended and not ready:
             break
@@ -68,7 +92,7 @@ def _copy_output(child: subprocess.Popen[bytes], keep: int) -> list[bytes]:
             if not chunk or not _pass_on(chunk, stream):
                 source.close()
                 del open_pipes[source]
-    return list(kept.values())
+    return list(kept.values()), wait_status
 
 
 def _pass_on(chunk: bytes, stream: int) -> bool:

@@ -7,13 +7,18 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from mcp_specproxy.runtime.exec.sockets import is_private, nearest_first, place_name, socket_folder
 from mcp_specproxy.scripts import bare_script
 from mcp_specproxy.state import state_dir
 
+if TYPE_CHECKING:
+    from mcp_specproxy.runtime.exec.child import Ending
+
 _STAGING = ".specproxy-promotion"
+# A shell adds this to the number of the signal that has killed a command.
+_KILLED = 128
 
 
 def execute(argv: Sequence[str], given_state: str | None) -> NoReturn:
@@ -25,7 +30,9 @@ def execute(argv: Sequence[str], given_state: str | None) -> NoReturn:
         if sys.platform != "win32" and (setting := _setting()) and (sockets := list(_sockets(given_state))):
             from mcp_specproxy.runtime.exec.protocol import run_through_proxy
 
-            _end(run_through_proxy(sockets, argv, _environment(), setting))
+            ending = run_through_proxy(sockets, argv, _environment(), setting)
+            if ending is not None:
+                _end(ending)
     with suppress(OSError):
         if any((folder / _STAGING).exists() for folder in _folders_above()):
             from mcp_specproxy.runtime.executors.sandbox_setup import undo_promotions
@@ -34,20 +41,37 @@ def execute(argv: Sequence[str], given_state: str | None) -> NoReturn:
     _become(argv)
 
 
-def execute_routed(socket: str, line: int, argv: Sequence[str]) -> NoReturn:
-    """Stand in for a command of a shell line, as the function that the proxy gave that shell."""
+def execute_routed(route_text: str, argv: Sequence[str]) -> NoReturn:
+    """Stand in for a command of a shell line, as the function that `routing.Router` gave that shell."""
+    import json
+
+    from mcp_specproxy.runtime.exec.child import run_child
+    from mcp_specproxy.runtime.exec.crashes import place_of, report_crash
     from mcp_specproxy.runtime.exec.protocol import run_through_proxy
 
-    env = _environment()
+    route, env = json.loads(route_text), _environment()
     folders = [""] if "/" in argv[0] else os.get_exec_path(env)
-    programs = (os.path.join(folder, argv[0]) for folder in folders)
-    if any(os.access(path, os.X_OK) for path in programs) and not bare_script(argv[0], env):
+    paths = (os.path.join(folder, argv[0]) for folder in folders)
+    program = next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), None)
+    ending = None
+    if program and not bare_script(argv[0], env):
+        env |= {"_": program} if "_" in env else {}
         with suppress(OSError, ValueError):
             if setting := _setting():
-                _end(run_through_proxy([socket], argv, env, setting, line))
-    # The shell has its own words for a missing program, and its own way to run a script without `#!`.
-    shell = env.get("SHELL") or "/bin/sh"
-    _become([shell, "-c", 'command "$@"', shell, *argv])
+                ending = run_through_proxy([route["socket"]], argv, env, setting, route["line"])
+        with suppress(OSError):
+            ending = run_child(argv, env) if ending is None else ending
+    if ending is None:
+        import shlex
+
+        # The shell has its own words for a missing program, and its own way to run a script without `#!`.
+        line = "\n" * place_of(route, argv)["row"] + shlex.join(argv)
+        _become([route["shell"], "-c", f"eval {shlex.quote(line)}"])
+    # A shell goes on after an interrupt unless its command has died of it.
+    if isinstance(ending, int) or ending.status >= 0 or ending.status == -signal.SIGINT:
+        _end(ending)
+    report_crash(route, argv, ending.pid, ending.wait_status)
+    os._exit(_KILLED - ending.status)
 
 
 def _setting() -> dict[str, int] | None:
@@ -82,13 +106,18 @@ def _environment() -> dict[str, str]:
     return dict(entry.split("=", 1) for entry in entries if entry.find("=") > 0)
 
 
-def _end(status: int | None) -> None:
-    if status is not None and status < 0:
+def _end(ending: "int | Ending") -> NoReturn:
+    """Exit with this status, or end as the command did."""
+    status = ending if isinstance(ending, int) else ending.status
+    if status < 0 and sys.platform != "win32":
+        import resource
+
+        # Our core dump would replace the command's.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with suppress(OSError):
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
-    if status is not None:
-        os._exit(status)
+    os._exit(status)
 
 
 def _become(argv: Sequence[str]) -> NoReturn:

@@ -33,6 +33,11 @@ def command_settings(own: ServerSettings, workspace: str) -> ServerSettings:
     return own.model_copy(update={"workspace": workspace, "tools": {TOOL: rules}})
 
 
+def ttl_of(settings: ServerSettings) -> float:
+    """How long a finished run can be served, by the result of `command_settings`."""
+    return next((rule.ttl for rule in settings.tools[TOOL] if rule.ttl is not None), settings.ttl)
+
+
 def command_names(project: str, arguments: JsonObject, *, in_full: bool = True) -> tuple[str, str]:
     """A command as the user knows it, and the family that shares its probation. Both are stored.
 

@@ -1,11 +1,13 @@
 """Running a guess at a shell command in a fork, and what a real command's line demands of that run."""
 
 import base64
+import json
 import shlex
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from mcp_specproxy.calls import Call, JsonObject, Reply
 from mcp_specproxy.runtime.exec.commands import exec_result
@@ -16,6 +18,7 @@ from mcp_specproxy.shell.lines import Step
 from specproxy_sandbox.backends.interface import Command
 from specproxy_sandbox.capture import Capture, Outcome
 from specproxy_sandbox.errors import Refused
+from specproxy_sandbox.journal import Answer
 from specproxy_sandbox.process import Process
 from specproxy_sandbox.run import Run
 
@@ -30,6 +33,8 @@ class Demand:
     limit_s: float | None = None
     pipelines: Sequence[Sequence[Step]] = ()
     """The filters after it: one list for each place in the line that it may be."""
+    answer_file: Path | None = None
+    """Where the command looks for its answer if the proxy dies."""
 
     def why_unmet(self, outcome: Outcome, seconds: float, *, ran_merged: bool) -> str | None:
         if self.limit_s is not None and seconds >= self.limit_s:
@@ -92,6 +97,7 @@ class CommandRunner:
             self._shell.tangled.add(argv)
         result = exec_result(outcome.status, outcome.stdout, outcome.stderr)
         result["seconds"] = max(0.0, self._ended - self._started - run.overhead)
+        result["loses_cache"] = run.loses_cache
         return Reply(result, size=len(outcome.stdout) + len(outcome.stderr), original=outcome)
 
     def process(self) -> Process | None:
@@ -104,7 +110,7 @@ class CommandRunner:
         return True
 
     def why_unfit(self) -> str | None:
-        demands = [demand for demand in self._shell.demands.copy() if demand.call == self._call]
+        demands = self._demands()
         if not demands or not (capture := self._running()):
             return None
         outcome, seconds = capture.so_far(), min(self._ended, time.monotonic()) - self._started
@@ -113,6 +119,16 @@ class CommandRunner:
         return next(
             filter(None, (d.why_unmet(outcome, seconds, ran_merged=self._merged) for d in demands)), None
         )
+
+    def answer(self, reply: Reply) -> Answer | None:
+        demand = next(iter(self._demands()), None)
+        if not demand or not demand.answer_file:
+            return None
+        return Answer(demand.answer_file, json.dumps(served(reply.original, merged=demand.merged)).encode())
+
+    def _demands(self) -> list[Demand]:
+        """Those of the real commands that are this run's, the earliest first."""
+        return [demand for demand in self._shell.demands.copy() if demand.call == self._call]
 
     def reset(self) -> None:
         self._with_process(Process.stop)
@@ -139,7 +155,7 @@ class CommandRunner:
 
 
 def served(outcome: Outcome, *, merged: bool) -> JsonObject:
-    """A promoted run, as the client is to replay it."""
+    """The answer that has the client replay a promoted run."""
     streams = (outcome.merged or b"", b"") if merged else (outcome.stdout, outcome.stderr)
     encoded = [base64.b64encode(stream).decode() for stream in streams]
-    return {"structuredContent": {"exit_status": outcome.status}, "streams": encoded}
+    return {"result": {"structuredContent": {"exit_status": outcome.status}, "streams": encoded}}

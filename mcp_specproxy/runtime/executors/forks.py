@@ -17,6 +17,7 @@ from mcp_specproxy.runtime.executors.sandbox_setup import assemble
 from specproxy_sandbox.backends.interface import Backend, Command
 from specproxy_sandbox.errors import Refused, Unavailable
 from specproxy_sandbox.fork import Fork
+from specproxy_sandbox.journal import Answer
 from specproxy_sandbox.pool import Pool
 from specproxy_sandbox.process import Process
 from specproxy_sandbox.run import Run
@@ -98,6 +99,10 @@ class Runner(Protocol):
         """Why the run so far could not answer a real call, such as a time limit. Blocks."""
         ...
 
+    def answer(self, reply: Reply) -> Answer | None:
+        """What to keep with the promotion, if the caller can look for it after the proxy's death."""
+        ...
+
     def reset(self) -> None:
         """End every process, and with it whatever a guess left in memory."""
         ...
@@ -117,6 +122,9 @@ class HeldFork:
     @property
     def has_fork(self) -> bool:
         return self._fork is not None
+
+    def is_retired(self) -> bool:
+        return self._fork is not None and self._fork.is_retired()
 
     async def warm(self) -> None:
         """Do now what the next guess would otherwise wait for."""
@@ -184,7 +192,7 @@ class Forks:
         """Return a fork. It is `tainted` if it ran a guess that did not come true."""
         self._taken.discard(held)
         self._given_back.set()
-        if self._host.is_stopping() or (self._kept and self._kept.has_fork):
+        if self._host.is_stopping() or held.is_retired() or (self._kept and self._kept.has_fork):
             held.release()
             return
         self.close()
@@ -225,6 +233,11 @@ class Forks:
             self._unavailable = str(problem)
             self._resting_until = time.monotonic() + self._rest
             self._rest = min(LONGEST_REST_S, 2 * self._rest)
+
+    def drop_retired(self) -> None:
+        """Let go of the idle fork, if `uninstall` has asked for it."""
+        if self._kept and self._kept.is_retired():
+            self.close()
 
     def close(self) -> None:
         if self._kept:

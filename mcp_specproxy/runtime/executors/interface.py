@@ -46,6 +46,8 @@ class Execution(ABC):
     """Why `fresh`, `promote` or `agrees` has said no."""
     overhead = 0.0
     """The seconds by which it took longer than a real call, once `call` has returned."""
+    needs_comparison = False
+    """Whether, once `call` has returned, it must go through probation although its tool has passed."""
 
     @abstractmethod
     async def prepare(self) -> bool:

@@ -1,9 +1,10 @@
 """Whether a command can be trusted to run ahead: how its runs have compared with real ones."""
 
+import os
 import re
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from rapidfuzz import fuzz
 
@@ -37,15 +38,19 @@ def same_ending(ahead: JsonObject, real: JsonObject) -> bool:
     The exit statuses must be equal, and so must the numbers of skipped tests. For a failure the reports must
     be alike too, or a red test could hide a broken sandbox.
     """
-    status = _status(real)
-    if _status(ahead) != status or _skipped(ahead) != _skipped(real):
+    if _status(ahead) != _status(real) or _skipped(ahead) != _skipped(real):
         return False
-    if not any(status):
+    if is_success(real):
         return True
     ours, theirs = (_report(result) for result in (ahead, real))
     return ours.count("\n") == theirs.count("\n") and (
         fuzz.ratio(ours[-COMPARED_CHARACTERS:], theirs[-COMPARED_CHARACTERS:]) >= MIN_SIMILARITY
     )
+
+
+def is_success(result: JsonObject) -> bool:
+    """Whether neither `isError` nor any exit status in the result says that the command failed."""
+    return not any(_status(result))
 
 
 def _status(result: JsonObject) -> list[object]:
@@ -67,6 +72,10 @@ def _report(result: JsonObject) -> str:
     return "\n".join(sorted(re.sub(r"\d+", "0", text).split("\n")))
 
 
+def _kinds(decision: Decision, paths: Iterable[str]) -> set[tuple[str, str]]:
+    return {(decision.subject, os.path.splitext(path)[1]) for path in paths}
+
+
 class History:
     """What became of each command's earlier runs in this session."""
 
@@ -78,6 +87,7 @@ class History:
         self._restarts: Counter[str] = Counter()
         self._skipped: dict[str, int] = {}
         self._last_real: dict[str, int] = {}
+        self._compared: set[tuple[str, str]] = set()
 
     def real_ended(self, decision: Decision) -> None:
         if len(self._last_real) >= MAX_COMMANDS:
@@ -109,6 +119,13 @@ class History:
     def skips_more(self, decision: Decision, result: JsonObject) -> bool:
         """Whether it skips more tests than the command's first run did, as when a test misses its service."""
         return (skipped := _skipped(result)) > self._skipped.setdefault(decision.subject, skipped)
+
+    def has_compared(self, decision: Decision, paths: Iterable[str]) -> bool:
+        """Whether probation has found this command's files of these kinds equal to a real run's."""
+        return _kinds(decision, paths) <= self._compared
+
+    def compared(self, decision: Decision, paths: Iterable[str]) -> None:
+        self._compared |= _kinds(decision, paths)
 
     def went_right(self, decision: Decision) -> None:
         del self._mishaps[decision.subject]

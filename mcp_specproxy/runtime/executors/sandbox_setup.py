@@ -10,8 +10,12 @@ from specproxy_sandbox.backends.choice import choose
 from specproxy_sandbox.backends.interface import Backend, Confinement, observes
 from specproxy_sandbox.errors import Refused
 from specproxy_sandbox.observing.support import why_unobservable
-from specproxy_sandbox.pool import Pool
+from specproxy_sandbox.pool import Pool, retire, sweep
 from specproxy_sandbox.workspace import Workspace
+
+# How often a proxy looks whether `uninstall` wants its idle fork, and how long that waits for it.
+RETIRED_POLL_S = 2.0
+RETIRED_PATIENCE_S = 3 * RETIRED_POLL_S
 
 
 def sandbox_home(state: Path) -> Path:
@@ -36,10 +40,23 @@ def undo_promotions(state: Path) -> None:
 
 def forget_forks(state: Path) -> None:
     """Remove every fork that no running proxy holds."""
-    from specproxy_sandbox.pool import sweep
-
     undo_promotions(state)
     sweep(sandbox_home(state), unused_for=0)
+
+
+def remove_forks(state: Path, project: Path | None) -> list[str]:
+    """Remove the forks of one project, or of all, also from running proxies. Returns notes for the user."""
+    undo_promotions(state)
+    home = sandbox_home(state)
+    gone, held = retire(home, str(project) if project else None, RETIRED_PATIENCE_S)
+    notes = []
+    if gone:
+        notes.append(f"Removed the copies in which commands ran ahead ({gone} in {home}).")
+    if held:
+        notes.append(
+            f"A running proxy removes the copies that it still uses ({held} in {home}) as their runs end."
+        )
+    return notes
 
 
 def assemble(config: SandboxConfig, workspace: str, state: Path) -> tuple[Backend, Pool]:

@@ -134,6 +134,9 @@ class ServerRunner:
     def why_unfit(self) -> str | None:
         return None
 
+    def answer(self, reply: Reply) -> None:
+        """An MCP client sees its call fail if the proxy dies, and does not repeat it."""
+
     def reset(self) -> None:
         if self._instance:
             self._instance.scope.cancel()
@@ -176,6 +179,7 @@ class ServerRunner:
                 folders = (await self._worker.do(instance.process.members)).values()
                 self._folders = {os.path.realpath(self._program.cwd)}
                 self._folders.update(map(relocation.outward, folders) if relocation else folders)
+                await self._worker.do(run.fork.unlink_neighbours)
                 instance.upstream = upstream
                 instance.settled.set()
                 await upstream.closed.wait()

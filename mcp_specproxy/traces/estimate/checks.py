@@ -17,9 +17,8 @@ from mcp_specproxy.policy.decision import AllowedGuess, Facts
 from mcp_specproxy.policy.policy import Policy
 from mcp_specproxy.policy.probation import Verdict
 from mcp_specproxy.predictors.checks.knowledge import Knowledge, family_of, overhead_of
+from mcp_specproxy.predictors.checks.payoff import HOOKS_COST_S, LOOKING_COST_S
 from mcp_specproxy.predictors.checks.predictor import (
-    SILENCE_EVENT,
-    SILENCE_S,
     CheckPredictor,
     edited_path,
     edits_project,
@@ -34,7 +33,14 @@ from mcp_specproxy.predictors.interface import (
     UserPrompt,
 )
 from mcp_specproxy.runtime.core import SANDBOX_CHECK_S
-from mcp_specproxy.runtime.exec.commands import DEFINITION, SERVER, TOOL, command_names, command_settings
+from mcp_specproxy.runtime.exec.commands import (
+    DEFINITION,
+    SERVER,
+    TOOL,
+    command_names,
+    command_settings,
+    ttl_of,
+)
 from mcp_specproxy.runtime.executors.sandbox import NEGLIGIBLE_S
 from mcp_specproxy.shell import commands
 from mcp_specproxy.traces.estimate.shell_runs import CommandRun, Lines, as_posix, project_of
@@ -43,8 +49,8 @@ from mcp_specproxy.traces.simulation import VirtualDriver
 from mcp_specproxy.traces.tally import Tally
 from mcp_specproxy.traces.transcript_rows import Prompt, ToolUse, Transcript
 
-# What a watched command pays for going through the proxy, and what every line pays for being looked at.
-COMMAND_COST_S, LINE_COST_S = 0.05, 0.015
+# What a watched command pays for going through the proxy.
+COMMAND_COST_S = 0.05
 PROCESSORS = 2
 # A transcript does not show whether a formatter changed a file. Where a later edit showed the file again, it
 # had changed 23 of 258 freshly edited ones.
@@ -105,6 +111,7 @@ class _Session:
             SERVER,
             self._workspace,
             project.knowledge,
+            ttl=ttl_of(settings),
             exists=project.files.__contains__,
             is_listed=project.config.exec.lists,
             may_run=self._may_run,
@@ -112,7 +119,8 @@ class _Session:
         self._runs = {use.id: list(project.lines.runs(use)) for use in transcript.uses if use.name == SHELL}
         self._coming: list[CommandRun] = []
         """The commands of the steps that have yet to be played, the next one last."""
-        self._since_edit = self._wasted = 0.0
+        self._since_edit = 0.0
+        self._settled = 0
         self._calls, self._random = 0, Random(number)
         self._unformatted: set[str] = set()
         self._rulings: dict[str, list[AllowedGuess]] = {}
@@ -133,7 +141,7 @@ class _Session:
                 clock = max(clock, step.ended)
         self._pause_for_user(2 * LAST_MESSAGE_S)
         self._driver.close()
-        self._settle(0.0)
+        self._settle_waste()
         self._predictor.finish()
         self._project.verdicts += self._driver.verdicts
         for record, seconds in zip(
@@ -165,12 +173,6 @@ class _Session:
         self._driver.wait(seconds)
         self._since_edit += seconds
 
-    def _think(self, seconds: float) -> None:
-        self._wait(min(seconds, SILENCE_S))
-        if seconds > SILENCE_S:
-            self._tell(ClientAction(self._driver.now, SILENCE_EVENT, "", None, None, writes=False))
-            self._wait(seconds - SILENCE_S)
-
     def _pause_for_user(self, seconds: float) -> None:
         if seconds > LAST_MESSAGE_S:
             self._wait(LAST_MESSAGE_S)
@@ -181,7 +183,7 @@ class _Session:
         asked = (
             min(pause, use.prompted_s) if use.name == SHELL and use.prompted_s > SHORTEST_PROMPT_S else 0.0
         )
-        self._think(pause - asked)
+        self._wait(pause - asked)
         if asked:
             self._tell(
                 ClientAction(self._driver.now, PERMISSION_EVENT, SHELL, use.input, as_posix(use.cwd), False)
@@ -190,7 +192,7 @@ class _Session:
         runs = self._runs.get(use.id)
         if runs:
             self._line(use, runs)
-        self._think(max(0.0, seconds - sum(run.seconds for run in runs or ())))
+        self._wait(max(0.0, seconds - sum(run.seconds for run in runs or ())))
         given = use.input | {
             name: as_posix(str(use.input[name])) for name in use.input.keys() & {"file_path"}
         }
@@ -211,7 +213,8 @@ class _Session:
         waited = sum(run.seconds for run in named)
         totals = self._project.totals[_group(waited)]
         totals.update({"waited_s": waited, "perfect_s": min(waited, self._since_edit)})
-        self._project.totals[SLOW].update({"saved_s": -LINE_COST_S})
+        line_cost = HOOKS_COST_S + (0.0 if self._project.knowledge.payoff.rests() else LOOKING_COST_S)
+        self._project.totals[SLOW].update({"saved_s": -line_cost})
         for run in runs:
             is_inside = posixpath.commonpath([self._workspace, run.cwd]) == self._workspace
             is_watched = self._predictor.watches(run.argv) or self._project.config.exec.lists(run.argv)
@@ -262,7 +265,7 @@ class _Session:
         figures = self._project.commands[shlex.join(run.argv)]
         figures.runs, figures.hits = figures.runs + 1, figures.hits + self._tally.total.hits - hits
         figures.waited_s, figures.saved_s = figures.waited_s + run.seconds, figures.saved_s + saved
-        self._settle(saved)
+        self._project.knowledge.settle(run.argv, saved, 0.0)
         content = [{"type": "text", "text": result_text(use.result)}]
         result = {"content": content, "isError": use.result.get("isError"), "seconds": run.seconds}
         self._tell(CallEnded(driver.now, self._calls, call, result))
@@ -277,9 +280,11 @@ class _Session:
         self._engine.barrier(self._driver.now)
         self._driver.wait(0)
 
-    def _settle(self, saved: float) -> None:
-        wasted, self._wasted = self._tally.total.wasted_s - self._wasted, self._tally.total.wasted_s
-        self._project.knowledge.settle(saved, wasted)
+    def _settle_waste(self) -> None:
+        """A run is taken to keep one processor busy."""
+        for record in self._driver.speculations[self._settled :]:
+            self._project.knowledge.settle(record.guess.call.arguments["argv"], 0.0, record.wasted_s)
+        self._settled = len(self._driver.speculations)
 
     def _allowed(self, guess: Guess) -> list[AllowedGuess]:
         """Policy is asked once for each command, as the same few are guessed after every step."""
@@ -288,7 +293,7 @@ class _Session:
         return [replace(allowed, guess=guess) for allowed in self._rulings[name]]
 
     def _tell(self, context: Context) -> None:
-        self._settle(0.0)
+        self._settle_waste()
         self._predictor.observe(context)
         guesses = [allowed for guess in self._predictor.predict() for allowed in self._allowed(guess)]
         self._engine.propose(self._driver.now, {self._predictor.name: guesses})

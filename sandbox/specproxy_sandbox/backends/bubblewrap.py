@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from specproxy_sandbox.backends.interface import Command, Confinement, Launch
-from specproxy_sandbox.caches import installed_in, usual_caches
+from specproxy_sandbox.caches import caches_in_temporary, installed_in, usual_caches
 from specproxy_sandbox.errors import Unavailable
 from specproxy_sandbox.fork import Fork
 from specproxy_sandbox.observing.lookup import MAX_SYMLINKS
@@ -56,7 +56,8 @@ class Bubblewrap:
             p for p in needed if within(p, *hidden) and p not in hidden and not within(p, *trees)
         )
         usual = usual_caches(command.env)
-        caches = outermost(p for p in usual.values() if not within(p, *trees) and p not in hidden)
+        found = [*usual.values(), *(cache for folder in temporary for cache in caches_in_temporary(folder))]
+        caches = outermost(p for p in found if not within(p, *trees) and p not in hidden)
         overlaid = self._overlays(caches)
         if not overlaid and not self.observes:
             caches = []

@@ -11,7 +11,8 @@ from pathlib import Path
 from specproxy_sandbox.backends.bubblewrap import Bubblewrap
 from specproxy_sandbox.backends.container import Container
 from specproxy_sandbox.backends.interface import Backend, Command, Confinement
-from specproxy_sandbox.backends.worktree import Landlock, Seatbelt, Worktree
+from specproxy_sandbox.backends.seatbelt import Seatbelt
+from specproxy_sandbox.backends.worktree import Landlock, Worktree
 from specproxy_sandbox.capture import capture
 from specproxy_sandbox.errors import Refused, Unavailable
 from specproxy_sandbox.pool import Pool

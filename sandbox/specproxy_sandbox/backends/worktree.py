@@ -1,13 +1,11 @@
-"""The back ends that run a command at the fork's own path: `landlock`, `seatbelt` and `worktree`."""
+"""The back ends that run a command at the fork's own path: `landlock` and `worktree`."""
 
 import os
-import shutil
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
 from specproxy_sandbox.backends.interface import Command, Confinement, Launch
-from specproxy_sandbox.caches import installed_in, usual_caches
+from specproxy_sandbox.caches import caches_in_temporary, installed_in, usual_caches
 from specproxy_sandbox.errors import Unavailable
 from specproxy_sandbox.fork import Fork
 from specproxy_sandbox.observing.support import why_unobservable
@@ -61,6 +59,11 @@ class Worktree:
             **{fork.prefix + tree: ("fork", tree) for tree in trees},
             **{private: ("temporary", path) for path, private in temporary.items()},
             **{scratch + path: ("cache", path) for path in caches},
+            **{
+                private + cache.removeprefix(path): ("cache", cache)
+                for path, private in temporary.items()
+                for cache in caches_in_temporary(path)
+            },
             **{scratch + path: ("installed", path) for path in installed_in(usual)},
         }
         view = View(places, self._confinement.network, landlock=self.name == "landlock", fill_caches=True)
@@ -85,45 +88,3 @@ class Landlock(Worktree):
             raise Unavailable(
                 "the landlock back end needs Linux 5.19, with `landlock` in the `lsm` boot option"
             )
-
-
-class Seatbelt(Worktree):
-    """Confines a run on macOS. Nothing observes it there, so a process that oversteps is killed."""
-
-    name = "seatbelt"
-
-    def __init__(self, confinement: Confinement) -> None:
-        """Raises Unavailable without `sandbox-exec`."""
-        super().__init__(replace(confinement, observe=False))
-        if not (program := shutil.which("sandbox-exec")):
-            raise Unavailable(f"the seatbelt back end is for macOS, and {sys.platform} has no sandbox-exec")
-        self._program = program
-
-    def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> Launch:
-        launch = super().launch(fork, command, reads)
-        private = [str(fork.folder), *launch.temporary.values()]
-        # Paths go in as parameters, so that no character in them can be read as part of the profile.
-        parameters: list[str] = []
-
-        def below(paths: Sequence[str]) -> str:
-            first = len(parameters)
-            parameters.extend(paths)
-            return " ".join(f'(subpath (param "P{number}"))' for number in range(first, len(parameters)))
-
-        kill = "(with send-signal SIGKILL)"
-        # The last rule that matches holds.
-        rules = [
-            "(version 1) (allow default)",
-            f"(deny file-write* {kill})",
-            '(deny file-write* (regex #"/__pycache__(/|$)"))',
-            '(allow file-write* (regex #"^/dev/(null|zero|tty.*|ptmx|dtracehelper|fd/.*)$"))',
-            f"(deny file-read-data {below(fork.survey.trees)} {kill})",
-            f"(allow file-read* file-write* {below([*private, *self._confinement.writable])})",
-            f"(deny signal {kill}) (allow signal (target same-sandbox))",
-            f"(deny {'network-bind' if self._confinement.network else 'network*'} {kill})",
-            f"(allow network* {below(private)})",
-            '(allow network-outbound (literal "/private/var/run/syslog"))',
-        ]
-        defined = [word for number, path in enumerate(parameters) for word in ("-D", f"P{number}={path}")]
-        argv = [self._program, *defined, "-p", "\n".join(rules), "--", *launch.command.argv]
-        return replace(launch, command=replace(launch.command, argv=argv))

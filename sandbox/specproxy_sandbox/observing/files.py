@@ -4,11 +4,14 @@ The methods are called while the process waits, before the access. They raise `U
 """
 
 import os
+import re
 import stat
 from collections import Counter
 from collections.abc import Callable
 
+from specproxy_sandbox.observing.harmless import is_bytecode, is_own_once_made, program_of
 from specproxy_sandbox.observing.lookup import Found, Lookup
+from specproxy_sandbox.observing.processes import looks_at_processes
 from specproxy_sandbox.observing.view import Unservable, status_of
 
 # Other programs take a folder's `stat` to learn that it is one. These also use its modification time.
@@ -23,6 +26,10 @@ _PRIVATE = ("fork", "temporary", "cache")
 _CHANNELS = (stat.S_IFIFO, stat.S_IFCHR, stat.S_IFBLK)
 _FIRST_LINE_BYTES = 256
 _MAX_INTERPRETERS = 5
+CARRIED = re.compile(
+    r"/[0-9a-f]{2}/[0-9a-f]{64}-(a|d|d/[^/]+)$|/jest-transform-cache-.*_[0-9a-f]{32}(\.map)?$|/_logs/[^/]+\.log$"
+)
+"""The files in a cache that a promotion carries over: those of Go and its linters, Jest's, and npm's logs."""
 
 
 class Files:
@@ -32,6 +39,7 @@ class Files:
         self._lookup, self._record = lookup, record
         self._walked: dict[int, str] = {}
         self._unmet: set[str] = set()
+        self._caches: dict[str, int] = {}
         self._listings: Counter[tuple[int, str]] = Counter()
 
     def look(self, pid: int, path: str, follow: bool) -> Found | None:
@@ -52,16 +60,16 @@ class Files:
         if path == walked:
             self._lookup.depend(found, "mode")
         elif found.is_folder and found.kind == "fork":
-            uses_time = not path.endswith("/.") and _program(pid) in _USE_FOLDER_TIMES
+            uses_time = not path.endswith("/.") and program_of(pid) in _USE_FOLDER_TIMES
             self._lookup.depend(found, "time" if uses_time else "mode")
         else:
             self._lookup.depend(found, "mode" if found.is_folder else "stamp")
-            self._lookup.settle(path, follow)
+            self._lookup.settle(path, follow, found)
 
     def may_write(self, pid: int, path: str, follow: bool) -> None:
         """The run asks whether it could write there. A read-only mount would give it the wrong answer."""
         found = self.look(pid, path, follow)
-        if found and found.counts and found.kind == "host":
+        if found and found.counts and found.kind == "host" and not is_bytecode(found.real):
             here = self._lookup.root + found.seen + "/" * found.is_folder
             if os.access(found.real or "/", os.W_OK) and not os.access(here, os.W_OK):
                 raise Unservable("refused", f"the run asked if it may write {found.real}; see `writable`")
@@ -75,6 +83,8 @@ class Files:
     def list(self, pid: int, path: str, follow: bool) -> None:
         if not (found := self._lookup.find(pid, path, follow)):
             return
+        if found.seen == "/proc":
+            raise looks_at_processes("/proc")
         if found.kind in ("temporary", "shared", "above") and self._is_bun_starting(pid, found.seen):
             for name in _BUN_LOOKS_FOR:
                 self.look(pid, f"{found.seen}/{name}", True)
@@ -85,7 +95,7 @@ class Files:
         """Bun lists each folder above its own once, to look for a few names. `/tmp` may be such a folder."""
         self._listings[pid, folder] += 1
         is_above = os.readlink(f"/proc/{pid}/cwd").startswith(f"{folder}/")
-        return is_above and self._listings[pid, folder] <= _CALLS_PER_LISTING and _program(pid) in _BUN
+        return is_above and self._listings[pid, folder] <= _CALLS_PER_LISTING and program_of(pid) in _BUN
 
     def execute(self, pid: int, path: str, follow: bool, depth: int = 0) -> None:
         """The kernel reads a script's interpreter by itself, with no further system call."""
@@ -105,12 +115,13 @@ class Files:
 
     def write(self, pid: int, path: str, follow: bool) -> None:
         """Opening a file to write, which makes it if it is missing."""
-        if found := self._lookup.find(pid, path, follow):
+        if (found := self._lookup.find(pid, path, follow)) and not self._takes_as_own(found):
             self._refuse_channel(found)
             self._change(found, "changed" if found.status else "made")
 
     def write_unnamed(self, pid: int, folder: str, follow: bool) -> None:
-        if (found := self.look(pid, folder, follow)) and found.counts and found.kind != "shared":
+        found = self.look(pid, folder, follow)
+        if found and found.counts and found.kind != "shared" and found.seen != "/dev/shm":
             self._require_private(found)
 
     def alter(self, pid: int, path: str, follow: bool, *, opens: bool = False) -> None:
@@ -124,9 +135,12 @@ class Files:
 
     def make(self, pid: int, path: str, follow: bool = False, mode: int = 0o777) -> Found | None:
         """Making something where nothing may be yet."""
-        if (found := self._lookup.find(pid, path.rstrip("/"), False)) and found.status:
+        found = self._lookup.find(pid, path.rstrip("/"), False)
+        if not found or self._takes_as_own(found):
+            return found
+        if found.status:
             self._lookup.depend(found, "mode")
-        elif found:
+        else:
             # `mkstemp` and `mkdtemp` make a random name for the owner alone. No real command needs it.
             is_unique = not mode & 0o077 or found.seen.startswith(f"{found.place}/.tmp")
             if (
@@ -198,8 +212,30 @@ class Files:
         if found.kind == "fork":
             self._record("lock", found.real)
 
+    def _takes_as_own(self, found: Found) -> bool:
+        """Let the run make this name, if it is one of `harmless.ONCE_MADE`, and say whether it is."""
+        is_free = found.kind == "temporary" or (found.seen.startswith("/dev/shm/") and not found.status)
+        if not (is_free and is_own_once_made(found.seen)):
+            return False
+        if found.kind != "temporary" and status_of(found.real):
+            raise Unservable("refused", f"the run shares {found.real} with another process")
+        self._lookup.own.add(found.seen)
+        return True
+
+    def _note_cache_entry(self, found: Found) -> None:
+        """Tell the proxy where to read it. An open folder keeps a private cache alive after the run's end."""
+        if found.place not in self._caches:
+            self._caches[found.place] = os.open(self._lookup.root + found.place, os.O_RDONLY)
+        cache = f"/proc/{os.getpid()}/fd/{self._caches[found.place]}"
+        self._record("cache entry", found.real, cache + found.seen.removeprefix(found.place))
+
     def _change(self, found: Found, how: str) -> None:
-        if found.counts:
+        if found.kind == "cache" and not found.status and CARRIED.search(found.real):
+            self._note_cache_entry(found)
+        # Python does without bytecode that it cannot write.
+        if found.kind != "fork" and is_bytecode(found.real):
+            self._record("forget", re.sub(r"(?<=\.pyc)\.\d+$", "", found.real))
+        elif found.counts:
             self._require_private(found)
             if found.kind in ("temporary", "fork"):
                 self._lookup.depend(found, "stamp")
@@ -247,7 +283,3 @@ class Files:
 
 def _on_two_disks(folders: list[str]) -> bool:
     return len({found and found.st_dev for found in map(status_of, folders)}) > 1
-
-
-def _program(pid: int) -> str:
-    return os.path.basename(os.readlink(f"/proc/{pid}/exe"))

@@ -1,29 +1,70 @@
 """The accesses that do not count: they make no run stale, and it is no fault if the sandbox blocks them.
 
+A path belongs here only if nothing that the agent does can change a result through it.
 `docs/sandboxes.md` has the same list.
 """
 
+import os
 import re
 
+_HARDWARE = "cpuinfo|meminfo|stat|loadavg|uptime|vmstat|zoneinfo|diskstats|pressure|version|cgroups"
+# Network interfaces, kernel modules and the members of a group of processes are no hardware.
+_NO_HARDWARE = r"class/net|devices/virtual/net|module|.*/cgroup\.(procs|threads)"
+
 ANYWHERE = {
-    r".*/__pycache__(/.*)?": "Python checks its bytecode against the source, and does without it",
-    r"/proc(/.*)?|/sys(/.*)?": "they describe the process and the machine, and differ between any two runs",
-    r"/dev(/(null|zero|full|u?random|tty|ptmx|pts(/.*)?|fd|std(in|out|err)|shm))?": "they keep no state",
-    r"/dev/shm/(sem\.|psm_|pym-|\.org\.chromium\.).*": "memory that a run's own processes share",
-    r"/run/(nscd|avahi-daemon|systemd/(resolve|userdb|machine))(/.*)?|/run/systemd|/var/lib/sss(/.*)?": (
-        "the name service, for which the C library falls back on files"
-    ),
-    r"/dev/log|/run/systemd/journal(/.*)?": "syslog, which answers nothing",
-    r".*/\.config/go/telemetry(/.*)?|/tmp/hsperfdata_.*": "counters that Go and Java keep about themselves",
+    r"/proc(/(self|thread-self|\d+|net|mounts)(/.*)?)?": "a run's own processes",
+    rf"/proc/({_HARDWARE})(/.*)?|/sys(/(?!{_NO_HARDWARE}).*)?": "facts of the hardware, and its load",
+    r"/dev/u?random|/proc/sys/kernel/random(/.*)?": "randomness",
+    r"/dev/(null|zero|full|tty|ptmx|pts(/.*)?|fd|std(in|out|err))": "they keep no state",
+    r"/dev/log|/run/systemd(/journal(/.*)?)?": "syslog, which answers nothing",
+    r".*/\.config/go/telemetry/(local|upload|debug)(/.*)?": "counters that Go keeps about itself",
 }
-IN_A_TEMPORARY_FOLDER = {
-    r"pytest-of-[^/]+(/[^/]+)?": "pytest numbers its folders, and removes old ones",
-    r"(node-compile-cache|v8-compile-cache-\d+|jest_[0-9a-z]{1,4}|tsx-\d+|hsperfdata_[^/]+)(/.*)?": (
-        "caches that are made again"
+NAME_SERVICE = {
+    r"/run/(nscd|avahi-daemon|systemd/(resolve|userdb|machine))(/.*)?|/var/lib/sss(/.*)?": (
+        "the name service, whose files in `/etc` count instead"
     ),
+}
+NAME_SERVICE_FILES = ("/etc/hosts", "/etc/passwd", "/etc/group", "/etc/resolv.conf", "/etc/nsswitch.conf")
+IN_A_TEMPORARY_FOLDER = {
+    r"(node-compile-cache|v8-compile-cache-\d+|tsx-\d+)(/.*)?": "each entry has a hash of its source",
     r"uv-[^/]+\.lock": "a lock that holds no data",
 }
+FOR_SOME_PROGRAMS = {
+    "npm": "npm lists its logs only to remove old ones",
+    "java": "counters that Java keeps about itself",
+}
+ONCE_MADE = {
+    r".*/pytest-of-[^/]+": "pytest numbers its folders, and removes old ones",
+    r"/dev/shm/(sem\.|psm_|pym-|\.org\.chromium\.)[^/]*": "memory that a run's own processes share",
+}
+"""A run may make these names. What it finds under one that it has not made does count."""
 
-is_harmless = re.compile("|".join(ANYWHERE), re.DOTALL).fullmatch
-is_throwaway = re.compile("|".join(IN_A_TEMPORARY_FOLDER), re.DOTALL).fullmatch
+is_name_service = re.compile("|".join(NAME_SERVICE), re.DOTALL).fullmatch
+is_harmless = re.compile("|".join([*ANYWHERE, *NAME_SERVICE]), re.DOTALL).fullmatch
+is_own_once_made = re.compile("|".join(ONCE_MADE), re.DOTALL).fullmatch
+is_harmless_in_temporary = re.compile("|".join(IN_A_TEMPORARY_FOLDER), re.DOTALL).fullmatch
 """Takes a path that is relative to a temporary folder."""
+
+_JAVA_COUNTERS = re.compile(r"/tmp/hsperfdata_.*", re.DOTALL)
+# These find the other Java processes by their counters.
+_JAVA_MONITORS = ("jps", "jcmd", "jstat")
+_NPM_LOGS = re.compile(r".*/_logs(/[^/]+-debug-\d+\.log)?", re.DOTALL)
+
+
+def is_harmless_for(pid: int, path: str, *, in_cache: bool) -> bool:
+    """Whether the process is the one kind of program whose result cannot depend on this path."""
+    if _JAVA_COUNTERS.fullmatch(path):
+        return program_of(pid) not in _JAVA_MONITORS
+    if in_cache and _NPM_LOGS.fullmatch(path):
+        with open(f"/proc/{pid}/cmdline", "rb") as title:
+            return re.match(rb"npm[ \0]", title.read()) is not None
+    return False
+
+
+def is_bytecode(path: str) -> bool:
+    """Whether the path is, or lies in, a folder of Python's compiled modules."""
+    return "/__pycache__/" in f"{path}/"
+
+
+def program_of(pid: int) -> str:
+    return os.path.basename(os.readlink(f"/proc/{pid}/exe"))

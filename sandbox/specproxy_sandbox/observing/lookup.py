@@ -6,9 +6,11 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from specproxy_sandbox.observing.harmless import is_harmless, is_throwaway
+from specproxy_sandbox.observing import harmless
+from specproxy_sandbox.observing.processes import Processes
 from specproxy_sandbox.observing.view import (
     COARSE_TICK_NS,
+    KERNEL_FOLDERS,
     Aspect,
     Kind,
     Unservable,
@@ -35,24 +37,24 @@ class Found(NamedTuple):
     kind: Kind
     real: str
     place: str
+    counts: bool
+    """False for an access that `harmless` lists."""
 
     @property
     def is_folder(self) -> bool:
         return self.status is not None and stat.S_ISDIR(self.status.st_mode)
 
-    @property
-    def counts(self) -> bool:
-        is_temporary = self.kind in ("temporary", "shared") and is_throwaway(self.seen[len(self.place) + 1 :])
-        return not (is_temporary or is_harmless(self.real))
-
 
 class Lookup:
     """Resolves paths in a run's view of the file system. `root` is where the tracer finds that view."""
 
-    def __init__(self, view: View, root: str, record: Callable[..., None]) -> None:
+    def __init__(self, view: View, root: str, processes: Processes, record: Callable[..., None]) -> None:
         self.view, self.root = view, root
+        self.processes = processes
         self.made: set[str] = set()
         """The paths that the run has made, replaced or removed, so that the real ones no longer matter."""
+        self.own: set[str] = set()
+        """Those that it has made among `harmless.ONCE_MADE`. They and their entries do not count."""
         self.settled: set[tuple[str, bool]] = set()
         """Each `stat` that would record nothing new if it came again. Most calls are such repeats."""
         self._folders: dict[str, str] = {}
@@ -66,9 +68,9 @@ class Lookup:
         self._is_own_process = False
         return self._find(pid, path, follow, 0)
 
-    def settle(self, path: str, follow: bool) -> None:
+    def settle(self, path: str, follow: bool, found: Found) -> None:
         """Call it right after the `find` of a `stat` that has been recorded in full."""
-        if not self._is_own_process:
+        if found.counts and not self._is_own_process:
             self.settled.add((path, follow))
 
     def paths_changed(self) -> None:
@@ -91,20 +93,23 @@ class Lookup:
         Raises:
             Unservable: a real run would find something else there.
         """
-        if (aspect, found.seen) in self._noted:
+        if (aspect, found.seen) in self._noted or found.kind == "ours" or not found.counts:
             return
         self._noted.add((aspect, found.seen))
-        if found.kind == "ours" or not found.counts:
-            return
         if found.kind == "fork":
             # The proxy knows what the workspace held when it was forked.
             self._record("read", aspect, found.real)
+        elif harmless.is_bytecode(found.real) and not found.status:
+            # Python reads the source instead. Any bytecode that comes later is made from that source.
+            return
         elif found.kind == "workspace" and not (aspect == "mode" and found.is_folder):
             raise Unservable("refused", f"the run left its fork for {found.real}, in the real workspace")
         elif not self.is_made(found.seen):
             self._record("outside", aspect, found.real, self._real_value(found, aspect))
 
     def _real_value(self, found: Found, aspect: Aspect) -> object:
+        if found.real.startswith(KERNEL_FOLDERS):
+            return measure(aspect, found.real, status_of(found.real))
         here = self.root + found.seen
         real = found.status if here == found.real else status_of(found.real)
         if aspect == "names" and found.kind in _FILLED and self.view.fill_caches:
@@ -133,12 +138,14 @@ class Lookup:
         kind, real, place = self.view.locate(seen)
         here = self.root + seen
         if seen.startswith("/proc/"):
+            self.processes.look(seen)
             self._is_own_process = True
             own = next((own for own in _OWN_PROCESS if f"{seen}/".startswith(f"{own}/")), None)
             here = f"/proc/{pid}{seen[len(own) :]}" if own else here
-            found = Found(seen, status_of(here), kind, real, place)
+            status = status_of(here)
         else:
-            found = Found(seen, self._status(seen, kind, real), kind, real, place)
+            status = self._status(seen, kind, real)
+        found = Found(seen, status, kind, real, place, self._counts(pid, seen, kind, real, place))
         if not found.status or not stat.S_ISLNK(found.status.st_mode):
             return found
         if kind == "above":
@@ -154,6 +161,15 @@ class Lookup:
         if links == MAX_SYMLINKS or (seen.startswith("/proc/") and not names_a_file(target)):
             return None
         return self._find(pid, target if target[0] == "/" else f"{folder}/{target}", True, links + 1)
+
+    def _counts(self, pid: int, seen: str, kind: Kind, real: str, place: str) -> bool:
+        if kind == "fork":
+            return True
+        if kind in ("temporary", "shared") and harmless.is_harmless_in_temporary(seen[len(place) + 1 :]):
+            return False
+        if seen in self.own or seen.rpartition("/")[0] in self.own or harmless.is_harmless(real):
+            return False
+        return not harmless.is_harmless_for(pid, real, in_cache=kind == "cache")
 
     def _folder(self, pid: int, path: str, links: int) -> str | None:
         if not path:

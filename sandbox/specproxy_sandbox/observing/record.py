@@ -36,6 +36,8 @@ class Record:
         """The path that it was ended for, because the sandbox did not show it as it is."""
         self.claimed: list[str] = []
         """What it has made in the real `/tmp`, which must be removed unless the run is served."""
+        self.cache_entries: dict[str, str] = {}
+        """For each new file in a cache that is worth keeping, where to read it while the tracer lives."""
         self.has_begun = False
         self._outside: dict[Read, object] = {}
         self._free: set[str] = set()
@@ -87,6 +89,8 @@ class Record:
                     self._outside.pop(read, None)
             case ("claim", path):
                 self.claimed.append(path)
+            case ("cache entry", path, source):
+                self.cache_entries[path] = source
             case ("free", name):
                 self._free.add(name)
             case ("lock", path):

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from specproxy_sandbox.observing.files import Files
+from specproxy_sandbox.observing.harmless import NAME_SERVICE_FILES, is_name_service
 from specproxy_sandbox.observing.lookup import Lookup
 from specproxy_sandbox.observing.view import Unservable
 
@@ -68,6 +69,9 @@ class Sockets:
         host, name = _name(address)
         if host == "file":
             found = self._files.look(pid, _absolute(pid, name), True)
+            if found and found.status and is_name_service(found.real):
+                for path in NAME_SERVICE_FILES:
+                    self._files.read(pid, path, True)
             if not found or not found.status or not found.counts or self._lookup.is_made(found.seen):
                 return
             if found.kind == "fork" or self._view.namespaces:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 AT_FDCWD = -100
 AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH = 0x100, 0x400, 0x1000
 _CLONE_UNTRACED = 0x800000
+_AF_NETLINK = 16
 # F_GETLK, F_SETLK and F_SETLKW, and their forms for open files.
 _LOCKING = (5, 6, 7, 36, 37, 38)
 
@@ -98,6 +99,7 @@ SYSCALLS = [
     Syscall("fcntl", 72, 25, "lock", 0),
     Syscall("write", 1, 64, "output"),
     Syscall("writev", 20, 66, "output"),
+    Syscall("socket", 41, 198, "socket"),
     Syscall("bind", 49, 200, "bind"),
     Syscall("getsockname", 51, 204, "name_socket"),
     Syscall("connect", 42, 203, "connect"),
@@ -155,6 +157,8 @@ def _verdict(call: Syscall) -> list[bytes]:
         return _by_argument(0, _IF_EQUAL, (1, 2), _TRACE, _ALLOW)
     if call.name == "fcntl":
         return _by_argument(1, _IF_EQUAL, _LOCKING, _TRACE, _ALLOW)
+    if call.name == "socket":
+        return _by_argument(0, _IF_EQUAL, (_AF_NETLINK,), _TRACE, _ALLOW)
     if call.name == "sendto":
         return _by_argument(5, _IF_EQUAL, (0,), _ALLOW, _TRACE)
     if call.name == "clone":

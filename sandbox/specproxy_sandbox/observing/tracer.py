@@ -22,6 +22,7 @@ from typing import Any
 from specproxy_sandbox.observing import syscalls
 from specproxy_sandbox.observing.files import Files
 from specproxy_sandbox.observing.lookup import Lookup, names_a_file
+from specproxy_sandbox.observing.processes import Processes, looks_at_processes
 from specproxy_sandbox.observing.sockets import Sockets
 from specproxy_sandbox.observing.syscalls import BY_NUMBER, Syscall
 from specproxy_sandbox.observing.view import HEADER_BYTES, LENGTH_BYTES, Unservable, View, unread
@@ -35,6 +36,7 @@ _SYSCALL_STOP = 5 | 0x80
 _ALL_THREADS = 0x40000000
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _SECCOMP_MODE_FILTER = 22, 38, 2
 _RENAME_EXCHANGE = 2
+_NETLINK_SOCK_DIAG = 4
 
 # struct ptrace_syscall_info: the architecture, the call's number and its six arguments.
 _INFO = struct.Struct("=4xI16xQ6Q")
@@ -202,7 +204,7 @@ class Tracer:
             # From here on, the keeper's relative paths lead through the sandbox's mounts.
             os.chdir(f"/proc/{pid}/root")
             root = "."
-        lookup = Lookup(self._view, root, self._record)
+        lookup = Lookup(self._view, root, Processes(self._members, root or None), self._record)
         self._files = Files(lookup, self._record)
         self._sockets = Sockets(lookup, self._files, self._record)
         self._record("begun")
@@ -313,6 +315,11 @@ class Tracer:
 
     # Sockets and processes
 
+    def _on_socket(self, pid: int, call: Syscall, arguments: Sequence[int]) -> None:
+        """Only netlink sockets are stopped."""
+        if _signed(arguments[2]) == _NETLINK_SOCK_DIAG:
+            raise looks_at_processes("the kernel's list of sockets")
+
     def _on_bind(self, pid: int, call: Syscall, arguments: Sequence[int]) -> None:
         self._sockets.bind(pid, self._address(pid, arguments[1], arguments[2]))
 
@@ -337,17 +344,7 @@ class Tracer:
 
     def _on_signal(self, pid: int, call: Syscall, arguments: Sequence[int]) -> None:
         assert self._lookup
-        target = abs(_signed(arguments[0]))
-        if self._view.namespaces:
-            is_own = os.path.exists(f"{self._lookup.root}/proc/{target}") and target != 1
-        else:
-            is_own = target in self._members
-        with suppress(OSError), open(f"/proc/{target}/cmdline", "rb") as words:
-            # The kernel's own threads have none.
-            if not is_own and (program := os.fsdecode(words.read().partition(b"\0")[0])):
-                raise Unservable(
-                    "refused", f"the run signals process {target} ({program}), not one of its own"
-                )
+        self._lookup.processes.signal(abs(_signed(arguments[0])))
 
     def _on_share(self, pid: int, call: Syscall, arguments: Sequence[int]) -> None:
         if key := arguments[0] & 0xFFFFFFFF:

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
 STAGING = ".specproxy-promotion"
-UNLISTED = {"__pycache__", STAGING}
 # Kernels stamp files from a clock that advances every 1 to 10 ms.
 CLOCK_TICK_NS = 12_000_000
 # FAT, HFS+ and some network file systems round that clock down to whole seconds, or to pairs of them.
@@ -17,6 +16,9 @@ HEADER_BYTES = 8
 """A record starts with a count of the fork's syncs, which the proxy writes. Its entries follow, each as a
 length of `LENGTH_BYTES` and a marshalled tuple."""
 LENGTH_BYTES = 4
+KERNEL_FOLDERS = ("/proc/", "/sys/")
+"""The files in these change while their times do not, so their contents are compared."""
+_KERNEL_FILE_BYTES = 1 << 16
 
 Kind: TypeAlias = Literal[
     "host", "fork", "above", "temporary", "shared", "cache", "installed", "writable", "workspace", "ours"
@@ -90,7 +92,15 @@ def tick_left(changed_ns: int) -> float:
 
 def names_in(folder: str) -> list[str] | None:
     try:
-        return sorted(name for name in os.listdir(folder or "/") if name not in UNLISTED)
+        return sorted(name for name in os.listdir(folder or "/") if name != STAGING)
+    except OSError:
+        return None
+
+
+def _content_of(path: str) -> bytes | None:
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
+            return file.read(_KERNEL_FILE_BYTES)
     except OSError:
         return None
 
@@ -105,4 +115,6 @@ def measure(aspect: Aspect, path: str, found: os.stat_result | None) -> object:
         return found.st_mode, found.st_mtime_ns
     if aspect == "mode" or stat.S_ISDIR(found.st_mode):
         return found.st_mode
+    if path.startswith(KERNEL_FOLDERS):
+        return _content_of(path)
     return found.st_mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino

@@ -1,0 +1,51 @@
+"""Keeps a run from the machine's other processes.
+
+They come and go with no trace in any file, and bubblewrap shows a run none of them. So a run that looks for
+one, as `pgrep`, `lsof` and `ss` do, cannot be served.
+"""
+
+import os
+import re
+from collections.abc import Container
+from contextlib import suppress
+
+from specproxy_sandbox.observing.view import Unservable
+
+_OF_A_PROCESS = re.compile(r"/proc/(\d+)(/|$)")
+_OF_ALL_PROCESSES = re.compile(r"/proc/((.+/)?net/((tcp|udp|raw)6?|unix)|locks|sysvipc/.*|kmsg)")
+
+
+class Processes:
+    """Tells a run's own processes from the others. The methods raise `Unservable` to end the run."""
+
+    def __init__(self, members: Container[int], namespace_root: str | None) -> None:
+        """`members` are the run's ids on the machine. In a namespace, that root's `/proc` has its own."""
+        self._members = members
+        self._namespace_root = namespace_root
+
+    def signal(self, target: int) -> None:
+        if program := self._other_program(target):
+            raise Unservable("refused", f"the run signals process {target} ({program}), not one of its own")
+
+    def look(self, path: str) -> None:
+        """The run names this path in `/proc`."""
+        if _OF_ALL_PROCESSES.fullmatch(path):
+            raise looks_at_processes(path)
+        found = _OF_A_PROCESS.match(path)
+        if found and self._other_program(int(found[1])):
+            raise looks_at_processes(path)
+
+    def _other_program(self, pid: int) -> str:
+        """The program of this process, unless that is the run's own, the kernel's, or gone."""
+        if self._namespace_root is None:
+            is_own = pid in self._members
+        else:
+            is_own = pid != 1 and os.path.exists(f"{self._namespace_root}/proc/{pid}")
+        if not is_own:
+            with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as words:
+                return os.fsdecode(words.read().partition(b"\0")[0])
+        return ""
+
+
+def looks_at_processes(through: str) -> Unservable:
+    return Unservable("refused", f"the run looks at the machine's other processes, through {through}")
