@@ -1,6 +1,7 @@
 """The real Claude Code in a scratch home and project, with no network but its scripted model."""
 
 import io
+import itertools
 import json
 import os
 import shutil
@@ -36,6 +37,8 @@ class Session:
     """What the client printed: messages, hook outcomes and the final result."""
     requests: list
     """What the model was sent."""
+    waits: list
+    """For each turn, the seconds from the model's answer to the client's next request."""
 
     @property
     def results(self):
@@ -59,6 +62,7 @@ class User:
 
     def __init__(self, root):
         self.root = root
+        self.session_timeout_s = SESSION_TIMEOUT_S
         self.home = root / "home é"
         self.project = root / "my project"
         self.claude = self.home / ".claude"
@@ -86,7 +90,7 @@ class User:
             input=typed,
             capture_output=True,
             text=True,
-            timeout=SESSION_TIMEOUT_S,
+            timeout=self.session_timeout_s,
         )
 
     def specproxy(self, *arguments, typed=""):
@@ -127,9 +131,12 @@ class User:
         script, requests = self.root / "script.json", self.root / "requests.jsonl"
         write_json(script, turns)
         requests.write_text("")
+        (times := requests.with_suffix(".times")).write_text("")
         done = self.offline([sys.executable, SCRIPTED_API, script, requests, *command], **environ)
         assert done.returncode == 0, done.stdout[-2000:] + done.stderr
+        turn_times = [list(map(float, line.split())) for line in times.read_text().splitlines()]
         return Session(
             [json.loads(line) for line in done.stdout.splitlines()],
             [json.loads(line) for line in requests.read_text().splitlines()],
+            [later[0] - earlier[1] for earlier, later in itertools.pairwise(turn_times)],
         )

@@ -90,8 +90,10 @@ class Model(BaseHTTPRequestHandler):
         if request.get("tools") and request.get("stream"):
             with self.server.requests.open("a") as log:
                 print(json.dumps(request), file=log)
-            turn = next(self.server.turns, {})
+            turn, asked = next(self.server.turns, {}), time.monotonic()
             think(turn, self.server.offsets)
+            with self.server.requests.with_suffix(".times").open("a") as log:
+                print(asked, time.monotonic(), file=log)
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()

@@ -32,7 +32,7 @@ USUAL_PAUSES = (3.0, 5.0, 10.0, 40.0)
 
 # A wasted second costs `PRICE` saved ones while this many are wasted for each that is saved. The price falls
 # fast below that ratio and rises in step above it, so a project where guessing fails gets only sure guesses.
-WASTE_PER_SAVING, PRICE = 3.5, 0.22
+WASTE_PER_SAVING, PRICE = 2.7, 0.22
 # Once a project has shown its habits, a good account is no reason to spend it on long shots.
 LEAST_PRICE, EXPERIENCED_RUNS = 0.12, 24
 # A new project starts with this account, which lets it learn. Each check moves the account back towards it.

@@ -45,7 +45,6 @@ def execute_routed(route_text: str, argv: Sequence[str]) -> NoReturn:
     """Stand in for a command of a shell line, as the function that `routing.Router` gave that shell."""
     import json
 
-    from mcp_specproxy.runtime.exec.child import run_child
     from mcp_specproxy.runtime.exec.crashes import place_of, report_crash
     from mcp_specproxy.runtime.exec.protocol import run_through_proxy
 
@@ -59,8 +58,11 @@ def execute_routed(route_text: str, argv: Sequence[str]) -> NoReturn:
         with suppress(OSError, ValueError):
             if setting := _setting():
                 ending = run_through_proxy([route["socket"]], argv, env, setting, route["line"])
-        with suppress(OSError):
-            ending = run_child(argv, env) if ending is None else ending
+        if ending is None:
+            from mcp_specproxy.runtime.exec.child import run_child
+
+            with suppress(OSError):
+                ending = run_child(argv, env)
     if ending is None:
         import shlex
 
