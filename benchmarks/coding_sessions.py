@@ -30,6 +30,7 @@ WRITTEN_CHARS_PER_S = 200
 # Without the proxy nothing happens in a pause, so it is cut short.
 IDLE_PAUSE_S = 1.0
 MAX_HUNKS = 6
+COMMIT = "git add -A && git -c user.name=a -c user.email=a@example.com commit -qm a"
 
 
 @dataclass
@@ -133,13 +134,11 @@ def script(clone, commits, project, folder):
             yield step("Bash", command=project.some_tests.format(file=path, folder=posixpath.dirname(path)))
         for line in project.checks:
             yield step("Bash", command=line)
-        yield step(
-            "Bash", command="git add -A && git -c user.name=a -c user.email=a@example.com commit -qm a"
-        )
+        yield step("Bash", command=COMMIT)
 
 
 def play(root, clone, commits, project, backend):
-    """The seconds waited for tools, the processor time and the turns' results. `backend` None has no proxy."""
+    """The seconds waited, the processor time and the shell's results. `backend` None has no proxy."""
     user = User(root)
     user.session_timeout_s = 3600
     tools = [TOOLCHAINS / "bin", ROOT / ".tools/bubblewrap/bin", ROOT / ".tools/uv/bin"]
@@ -161,7 +160,8 @@ def play(root, clone, commits, project, backend):
     processor_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
     if backend:
         print(user.run(["specproxy", "stats"]).stdout, user.run(["specproxy", "log"]).stdout)
-    texts = [text.replace(str(root), "") for text in session.texts]
+    lines = (text for one, text in zip(turns, session.texts, strict=True) if one["calls"][0][0] == "Bash")
+    texts = [text.replace(str(root), "") for text in lines]
     return sum(session.waits), processor_s, texts
 
 
@@ -193,7 +193,7 @@ def main():
         print(f"Without the proxy:\n{without}\nWith it:\n{with_it}\n")
     print(f"waited: {plain[0]:.1f} s without, {proxied[0]:.1f} s with, {proxied[0] / plain[0] - 1:+.0%}")
     print(f"processor: {plain[1]:.0f} s without, {proxied[1]:.0f} s with")
-    print(f"results that differ: {len(differing)} of {len(plain[2])}")
+    print(f"shell results that differ: {len(differing)} of {len(plain[2])}")
 
 
 if __name__ == "__main__":

@@ -211,9 +211,7 @@ class Run:
         if self._record:
             remembered = self.fork.earlier_runs
             remembered.pop(self._name, None)
-            # Which bytecode the next run loads, and which it makes anew, is not known yet.
-            reads = [read for read in self._record.reads_so_far() if not is_bytecode(read[0])]
-            remembered[self._name] = EarlierRun(reads, self._overhead)
+            remembered[self._name] = EarlierRun(self._record.reads_so_far(), self._overhead)
             if len(remembered) > MAX_REMEMBERED:
                 del remembered[next(iter(remembered))]
 
@@ -237,6 +235,9 @@ class Run:
     def _first_changed(self, reads: Sequence[Read]) -> str | None:
         written = self._record.written_so_far() if self._record else set()
         for path in changed_reads(self.fork, reads, written):
+            # A run in flight may be about to replace the bytecode that it has just found out of date.
+            if not self._is_finished and is_bytecode(path) and os.path.lexists(path):
+                continue
             if path not in self._notes:
                 return path
             so_far = self._record.reads_so_far() if self._record else []

@@ -17,7 +17,7 @@ from tests.clients.transcript import TranscriptWriter
 class Agent:
     def __init__(self, knowledge=None):
         self.knowledge, self.now = knowledge or Knowledge(), 0.0
-        self.predictor = CheckPredictor("exec", "/p", self.knowledge, exists=lambda path: False)
+        self.predictor = CheckPredictor("exec", "/p", self.knowledge, ttl=30, exists=lambda path: False)
 
     def act(self, tool, seconds=0.0, **given):
         self.now += 4
@@ -39,7 +39,7 @@ def test_it_learns_which_edit_is_the_last():
     agent = Agent()
     for _ in range(60):
         guessed = [agent.edit(path) for path in ("a.py", "b.py", "c.py", "test_c.py")]
-        agent.knowledge.settle(4.0 * ("pytest" in guessed[-1]), 4.0 * sum(map(len, guessed[:-1])))
+        agent.knowledge.settle(["pytest"], 4.0 * ("pytest" in guessed[-1]), 4.0 * sum(map(len, guessed[:-1])))
         assert agent.run("pytest") == []
     assert ["pytest" in guesses for guesses in guessed] == [False, False, False, True]
 
@@ -48,7 +48,7 @@ def test_waste_that_saves_nothing_ends_the_guessing():
     agent = Agent()
     agent.run("pytest")
     assert agent.edit() == ["pytest"]
-    agent.knowledge.settle(0, 300)
+    agent.knowledge.settle(["pytest"], 0, 300)
     assert agent.edit() == []
 
 
@@ -143,7 +143,7 @@ def test_the_estimate_leaves_out_waits_for_a_person_and_ends_with_the_command(us
     for _ in range(6):
         writer.call("Edit", {"file_path": f"{folder}/a.go"}, tool_s=0.1)
         use = writer.use("Bash", {"command": "mise run lint && mise run test 2>&1 | tail -5"}, after_s=4)
-        progress(writer, use, 603, 3)
+        progress(writer, use, 33, 3)
         writer.result(use, "ok", 17)
         writer.call("Bash", {"command": "git status"}, tool_s=900)
     writer.rows = [row | {"cwd": folder} for row in writer.rows]

@@ -73,6 +73,10 @@ def test_a_check_hits_by_its_third_run(user, line):
     texts = coder.session(turns)
     assert coder.outcomes() == ["not_guessed", "probation", "hit", "hit"], coder.log.read_text()
     assert_right(texts)
+    if line.startswith("go "):
+        # Go caches only a green run.
+        assert "(cached)" not in coder.session([coder.read(), coder.edit(), coder.run(line, line)])[0]
+        assert (coder.outcomes(), "(cached)" in coder.directly(line)) == (["hit"], True)
 
 
 def test_folder_timeout_filter_and_redirection_are_no_part_of_the_guess(user):

@@ -136,19 +136,3 @@ def test_a_log_that_a_background_job_writes_spoils_nothing(user):
     turns += [step for _ in range(2) for step in (coder.edit(), coder.run("./verify.sh", "./verify.sh"))]
     assert coder.session([*turns, coder.run("kill $(cat .git/job)")])[1:4] == ["100", "101", "102"]
     assert coder.outcomes() == ["not_guessed", "probation", "hit"]
-
-
-def test_lines_behave_as_they_do_without_the_functions(user):
-    coder = scripted(user, 'cat; echo "$@" $A; exit 3', **{"bare.sh": "echo bare ${BASH_VERSION:+bash}\n"})
-    lines = [
-        "no-such-test --all; echo $?",
-        "command -v pytest && pytest --version",
-        "echo input | ./verify.sh a; echo $?",
-        "A=1 ./verify.sh 'a  b' \"$HOME\" *.sh; echo $?",
-        "./bare.sh",
-        "f() { ./verify.sh in; }; f; echo $?",
-        "./number.sh/x; echo $?",
-    ]
-    texts = coder.session([coder.run(line) for line in lines])
-    expected = [coder.directly(f"exec </dev/null; {line}") for line in lines]
-    assert [text.replace("/bin/bash:", "bash:") for text in texts] == expected

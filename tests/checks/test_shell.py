@@ -39,11 +39,16 @@ def test_a_line_gives_each_command_its_folder_setup_and_filters():
             ["cargo", "go"],
         ),
         ("command -v pytest && pytest", []),
+        ("set -o pipefail; pytest -k 'type or hash' && which python", ["pytest"]),
+        *(
+            (f"{start}; pytest", [])
+            for start in ("set -o xtrace", "set | wc", "declare -F", 'eval "$X"', "type $X")
+        ),
         ("$TOOL test; 'a b' test", []),
     ],
 )
 def test_only_plain_uses_of_what_may_be_a_check_are_routed(line, programs):
-    assert routed_programs(steps_of(line), commands.may_be_a_check) == programs
+    assert routed_programs(steps_of(line), line, commands.may_be_a_check) == programs
 
 
 @pytest.mark.parametrize(

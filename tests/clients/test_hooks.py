@@ -68,32 +68,15 @@ def test_the_users_own_hooks_stay_even_inside_one_of_our_groups():
     }
 
 
-@pytest.mark.parametrize(
-    ("typed", "printed"),
-    [
-        ("basename test 'a; b'", "exec|--|basename|test|a; b|"),
-        ("basename tests", "tests\n"),
-        ("./it.sh", "exec|--|./it.sh|"),
-        ("dirname x", "mine\n"),
-    ],
-)
-def test_shell_functions_route_only_the_listed_commands(tmp_path, typed, printed):
-    patterns = [["basename", "test", "*"], ["./it.sh"], ["dirname"], ["a;b"]]
-    (hook,) = shell_hook(patterns, ["printf", "%s|", "exec"])["SessionStart"]["hooks"]
-    script = f'{hook["command"]}\ndirname() {{ echo mine; }}; . "$CLAUDE_ENV_FILE"; {typed}'
-    environ = {"CLAUDE_ENV_FILE": str(tmp_path / "my env"), "PATH": "/usr/bin:/bin"}
-    assert subprocess.check_output(["bash", "-c", script], env=environ, text=True) == printed
-
-
-def test_the_shell_hook_writes_its_functions_once_and_a_missing_program_stays_missing(tmp_path):
-    (hook,) = shell_hook([["made-up"], ["basename"]], ["printf"])["SessionStart"]["hooks"]
-    (file := tmp_path / "env").write_text("export THEIRS=1\n")
-    environ = {"CLAUDE_ENV_FILE": str(file), "PATH": "/usr/bin:/bin"}
+def test_the_shell_hook_writes_its_line_once_and_does_nothing_without_a_proxy(tmp_path):
+    (hook,) = shell_hook()["SessionStart"]["hooks"]
+    (file := tmp_path / "my env").write_text("export THEIRS=1\n")
+    environ = {"CLAUDE_ENV_FILE": str(file), "PATH": "/usr/bin:/bin", "CLAUDE_PID": "1"}
     for _ in range(3):
         subprocess.run(["sh", "-c", hook["command"]], env=environ, check=True)
-    assert len(file.read_text().splitlines()) == 3
-    script = '. "$CLAUDE_ENV_FILE"; type -t made-up || echo missing; type -t basename'
-    assert subprocess.check_output(["bash", "-c", script], env=environ, text=True) == "missing\nfunction\n"
+    assert len(file.read_text().splitlines()) == 2
+    script = '. "$CLAUDE_ENV_FILE"; declare -F; echo $THEIRS'
+    assert subprocess.check_output(["bash", "-c", script], env=environ, text=True) == "1\n"
 
 
 @pytest.mark.parametrize(

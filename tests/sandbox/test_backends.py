@@ -104,6 +104,10 @@ def test_seatbelt_gets_paths_as_parameters_and_not_in_its_profile(home, tmp_path
     assert (f"P0={workspace}" in argv, str(tmp_path) in profile) == (True, False)
     assert '(deny file-read-data (subpath (param "P0"))' in profile
     assert "(deny network* " in profile
+    assert '(deny network-bind (local ip6 "localhost:*"))' in profile
+    assert "  )" not in profile, "a rule without a path would hold for every file"
+    env = run.launch.command.env
+    assert (env["GOCACHE"], env["TMPPREFIX"]) == (f"{run.fork.folder}/go-build", f"{env['TMPDIR']}/zsh")
     assert profile.count("(") == profile.count(")")
 
 

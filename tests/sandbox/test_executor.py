@@ -13,6 +13,7 @@ from mcp_specproxy.calls import Call, Guess
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.policy.policy import Policy
 from mcp_specproxy.runtime.executors.sandbox_history import History, same_ending
+from mcp_specproxy.runtime.executors.sandbox_setup import remove_forks
 from tests.sandbox.loop import FINISHED, STARTED, script_loop
 from tests.sandbox.projects import every_trace, only, sh
 from tests.support.wire import STATELESS, eventually
@@ -67,7 +68,8 @@ def test_a_discarded_guess_leaves_nothing_in_the_workspace_or_the_servers_memory
 @only("worktree")
 def test_a_joined_run_passes_on_its_progress(backend, tmp_path, workspace, monkeypatch):
     # Anywhere else, opening the gate would make the run stale.
-    gate = tmp_path / "__pycache__"
+    gate = tmp_path / ".config/go/telemetry/local"
+    gate.parent.mkdir(parents=True)
     monkeypatch.setenv("GATE", str(gate))
     script = SLOW + 'until [ -e "$GATE" ]; do echo; sleep 0.01; done'
     gate.touch()
@@ -99,15 +101,55 @@ def test_a_server_that_has_changed_its_directory_is_not_stood_in_for(backend, tm
 
 
 @only("bubblewrap")
-def test_a_failure_that_the_sandbox_causes_is_never_served(backend, tmp_path, workspace):
-    script = SLOW + f"kill -0 {os.getpid()}"
-    with script_loop(tmp_path, workspace, "mcp", backend.name, probation=1, observe=False) as agent:
+@pytest.mark.parametrize("route", ["exec", "mcp"])
+def test_an_unobserved_failure_is_never_served_and_a_later_success_is(backend, tmp_path, workspace, route):
+    script = SLOW + f"grep -qs 'return 4' shop.py || kill -0 {os.getpid()}"
+    with script_loop(tmp_path, workspace, route, backend.name, observe=False) as agent:
+        agent.shell(script)
+        for number in range(5):
+            with agent.until(FINISHED if number == 4 else "the sandbox may be the cause"):
+                agent.edit(number)
+            assert agent.shell(script) == (0, "")
+        assert agent.outcomes()[1:] == [*["failed"] * 4, "hit"]
+
+
+@only("bubblewrap")
+def test_a_run_that_keeps_ending_otherwise_is_distrusted(backend, tmp_path, workspace):
+    script = SLOW + "cat shop.py; test $$ = 2"
+    with script_loop(tmp_path, workspace, "exec", backend.name, probation=1) as agent:
         agent.shell(script)
         for number in range(3):
             with agent.until(FINISHED):
                 agent.edit(number)
-            assert agent.shell(script) == (0, "")
+            assert agent.shell(script)[0] == 1
         eventually(lambda: agent.logged("distrusted, because in the sandbox, it ended otherwise"))
+
+
+@only("landlock")
+def test_an_archive_is_compared_even_if_its_command_has_passed_probation(backend, tmp_path, workspace):
+    script = SLOW + "grep -qs 'return [23]' shop.py && pwd | gzip -n > build/out.gz; true"
+    with script_loop(tmp_path, workspace, "exec", backend.name, probation=1) as agent:
+        agent.shell(script)
+        for number in range(4):
+            with agent.until(FINISHED):
+                agent.edit(number)
+            agent.shell(script)
+        assert agent.outcomes()[1:] == ["probation", "hit", "probation", "probation"]
+    assert sh(workspace, "gzip -dc build/out.gz").stdout.decode() == f"{workspace}\n"
+
+
+@only("landlock")
+def test_uninstall_takes_a_projects_forks_from_a_running_proxy(backend, tmp_path, workspace):
+    with script_loop(tmp_path, workspace, "exec", backend.name) as agent:
+        agent.shell(COPY)
+        with agent.until(FINISHED):
+            agent.edit(1)
+        agent.shell(COPY)
+        assert remove_forks(agent.state, tmp_path / "state") == []
+        assert "Removed" in remove_forks(agent.state, workspace)[0]
+        with agent.until("has been uninstalled"):
+            agent.edit(2)
+        assert list(agent.state.glob("sandboxes/*/*")) == []
 
 
 def waiting_for(service):

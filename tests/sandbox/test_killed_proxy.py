@@ -15,6 +15,12 @@ from tests.support.wire import eventually
 EVERY_STEP = "SANDBOX_ROUNDS" in os.environ
 HALF_WAY = 15
 SCRIPT = "sleep 0.06; test -s shop.py || exit 0; echo run | tee -a c.txt >> new; rm -r build"
+KILL_AT_TIDYING = f"""import os, sys
+def hook(event, arguments):
+    if event == "shutil.rmtree" and str(arguments[0]).endswith("/project/{STAGING}"):
+        os.kill(os.getpid(), 9)
+sys.addaudithook(hook)
+"""
 
 
 @pytest.mark.timeout(3600 if EVERY_STEP else 180)
@@ -51,7 +57,21 @@ def test_the_next_start_finds_the_whole_promotion_or_none_of_it(tmp_path, monkey
                 agent.shell("true")
         runs = states.index(tree(project))
         print(step, killed, runs)
-        # A kill after the commit leaves the run's changes in, and takes only its answer.
-        assert runs - (route == "exec" and killed) in ((0, 1) if EVERY_STEP else (0,))
+        # A kill after the commit leaves the run's changes in. Only `exec` finds its answer.
+        assert runs in ((1,) if route == "exec" else (0, 1) if EVERY_STEP else (0,))
         if promoted:
             break
+
+
+def test_exec_finds_the_answer_of_a_proxy_that_died_after_its_commit(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(KILL_AT_TIDYING)
+    project = repository(tmp_path / "project")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with script_loop(tmp_path, project, "exec", "worktree") as agent:
+        agent.shell(script := f"{SCRIPT}; cat new; exit 3")
+        with agent.until(FINISHED):
+            agent.edit(1)
+        assert agent.shell(script) == (3, "run\n")
+        assert agent.client.process.wait() == -9
+    assert not (project / STAGING).exists()
+    assert list(agent.state.glob("sandboxes/journals/*")) == []

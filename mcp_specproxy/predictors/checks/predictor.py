@@ -174,7 +174,8 @@ class CheckPredictor:
             is_started = candidate.identity in self._guessed_at
             risk_s = self._knowledge.most_waste(self._situation.event, candidate.like.seconds)
             # The best guess may use up the last of the credit, or that would never come to an end.
-            if len(guesses) < MAX_GUESSES and (is_started or risk_s <= credit_s or not guesses):
+            has_room = len(guesses) < MAX_GUESSES and (risk_s <= credit_s or not guesses)
+            if is_started or has_room:
                 credit_s -= risk_s
                 guesses[candidate.identity] = guess
         self._guessed_at = {identity: self._guessed_at.get(identity, self._now) for identity in guesses}
@@ -191,8 +192,7 @@ class CheckPredictor:
             if self._now - self._guessed_at.get(candidate.identity, self._now) > like.seconds + self._ttl:
                 # Its result has expired, so another run would start from nothing.
                 del self._guessed_at[candidate.identity]
-            is_started = candidate.identity in self._guessed_at
-            if (chance < LEAST_CHANCE and not is_started) or knowledge.payoff.rests(like.family):
+            if chance < LEAST_CHANCE or knowledge.payoff.rests(like.family):
                 continue
             done_s = self._now - self._guessed_at.get(candidate.identity, self._now)
             gain = knowledge.gain(situation.event, chance, like.seconds, done_s, self._ttl)

@@ -179,10 +179,11 @@ class Router:
             return ""
         self._lines[number := next(self._numbers)] = steps
         self._lines.pop(number - MAX_LINES, None)
-        stderr = next((file.path for file in shell.open_files() if file.fd == 2), None)
+        # The shell has one file for both streams, and `route.sh` has redirected its stderr for now.
+        stderr = next((file.path for file in shell.open_files() if file.fd == 1), None)
         route = {"socket": self._socket, "line": number, "shell": program, "stderr": stderr}
-        # Bash counts the lines of an `eval` on from the last line of the script around it.
-        first_line = script.count("\n") + 1
+        # Bash counts the lines of an `eval` on from the line at which its argument ends.
+        first_line = line.count("\n") + 1
         functions = []
         for name in names:
             places = [_place(step, first_line) for step in steps if step.words[0] == name]

@@ -11,7 +11,6 @@ from collections.abc import Callable
 
 from specproxy_sandbox.observing.harmless import is_bytecode, is_own_once_made, program_of
 from specproxy_sandbox.observing.lookup import Found, Lookup
-from specproxy_sandbox.observing.processes import looks_at_processes
 from specproxy_sandbox.observing.view import Unservable, status_of
 
 # Other programs take a folder's `stat` to learn that it is one. These also use its modification time.
@@ -84,7 +83,7 @@ class Files:
         if not (found := self._lookup.find(pid, path, follow)):
             return
         if found.seen == "/proc":
-            raise looks_at_processes("/proc")
+            self._lookup.processes.list(pid)
         if found.kind in ("temporary", "shared", "above") and self._is_bun_starting(pid, found.seen):
             for name in _BUN_LOOKS_FOR:
                 self.look(pid, f"{found.seen}/{name}", True)

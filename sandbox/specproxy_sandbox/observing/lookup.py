@@ -138,7 +138,7 @@ class Lookup:
         kind, real, place = self.view.locate(seen)
         here = self.root + seen
         if seen.startswith("/proc/"):
-            self.processes.look(seen)
+            self.processes.look(pid, seen)
             self._is_own_process = True
             own = next((own for own in _OWN_PROCESS if f"{seen}/".startswith(f"{own}/")), None)
             here = f"/proc/{pid}{seen[len(own) :]}" if own else here
@@ -158,7 +158,8 @@ class Lookup:
             target = os.readlink(here)
         except OSError:
             return None
-        if links == MAX_SYMLINKS or (seen.startswith("/proc/") and not names_a_file(target)):
+        is_unnamed = seen.startswith("/proc/") and not (names_a_file(target) or target.startswith("self/"))
+        if links == MAX_SYMLINKS or is_unnamed:
             return None
         return self._find(pid, target if target[0] == "/" else f"{folder}/{target}", True, links + 1)
 

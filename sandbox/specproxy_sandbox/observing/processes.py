@@ -13,6 +13,8 @@ from specproxy_sandbox.observing.view import Unservable
 
 _OF_A_PROCESS = re.compile(r"/proc/(\d+)(/|$)")
 _OF_ALL_PROCESSES = re.compile(r"/proc/((.+/)?net/((tcp|udp|raw)6?|unix)|locks|sysvipc/.*|kmsg)")
+# How pnpm, tree-kill and others find their own children, to end them. These print nothing but ids.
+_FINDS_CHILDREN = re.compile(rb"(\S*/)?(ps -A -o ppid,pid|ps -o pid --no-headers --ppid \d+|pgrep -P \d+) ")
 
 
 class Processes:
@@ -27,12 +29,17 @@ class Processes:
         if program := self._other_program(target):
             raise Unservable("refused", f"the run signals process {target} ({program}), not one of its own")
 
-    def look(self, path: str) -> None:
-        """The run names this path in `/proc`."""
+    def list(self, pid: int) -> None:
+        """The process `pid` lists `/proc`."""
+        if not _finds_children(pid):
+            raise looks_at_processes("/proc")
+
+    def look(self, pid: int, path: str) -> None:
+        """The process `pid` names this path in `/proc`."""
         if _OF_ALL_PROCESSES.fullmatch(path):
             raise looks_at_processes(path)
         found = _OF_A_PROCESS.match(path)
-        if found and self._other_program(int(found[1])):
+        if found and self._other_program(int(found[1])) and not _finds_children(pid):
             raise looks_at_processes(path)
 
     def _other_program(self, pid: int) -> str:
@@ -45,6 +52,11 @@ class Processes:
             with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as words:
                 return os.fsdecode(words.read().partition(b"\0")[0])
         return ""
+
+
+def _finds_children(pid: int) -> bool:
+    with open(f"/proc/{pid}/cmdline", "rb") as words:
+        return _FINDS_CHILDREN.fullmatch(words.read().replace(b"\0", b" ")) is not None
 
 
 def looks_at_processes(through: str) -> Unservable:
