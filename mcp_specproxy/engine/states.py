@@ -1,5 +1,6 @@
 """The engine's state for each speculation and real call, and the commands that it gives."""
 
+import math
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -76,6 +77,9 @@ class Speculation:
     def deadline(self, timeout: float) -> float:
         if self.ended is None:
             return self.launched + timeout
+        if self.sandboxed and self.claim:
+            # It was in time for its real call, and probation waits for that to end, however long it takes.
+            return math.inf
         # A run in a sandbox may have read the clock, which takes no system call that a tracer could see.
         is_timeless = self.witnessed and not self.sandboxed
         ttl = max(WITNESSED_TTL_S, self.decision.ttl) if is_timeless else self.decision.ttl

@@ -58,11 +58,11 @@ def test_no_guess_runs_at_three_percent_even_while_waste_is_cheap(chance, guesse
     assert agent.edit() == guessed
 
 
-def estimate(user, *, pause_s, command, rounds):
+def estimate(user, *, pause_s, command, rounds, seconds=20):
     writer = TranscriptWriter()
     for number in range(rounds):
         writer.call("Edit", {"file_path": "/work/shop/a.py"}, tool_s=0.1)
-        writer.result(writer.use("Bash", {"command": command.format(number)}, after_s=pause_s), "ok", 20)
+        writer.result(writer.use("Bash", {"command": command.format(number)}, after_s=pause_s), "ok", seconds)
     writer.rows = [row | {"cwd": "/work/shop"} for row in writer.rows]
     return user.report("estimate", writer.save(user.root / "session.jsonl"))["checks"]
 
@@ -70,6 +70,12 @@ def estimate(user, *, pause_s, command, rounds):
 @pytest.mark.parametrize(("pause_s", "saves"), [(15, True), (90, False)])
 def test_the_estimate_keeps_a_run_through_long_thought_but_not_past_the_ttl(user, pause_s, saves):
     assert (estimate(user, pause_s=pause_s, command="pytest", rounds=8)["saved_s"] > 60) == saves
+
+
+def test_a_result_does_not_expire_while_probation_waits_for_the_real_run(user):
+    assert estimate(user, pause_s=60, command="pytest", rounds=5, seconds=50)["saved_s"] == pytest.approx(
+        150, abs=1
+    )
 
 
 def test_a_long_history_without_a_hit_wastes_under_five_minutes(user):

@@ -143,7 +143,7 @@ def test_the_estimate_leaves_out_waits_for_a_person_and_ends_with_the_command(us
     for _ in range(6):
         writer.call("Edit", {"file_path": f"{folder}/a.go"}, tool_s=0.1)
         use = writer.use("Bash", {"command": "mise run lint && mise run test 2>&1 | tail -5"}, after_s=4)
-        progress(writer, use, 33, 3)
+        progress(writer, use, 26, 3)
         writer.result(use, "ok", 17)
         writer.call("Bash", {"command": "git status"}, tool_s=900)
     writer.rows = [row | {"cwd": folder} for row in writer.rows]

@@ -199,7 +199,8 @@ class CheckPredictor:
             is_lesson = is_learning and (
                 self._is_obvious(candidate) or (share in likeliest and not situation.last)
             )
-            if is_lesson:
+            # A run that has begun goes on while it has a chance: the longer it has run, the more it can save.
+            if is_lesson or done_s:
                 gain = max(gain, chance * LEAST_SECONDS)
             if gain > 0 and like.environment and self._may_run(call := self._call(*candidate.identity, like)):
                 yield candidate, Guess(call, chance, NAME, gain_s=gain)
