@@ -1,11 +1,13 @@
 """`specproxy install` and `uninstall`, which wrap and unwrap the servers in a client's config."""
 
 import argparse
+from contextlib import suppress
 from pathlib import Path
 
 from mcp_specproxy.cli import flags
 from mcp_specproxy.clients.catalog import CLAUDE_CODE, CLIENTS, SCOPES, Target
 from mcp_specproxy.clients.servers import servers_of
+from mcp_specproxy.errors import UserError
 from mcp_specproxy.install.draft import Draft
 from mcp_specproxy.install.git_ignore import stop_ignoring_settings
 from mcp_specproxy.install.hooks import installed_hooks, update_report_hooks
@@ -82,6 +84,14 @@ def _needs_hooks(draft: Draft) -> bool:
     return draft.target.client == CLAUDE_CODE and "SessionStart" in installed_hooks(draft.target)
 
 
+def _still_runs_commands_ahead() -> bool:
+    """Whether Claude Code has our shell hook in this project, at either scope."""
+    with suppress(UserError):
+        scopes = Target.here(CLAUDE_CODE, "project").scopes_in_use
+        return any("SessionStart" in installed_hooks(scope) for scope in scopes)
+    return False
+
+
 def run_uninstall(options: argparse.Namespace) -> int:
     target, dialog = Target.here(options.client, options.scope), _dialog(options)
     # Only for its error, if a name is wrong.
@@ -98,7 +108,7 @@ def run_uninstall(options: argparse.Namespace) -> int:
         draft = Draft(target, state_dir(options.state_dir))
         update_report_hooks(draft)
         dialog.propose(draft, "Have the hooks report its calls from now on?", installs=False)
-    if dialog.has_agreed and not keeps_hooks:
+    if dialog.has_agreed and not keeps_hooks and not _still_runs_commands_ahead():
         project = target.project if target.scope == "project" else None
         for note in remove_forks(state_dir(options.state_dir), project):
             dialog.say(note)

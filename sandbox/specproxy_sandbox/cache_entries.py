@@ -13,6 +13,8 @@ from pathlib import Path
 from specproxy_sandbox.fork import Fork
 from specproxy_sandbox.promotion import copy_out
 
+_TEST_LOG = b"# test log\n"
+
 
 class CacheEntries:
     """The entries that one run has written."""
@@ -20,6 +22,7 @@ class CacheEntries:
     def __init__(self, fork: Fork) -> None:
         self._fork = fork
         self._copies: dict[str, Path] = {}
+        self._test_results: list[str] = []
         self.are_lost = False
         """Whether the run has built something that the real cache will lack."""
 
@@ -27,6 +30,8 @@ class CacheEntries:
         """Copy the entries out of the sandbox while it stands. `written` says where each real path's is."""
         folder = self._fork.scratch / "cache entries"
         for number, (real, source) in enumerate(written.items()):
+            if real.endswith("-a") and _indexes_test_result(Path(source)):
+                self._test_results.append(real)
             if os.path.lexists(real) or not os.path.isfile(source):
                 continue
             if self._fork.relocation and not real.endswith(".log"):
@@ -36,6 +41,12 @@ class CacheEntries:
             folder.mkdir(exist_ok=True)
             copy_out(source, str(folder / str(number)), real, self._fork.relocation)
             self._copies[real] = folder / str(number)
+
+    def why_stale(self) -> str | None:
+        """Once Go has cached one of the run's tests, a real run would skip that test, and say so."""
+        if any(map(os.path.lexists, self._test_results)):
+            return "another run has since cached some of its tests"
+        return None
 
     def promote(self) -> None:
         """Add each entry whole or not at all. One that fails is only made again by a later run."""
@@ -49,3 +60,12 @@ class CacheEntries:
                     os.link(draft, real)
                 finally:
                     draft.unlink(missing_ok=True)
+
+
+def _indexes_test_result(entry: Path) -> bool:
+    """Whether this entry of Go's index, `v1 ACTION OUTPUT SIZE TIME`, names the log of a package's tests."""
+    with suppress(OSError, IndexError, ValueError):
+        output = entry.read_text().split()[2]
+        with open(entry.parent.parent / output[:2] / f"{output}-d", "rb") as data:
+            return data.read(len(_TEST_LOG)) == _TEST_LOG
+    return False

@@ -1,5 +1,6 @@
 """For probation: how the files of a run ahead differ from those of a real run of the same command."""
 
+import filecmp
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -12,8 +13,10 @@ from specproxy_sandbox.observing.record import Record
 from specproxy_sandbox.paths import ancestors
 from specproxy_sandbox.snapshot import Difference, is_file, is_folder
 
-# Compressed data, or base64 that is long enough to hold a fork's path.
-_ENCODED = re.compile(rb"[\0-\x06]|(?<![\w+/-])[\w+/-]{48}")
+_HEAD_BYTES = 8192
+_CONTROL_BYTE = re.compile(rb"[\0-\x06]")
+# Long enough to hold a fork's path.
+_BASE64 = re.compile(rb"(?<![\w+/-])[\w+/-]{48}")
 _NUMBER = re.compile(rb"\d+(\.\d+)?")
 
 
@@ -40,20 +43,23 @@ def encoded_files(fork: Fork, changes: Sequence[Difference]) -> list[str]:
     if not fork.relocation:
         return []
     written = (path for path, _, new in changes if is_file(new) and not _is_in_a_cache(path))
-    return [path for path in written if _ENCODED.search(_mapped_content(fork, path))]
+    return [path for path in written if _is_binary(fork, path) or _BASE64.search(_mapped_content(fork, path))]
 
 
 def differing_contents(fork: Fork, paths: Sequence[str]) -> Iterator[str]:
     """Those of these files that the real run wrote otherwise. In text, numbers are not compared."""
-    for path in paths:
-        ours = _mapped_content(fork, path)
-        theirs = Path(path).read_bytes() if os.path.isfile(path) else None
-        if (
-            theirs is None
-            or (b"\0" in ours and ours != theirs)
-            or _NUMBER.sub(b"0", ours) != _NUMBER.sub(b"0", theirs)
-        ):
-            yield path
+    return (path for path in paths if not os.path.isfile(path) or not _same_content(fork, path))
+
+
+def _same_content(fork: Fork, path: str) -> bool:
+    if _is_binary(fork, path):
+        return filecmp.cmp(fork.prefix + path, path, shallow=False)
+    return _NUMBER.sub(b"0", _mapped_content(fork, path)) == _NUMBER.sub(b"0", Path(path).read_bytes())
+
+
+def _is_binary(fork: Fork, path: str) -> bool:
+    with open(fork.prefix + path, "rb") as file:
+        return _CONTROL_BYTE.search(file.read(_HEAD_BYTES)) is not None
 
 
 def _mapped_content(fork: Fork, path: str) -> bytes:

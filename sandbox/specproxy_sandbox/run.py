@@ -230,7 +230,8 @@ class Run:
         reads += [(change.path, "stamp") for change in self.changes]
         if changed := self._first_changed(reads) or self._likely_to_be_read():
             return f"{changed} changed after the fork"
-        return next(self._record.changes_outside(), None) if self._record else None
+        outside = next(self._record.changes_outside(), None) if self._record else None
+        return outside or self._cache_entries.why_stale()
 
     def _first_changed(self, reads: Sequence[Read]) -> str | None:
         written = self._record.written_so_far() if self._record else set()

@@ -75,8 +75,18 @@ def test_a_check_hits_by_its_third_run(user, line):
     assert_right(texts)
     if line.startswith("go "):
         # Go caches only a green run.
-        assert "(cached)" not in coder.session([coder.read(), coder.edit(), coder.run(line, line)])[0]
-        assert (coder.outcomes(), "(cached)" in coder.directly(line)) == (["hit"], True)
+        turns = [
+            coder.read(),
+            coder.edit(),
+            coder.run(line, line),
+            coder.run(line),
+            coder.edit(),
+            coder.edit(),
+        ]
+        # `sh -c` hides this run from the proxy.
+        turns += [coder.run(f"sh -c '{line}'", line), coder.run(line)]
+        cached = ["(cached)" in text for text in coder.session(turns)]
+        assert (cached, coder.outcomes()[0]) == ([False, True, False, True], "hit")
 
 
 def test_folder_timeout_filter_and_redirection_are_no_part_of_the_guess(user):

@@ -7,6 +7,7 @@ import pytest
 
 from tests.checks.coding import Coder
 from tests.clients.claude_code import turn
+from tests.sandbox.test_killed_proxy import KILL_AT_TIDYING
 
 CHECK = "#!/bin/sh\n. ./number.sh\nsleep 0.4\n"
 NUMBER = {"number.sh": "total=100;\n"}
@@ -127,6 +128,22 @@ def test_one_file_and_the_suite_both_hit_and_so_does_the_test_file_that_was_just
         coder.log.read_text()
     )
     assert "FAILED tests/test_b.py" in texts[-1]
+
+
+def test_a_line_gets_its_answer_from_a_proxy_that_died_after_the_promotion(user):
+    coder = scripted(user, "echo $total | tee -a runs")
+    coder.session(
+        [coder.read(), coder.run("./verify.sh"), coder.edit(), coder.run("./verify.sh", "./verify.sh")]
+    )
+    (user.root / "sitecustomize.py").write_text(KILL_AT_TIDYING)
+    user.environ["PYTHONPATH"] = str(user.root)
+    turns = [
+        {**one, "log": str(coder.log)}
+        for one in (coder.read(), coder.edit(), coder.run("./verify.sh", "./verify.sh"))
+    ]
+    session = user.session("Go", turns, "--allowedTools", "Bash", "Edit")
+    assert (session.texts[-1], (user.project / "runs").read_text().split()) == ("102", ["100", "101", "102"])
+    assert coder.outcomes() == ["not_guessed", "probation"]
 
 
 def test_a_log_that_a_background_job_writes_spoils_nothing(user):

@@ -8,7 +8,10 @@ import pytest
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
 from mcp_specproxy.clients.claude_code.paths import ClaudePaths
 from mcp_specproxy.clients.claude_code.rules import PermissionRules
+from mcp_specproxy.runtime.executors.sandbox_setup import sandbox_home
 from mcp_specproxy.shell.commands import spellings
+from specproxy_sandbox.pool import Pool
+from specproxy_sandbox.workspace import Workspace
 from tests.checks.coding import INSTALL
 from tests.clients.claude_code import write_json
 from tests.sandbox.conftest import backend, workspace  # noqa: F401
@@ -32,6 +35,24 @@ def test_it_is_one_question_on_one_screen_and_leaves_nothing_for_git(user):
 
     assert user.specproxy("uninstall", *WHERE, "--yes").returncode == 0
     assert tree(user.project) == before
+
+
+def test_uninstall_removes_this_projects_copies_once_nothing_uses_them(user):
+    user.specproxy(*INSTALL)
+    home = sandbox_home(user.state)
+    for project in (user.project, repository(user.root / "other")):
+        (project / ".env").write_text("KEY=1")
+        fork = Pool(home, Workspace(project), relocated=False).acquire()
+        fork.level()
+        fork.release()
+
+    user.specproxy("uninstall", *WHERE, "--dry-run")
+    user.specproxy("uninstall", "--client", "cursor", "--scope", "project", "--yes")
+    assert len(list(home.rglob(".env"))) == 2
+    assert "Removed the copies" in user.specproxy("uninstall", *WHERE, "--yes").stdout
+    assert [path.parent.name for path in home.rglob(".env")] == ["other"]
+    user.specproxy("uninstall", "--client", "claude-code", "--scope", "user", "--yes")
+    assert list(home.glob("fork-*")) == []
 
 
 def test_a_tracked_settings_file_is_refused(user):

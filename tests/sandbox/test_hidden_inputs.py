@@ -48,6 +48,14 @@ def test_a_run_may_read_its_own_entries_and_the_hardware(sandbox):
         assert (outcome.status, run.why_stale()) == (0, None)
 
 
+def test_a_run_may_list_processes_to_find_its_own_children(sandbox):
+    if not shutil.which("pgrep"):
+        pytest.skip("pgrep is not installed")
+    assert sandbox.output("sleep 9 & pgrep -P $$ | grep -cx $!; kill $!") == "1\n"
+    with pytest.raises(Refused, match="other processes"):
+        sandbox.output("pgrep sleep")
+
+
 def test_a_setting_of_the_kernel_is_compared_by_its_content():
     path = "/proc/sys/kernel/random/uuid"
     assert measure("stamp", path, status_of(path)) != measure("stamp", path, status_of(path))

@@ -17,7 +17,7 @@ HALF_WAY = 15
 SCRIPT = "sleep 0.06; test -s shop.py || exit 0; echo run | tee -a c.txt >> new; rm -r build"
 KILL_AT_TIDYING = f"""import os, sys
 def hook(event, arguments):
-    if event == "shutil.rmtree" and str(arguments[0]).endswith("/project/{STAGING}"):
+    if event == "shutil.rmtree" and str(arguments[0]).endswith("project/{STAGING}"):
         os.kill(os.getpid(), 9)
 sys.addaudithook(hook)
 """

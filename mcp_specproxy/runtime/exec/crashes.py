@@ -6,6 +6,7 @@ client prints the report, and exits with the status that the shell would have se
 
 import os
 import signal
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -16,13 +17,15 @@ _NAME_WIDTH = 24
 
 def report_crash(route: dict[str, Any], argv: Sequence[str], pid: int, wait_status: int) -> None:
     """Print what the shell prints when this command is killed. `route` is from `routing.Router`."""
-    number = signal.Signals(os.WTERMSIG(wait_status))
+    if sys.platform == "win32":
+        raise NotImplementedError
+    number = os.WTERMSIG(wait_status)
     place = place_of(route, argv)
     # zsh says nothing, and nor does bash of a command in a pipeline.
-    if "bash" not in os.path.basename(route["shell"]) or place["is_piped"] or number.name == "SIGPIPE":
+    if "bash" not in os.path.basename(route["shell"]) or place["is_piped"] or number == signal.SIGPIPE:
         return
-    name = signal.strsignal(number) or number.name
-    if number.name == "SIGTERM":
+    name = signal.strsignal(number) or f"Unknown signal {number}"
+    if number == signal.SIGTERM:
         text = name
     else:
         core = "(core dumped) " if os.WCOREDUMP(wait_status) else ""
