@@ -1,6 +1,7 @@
 """Running ahead stops where it does not pay, and is tried again seldom."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -102,6 +103,8 @@ def test_a_resting_projects_shell_is_left_alone_and_stats_says_so(user):
 
 
 def test_what_an_earlier_release_learned_opens_with_full_credit():
-    saved = Knowledge().as_json()
-    del saved["payoff"]
-    assert Knowledge(saved).payoff.project.credit_s == payoff.PROJECT_LEARNING_S
+    saved = json.loads(Path(__file__).with_name("knowledge_4d61164.json").read_text())
+    knowledge = Knowledge(saved)
+    assert json.loads(json.dumps(knowledge.as_json())).items() >= saved.items()
+    assert knowledge.payoff.project.credit_s == payoff.PROJECT_LEARNING_S
+    assert Agent(knowledge).edit() == ["make check"]
