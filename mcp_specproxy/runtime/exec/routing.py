@@ -179,8 +179,9 @@ class Router:
             return ""
         self._lines[number := next(self._numbers)] = steps
         self._lines.pop(number - MAX_LINES, None)
-        # The shell has one file for both streams, and `route.sh` has redirected its stderr for now.
-        stderr = next((file.path for file in shell.open_files() if file.fd == 1), None)
+        # The shell has one file for both streams. While `route.sh` asks, it keeps that under another number.
+        outputs = (file.path for file in shell.open_files() if getattr(file, "mode", "a") != "r")
+        stderr = next(outputs, None)
         route = {"socket": self._socket, "line": number, "shell": program, "stderr": stderr}
         # Bash counts the lines of an `eval` on from the line at which its argument ends.
         first_line = line.count("\n") + 1
