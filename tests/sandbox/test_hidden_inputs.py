@@ -52,8 +52,9 @@ def test_a_run_may_list_processes_to_find_its_own_children(sandbox):
     if not shutil.which("pgrep"):
         pytest.skip("pgrep is not installed")
     assert sandbox.output("sleep 9 & pgrep -P $$ | grep -cx $!; kill $!") == "1\n"
-    with pytest.raises(Refused, match="other processes"):
-        sandbox.output("pgrep sleep")
+    for line in ("pgrep sleep", "pgrep -P 1"):
+        with pytest.raises(Refused, match="other processes"):
+            sandbox.output(line)
 
 
 def test_a_setting_of_the_kernel_is_compared_by_its_content():

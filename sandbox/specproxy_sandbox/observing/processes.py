@@ -14,7 +14,9 @@ from specproxy_sandbox.observing.view import Unservable
 _OF_A_PROCESS = re.compile(r"/proc/(\d+)(/|$)")
 _OF_ALL_PROCESSES = re.compile(r"/proc/((.+/)?net/((tcp|udp|raw)6?|unix)|locks|sysvipc/.*|kmsg)")
 # How pnpm, tree-kill and others find their own children, to end them. These print nothing but ids.
-_FINDS_CHILDREN = re.compile(rb"(\S*/)?(ps -A -o ppid,pid|ps -o pid --no-headers --ppid \d+|pgrep -P \d+) ")
+_FINDS_CHILDREN = re.compile(
+    rb"(\S*/)?(ps -A -o ppid,pid|(ps -o pid --no-headers --ppid|pgrep -P) (?P<parent>\d+)) "
+)
 
 
 class Processes:
@@ -31,7 +33,7 @@ class Processes:
 
     def list(self, pid: int) -> None:
         """The process `pid` lists `/proc`."""
-        if not _finds_children(pid):
+        if not self._finds_own_children(pid):
             raise looks_at_processes("/proc")
 
     def look(self, pid: int, path: str) -> None:
@@ -39,24 +41,32 @@ class Processes:
         if _OF_ALL_PROCESSES.fullmatch(path):
             raise looks_at_processes(path)
         found = _OF_A_PROCESS.match(path)
-        if found and self._other_program(int(found[1])) and not _finds_children(pid):
+        if found and self._other_program(int(found[1])) and not self._finds_own_children(pid):
             raise looks_at_processes(path)
+
+    def _finds_own_children(self, pid: int) -> bool:
+        with open(f"/proc/{pid}/cmdline", "rb") as words:
+            found = _FINDS_CHILDREN.fullmatch(words.read().replace(b"\0", b" "))
+        if found is None:
+            return False
+        if found["parent"] is None:
+            return True
+        parent = int(found["parent"])
+        # A process that has ended has no children, whoever it belonged to. 0 is the parent of the first ones.
+        has_ended = parent != 0 and not os.path.exists(f"/proc/{parent}")
+        return has_ended or self._is_own(parent)
+
+    def _is_own(self, pid: int) -> bool:
+        if self._namespace_root is None:
+            return pid in self._members
+        return pid != 1 and os.path.exists(f"{self._namespace_root}/proc/{pid}")
 
     def _other_program(self, pid: int) -> str:
         """The program of this process, unless that is the run's own, the kernel's, or gone."""
-        if self._namespace_root is None:
-            is_own = pid in self._members
-        else:
-            is_own = pid != 1 and os.path.exists(f"{self._namespace_root}/proc/{pid}")
-        if not is_own:
+        if not self._is_own(pid):
             with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as words:
                 return os.fsdecode(words.read().partition(b"\0")[0])
         return ""
-
-
-def _finds_children(pid: int) -> bool:
-    with open(f"/proc/{pid}/cmdline", "rb") as words:
-        return _FINDS_CHILDREN.fullmatch(words.read().replace(b"\0", b" ")) is not None
 
 
 def looks_at_processes(through: str) -> Unservable:
