@@ -8,8 +8,9 @@ from tests.support.programs import ROOT, SPECPROXY, program
 from tests.support.wire import eventually
 
 
-def demo(*flags, **env):
-    done = subprocess.run([*SPECPROXY, "demo", *flags], env=os.environ | env, capture_output=True, text=True)
+def demo(*flags, cwd=None, **env):
+    command = [*SPECPROXY, "demo", *flags]
+    done = subprocess.run(command, cwd=cwd, env=os.environ | env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -34,8 +35,10 @@ def test_the_demo_earns_hits_and_jaeger_shows_them(tmp_path, page):
         page.get_by_text("specproxy.wasted_time").first.wait_for(state="attached")
 
 
-def test_the_demo_draws_both_timelines_even_in_ascii():
-    printed = demo("--tasks=1", "--think-s=0.05", "--tool-s=0.05", PYTHONIOENCODING="ascii")
+def test_the_demo_draws_both_timelines_even_in_ascii_and_imports_nothing_from_its_folder(tmp_path):
+    for module in ("queue", "anyio", "mcp_specproxy"):
+        (tmp_path / f"{module}.py").write_text("raise SystemExit('imported from the folder')")
+    printed = demo("--tasks=1", "--think-s=0.05", "--tool-s=0.05", cwd=tmp_path, PYTHONIOENCODING="ascii")
     lanes = [line for line in printed.splitlines() if line.startswith(("direct ", "specproxy "))]
     assert len(lanes) == 4 and all("." in lane and lane.endswith(" s") for lane in lanes)
     assert "#" in lanes[0] and "all 4 are the same as direct" in printed

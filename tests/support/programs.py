@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 SERVERS = ROOT / "tests" / "servers"
-SPECPROXY = [sys.executable, "-m", "mcp_specproxy"]
+SPECPROXY = [sys.executable, "-P", "-m", "mcp_specproxy"]
 _FOLDERS = [
     SERVERS / "node_modules" / ".bin",
     SERVERS / ".venv" / "bin",

@@ -133,7 +133,7 @@ async def compare(pace: Pace, keep: Path | None, on_step: Callable[[], None]) ->
         state, config = keep or folder / "state", folder / "config.yaml"
         config.write_text(POLICY, encoding="utf-8")
         database = open_store(state)
-        wrap = [sys.executable, "-m", "mcp_specproxy", "wrap", "--name", "tracker"]
+        wrap = [sys.executable, "-P", "-m", "mcp_specproxy", "wrap", "--name", "tracker"]
         wrap += ["--config", str(config), "--state-dir", str(state), "--"]
 
         async def run(way: str, prefix: list[str]) -> None:
