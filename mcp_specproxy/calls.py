@@ -10,6 +10,9 @@ JsonObject: TypeAlias = dict[str, Any]
 OBSERVE_TOOL = "specproxy_observe"
 # Stands for the predictor where a call was read from the model's own stream, and so is no guess.
 STREAM = "stream"
+# The key that marks a result of which only the beginning was parsed. It holds digests of the whole data,
+# so two such results are equal only if all of their data was.
+ABRIDGED = "specproxy/abridged"
 
 
 @dataclass(frozen=True, slots=True)

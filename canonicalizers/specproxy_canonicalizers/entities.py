@@ -105,8 +105,13 @@ class EntityIndex:
         with self._lock:
             self._seen_since_write.clear()
 
-    def observe(self, value: Any) -> None:
-        """Add every record with an id and a name in a tool's result, or any JSON; JSON in strings too."""
+    def observe(self, value: Any, *, is_whole: bool = True) -> None:
+        """Add every record with an id and a name in a tool's result, or any JSON; JSON in strings too.
+
+        If the value is not the whole result, the rest may hold a namesake of any entity.
+        """
+        if not is_whole:
+            self._nothing_dropped = False
         queue = [value]
         for count, item in enumerate(queue):
             if count == MAX_VALUES_READ:

@@ -128,7 +128,7 @@ class UpstreamInstance:
             else:
                 self._replay_next()
         elif message.id is not None and (request := self._pending.pop(message.id, None)):
-            self.has_served |= message.result is not None
+            self.has_served |= message.abridged_result is not None
             self._on_message(self, message, request)
             self._end_if_done()
 
@@ -223,7 +223,7 @@ class Supervisor:
     def _heard(self, instance: UpstreamInstance, message: Message, request: Message | None) -> None:
         if request is None:
             message = self._questions.outward(instance.inbox, message, keep_id=self._starts == 1)
-        elif message.result is not None:
+        elif message.abridged_result is not None:
             self._handshake.note(request)
             instance.target.backoff.succeeded()
         self._client.send(message)

@@ -4,7 +4,7 @@ import json
 import re
 import unicodedata
 
-from mcp_specproxy.calls import Call, JsonObject, as_object, result_text
+from mcp_specproxy.calls import ABRIDGED, Call, JsonObject, as_object, result_text
 from mcp_specproxy.policy.decision import Decision
 from mcp_specproxy.policy.policy import Policy
 
@@ -17,7 +17,7 @@ def room_beside(result: JsonObject, decision: Decision, policy: Policy) -> int:
     settings = policy.settings.attachments
     if decision.writes or decision.failed(result) or not isinstance(result.get("content"), list):
         return 0
-    if result.get("structuredContent") is not None and not settings.beside_structured:
+    if ABRIDGED in result or (result.get("structuredContent") is not None and not settings.beside_structured):
         return 0
     room = min(settings.size, policy.facts.longest_result or settings.size) - len(text := result_text(result))
     return room if room > 0 and not imitates_framing(text) else 0
@@ -25,7 +25,7 @@ def room_beside(result: JsonObject, decision: Decision, policy: Policy) -> int:
 
 def attachable_text(call: Call, result: JsonObject | None) -> str | None:
     """A result's text, if it is all text, and nothing in it or its call could pass for our own words."""
-    if not result or result.get("isError"):
+    if not result or result.get("isError") or ABRIDGED in result:
         return None
     blocks = result.get("content")
     if not isinstance(blocks, list) or any(as_object(block).get("type") != "text" for block in blocks):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from mcp_specproxy.calls import JsonObject, as_object
+from mcp_specproxy.calls import ABRIDGED, JsonObject, as_object
 from mcp_specproxy.config.tools import PageSize
 
 _DECODER = json.JSONDecoder()
@@ -38,7 +38,7 @@ def first_items(result: JsonObject | None, count: int) -> JsonObject | None:
     if not result or "structuredContent" in result or not isinstance(blocks, list) or len(blocks) != 1:
         return None
     text = as_object(blocks[0]).get("text")
-    if not isinstance(text, str) or not (found := _OPENING.match(text)):
+    if ABRIDGED in result or not isinstance(text, str) or not (found := _OPENING.match(text)):
         return None
     if text[found.end() :].rstrip() == "]":
         return result

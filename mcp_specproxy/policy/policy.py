@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from mcp_specproxy.calls import Call, Guess, JsonObject, as_object, texts_in
+from mcp_specproxy.calls import ABRIDGED, Call, Guess, JsonObject, as_object, texts_in
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.config.tools import ToolRule
 from mcp_specproxy.policy.addresses import forbidden_address
@@ -57,7 +57,7 @@ class Policy:
         if self._matches_entities:
             if writes:
                 self.sources.entities.doubt()
-            self.sources.entities.observe(result)
+            self.sources.entities.observe(result, is_whole=ABRIDGED not in result)
 
     @cached_property
     def _matches_entities(self) -> bool:

@@ -31,6 +31,7 @@ from mcp_specproxy.runtime.services import Services, now
 from mcp_specproxy.runtime.statistics import UsualObservers
 from mcp_specproxy.runtime.tool_list import ToolList
 from mcp_specproxy.wire.handshake import Handshake
+from mcp_specproxy.wire.incoming import OUT_OF_MEMORY
 from mcp_specproxy.wire.message import INVALID_REQUEST, Message, RequestId
 from mcp_specproxy.wire.meta_keys import META
 from mcp_specproxy.wire.naming import identify, with_protocol_of
@@ -210,7 +211,7 @@ class McpAdapter:
         if message.is_request:
             return self._refused(message)
         # A member of a batch has no bytes of its own, and is passed on with its batch.
-        caller = self._calls.get(message.id) if message.id is not None and message.raw else None
+        caller = self._calls.get(message.id) if message.id is not None and message.size else None
         if caller and caller.at_server:
             caller.at_server = False
             caller.core.end_call(caller, reply_of(message))
@@ -401,7 +402,7 @@ class _ToolCall:
     def forward(self, forwarding: Forwarding) -> None:
         if forwarding.write:
             self._writes.add(self.id, forwarding.write)
-        for key, value in forwarding.meta.items() if len(self.request.raw) <= MAX_EDITED_BYTES else ():
+        for key, value in forwarding.meta.items() if self.request.size <= MAX_EDITED_BYTES else ():
             with survive("trace context"):
                 self.request = self.request.with_value(value, "params", "_meta", key)
         self.at_server = True
@@ -419,15 +420,20 @@ class _ToolCall:
             self._relay.to_client(Message.of(method="notifications/progress", params=params))
 
     def answer(self, reply: Reply, similar: Call | None) -> None:
-        message: Message = reply.original
-        if message.id != self.id:
-            message = message.with_id(self.id)
-        if reply.is_cut and reply.result:
-            message = message.with_value(reply.result["content"], "result", "content")
-        if similar and message.result:
-            message = message.with_value({"answers": similar.arguments}, "result", "_meta", LOSSY_META)
-        if reply.attached:
-            message = message.with_blocks(_blocks(reply.attached))
+        try:
+            message = self._message_for(reply, similar)
+        except MemoryError:
+            message = Message.failure(self.id, OUT_OF_MEMORY)
         if self._unanswered.get(self.id) is self:
             del self._unanswered[self.id]
             self._relay.to_client(message)
+
+    def _message_for(self, reply: Reply, similar: Call | None) -> Message:
+        message: Message = reply.original
+        if reply.is_cut and reply.result:
+            message = message.with_value(reply.result["content"], "result", "content")
+        if similar and message.abridged_result:
+            message = message.with_value({"answers": similar.arguments}, "result", "_meta", LOSSY_META)
+        if reply.attached:
+            message = message.with_blocks(_blocks(reply.attached))
+        return message if message.id == self.id else message.with_id(self.id)

@@ -14,13 +14,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from mcp_specproxy.errors import logger
-from mcp_specproxy.wire.message import (
-    ENVELOPE_BYTES,
-    INVALID_REQUEST,
-    MAX_MESSAGE_BYTES,
-    Message,
-    envelope,
-)
+from mcp_specproxy.wire.incoming import OUT_OF_MEMORY, Dropped, Incoming
+from mcp_specproxy.wire.message import INVALID_REQUEST, Message
 
 READ_BYTES = 256 * 1024
 # Enough that a burst of ordinary messages never waits.
@@ -32,6 +27,8 @@ class Lines:
 
     def __init__(self, read_fd: int, write_fd: int) -> None:
         self.ended = False
+        self.problem: str | None = None
+        """Why the reading stopped before the end of the file."""
         self.queued_bytes = 0
         self.on_arrival: Callable[[], None] = lambda: None
         """Called from the reading thread when `take` has something new, or `ended` is set."""
@@ -39,11 +36,11 @@ class Lines:
         """Asked in the reading thread between reads. True ends the thread: someone else calls `read_once`."""
         self.read_fd, self._write_fd = read_fd, write_fd
         self._intercept: Callable[[Message], bool] = lambda message: False
-        self._line, self._oversize = bytearray(), False
+        self._incoming = Incoming()
         self._inbox: deque[Message] = deque()
         self._inbox_bytes = 0
         self._reading = threading.Condition()
-        self._outbox: deque[bytes] = deque()
+        self._outbox: deque[bytes | memoryview] = deque()
         self._writing = threading.Condition()
         self._open = True
 
@@ -63,36 +60,44 @@ class Lines:
         threading.Thread(target=self._read, daemon=True).start()
 
     def read_once(self) -> bool:
-        """Wait for some bytes, and queue the messages that they complete. False at the end of the file."""
+        """Wait for some bytes, and queue the messages that they complete. False if no more can follow."""
         try:
-            chunk = os.read(self.read_fd, READ_BYTES)
-        except BlockingIOError:
-            select.select([self.read_fd], [], [])
-            return True
-        except OSError:
-            chunk = b""
-        for message in self._messages(chunk or b"\n"):
-            if not self._intercept(message):
-                with self._reading:
-                    self._inbox.append(message)
-                    self._inbox_bytes += len(message.raw)
+            chunk = self._next_chunk()
+            for arrival in self._arrivals(chunk or b"\n"):
+                if isinstance(arrival, Dropped):
+                    self._refuse(arrival)
+                elif arrival:
+                    self._deliver(arrival)
+        except MemoryError:
+            # Some bytes are lost, and with them perhaps a message that somebody waits for.
+            self._incoming = Incoming()
+            self.problem = OUT_OF_MEMORY
+        if self.problem:
+            logger.warning("closing the connection, since %s", self.problem)
+            return False
         return bool(chunk)
+
+    def end_reading(self) -> None:
+        """To be called once by whoever was reading, when `read_once` has said False."""
+        os.close(self.read_fd)
+        self.ended = True
+        self.on_arrival()
 
     def take(self) -> Message | None:
         with self._reading:
             if not self._inbox:
                 return None
             message = self._inbox.popleft()
-            self._inbox_bytes -= len(message.raw)
+            self._inbox_bytes -= message.size
             self._reading.notify()
             return message
 
     def send(self, message: Message) -> None:
-        line = message.raw + b"\n"
+        pieces = message.pieces(after=b"\n")
         with self._writing:
-            if self._open and not self._wrote_at_once(line):
-                self._outbox.append(line)
-                self.queued_bytes += len(line)
+            if self._open and not (len(pieces) == 1 and self._wrote_at_once(pieces[0])):
+                self._outbox += pieces
+                self.queued_bytes += sum(map(len, pieces))
                 self._writing.notify_all()
 
     def finish(self) -> None:
@@ -105,7 +110,7 @@ class Lines:
         with self._writing:
             self._writing.wait_for(lambda: not self._outbox, timeout)
 
-    def _wrote_at_once(self, line: bytes) -> bool:
+    def _wrote_at_once(self, line: bytes | memoryview) -> bool:
         """A short line cannot block on a descriptor that is ready, and so need not wait for the thread."""
         if sys.platform == "win32":
             return False
@@ -155,33 +160,43 @@ class Lines:
                 handed_over = not self.is_full and self.take_over()
         finally:
             if not handed_over:
-                os.close(self.read_fd)
-                self.ended = True
-                self.on_arrival()
+                self.end_reading()
 
-    def _messages(self, chunk: bytes) -> Iterator[Message]:
+    def _next_chunk(self) -> bytes:
+        """Wait for some bytes. There are none at the end of the file."""
+        while True:
+            try:
+                return os.read(self.read_fd, READ_BYTES)
+            except BlockingIOError:
+                select.select([self.read_fd], [], [])
+            except OSError:
+                return b""
+
+    def _arrivals(self, chunk: bytes) -> Iterator[Message | Dropped | None]:
         *ends, rest = chunk.split(b"\n")
         for end in ends:
-            self._line += end
-            if self._oversize or len(self._line) > MAX_MESSAGE_BYTES:
-                yield from self._refuse(self._line)
-            elif self._line and not self._line.isspace():
-                yield Message.parse(bytes(self._line).removesuffix(b"\r"))
-            self._line, self._oversize = bytearray(), False
-        self._line += rest
-        if self._oversize or len(self._line) > MAX_MESSAGE_BYTES:
-            del self._line[ENVELOPE_BYTES:-ENVELOPE_BYTES]
-            self._oversize = True
+            yield self._incoming.add(end)
+            yield self._incoming.finish(padding=b"\r")
+            self._incoming = Incoming()
+        if rest:
+            yield self._incoming.add(rest)
 
-    def _refuse(self, line: bytearray) -> Iterator[Message]:
-        """Whoever waits for this message, or for its reply, gets an error instead."""
-        known = Message(b"", envelope(bytes(line[:ENVELOPE_BYTES] + line[-ENVELOPE_BYTES:])))
-        problem = f"a message was over the limit of {MAX_MESSAGE_BYTES // 2**20} MiB"
-        logger.warning(problem)
+    def _deliver(self, message: Message) -> None:
+        if not self._intercept(message):
+            with self._reading:
+                self._inbox.append(message)
+                self._inbox_bytes += message.size
+
+    def _refuse(self, dropped: Dropped) -> None:
+        """Give an error to whoever waits for this message, or for its reply."""
+        known = dropped.envelope
         if known.is_reply:
-            yield Message.failure(known.id, problem)
+            self._deliver(Message.failure(known.id, dropped.problem))
         elif known.is_request:
-            self.send(Message.failure(known.id, problem, INVALID_REQUEST))
+            self.send(Message.failure(known.id, dropped.problem, INVALID_REQUEST))
+        elif dropped.is_untraceable:
+            # Only the end of the connection reaches them all.
+            self.problem = dropped.problem
 
 
 def take_standard_streams() -> Lines:

@@ -5,26 +5,23 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from mcp_specproxy.calls import JsonObject, as_object
+from mcp_specproxy.calls import ABRIDGED, JsonObject, as_object
 from mcp_specproxy.identity import Origin
-
-_GAP = re.compile(r"[\s{,\ufeff]*")
-_COLON = re.compile(r"\s*:\s*")
-_decode = json.JSONDecoder().raw_decode
-
+from mcp_specproxy.wire.abridging import parse_abridged
+from mcp_specproxy.wire.envelope import ENVELOPE_BYTES, envelope
+from mcp_specproxy.wire.scanner import Scanner, load
 
 RequestId: TypeAlias = str | int
 
 MAX_MESSAGE_BYTES = 128 * 1024 * 1024
+# A larger message is written a piece at a time, so that it is never copied whole.
+PIECE_BYTES = 256 * 1024
 
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 INTERNAL_ERROR = -32603
 
-ENVELOPE_BYTES = 512
-_MEMBER = rb'"(?:jsonrpc|id|method)"\s*:\s*(?:"(?:[^"\\]|\\.)*"|-?\d+)'
-_HEAD = re.compile(rb'\s*\{\s*(?=")(?:%s\s*,\s*)*' % _MEMBER)
-_TAIL = re.compile(rb"(?:,\s*%s\s*)+\}\s*$" % _MEMBER)
+_EMPTY = re.compile(rb"[\[{]\s*[\]}]")
 
 
 def as_id(value: Any) -> RequestId | None:
@@ -33,26 +30,21 @@ def as_id(value: Any) -> RequestId | None:
     return value if isinstance(value, str | int) and not isinstance(value, bool) else None
 
 
-def envelope(raw: bytes) -> JsonObject | None:
-    """The id and method of a message that is too large or deep to parse, from its first and last members."""
-    head, tail = _HEAD.match(raw[:ENVELOPE_BYTES]), _TAIL.search(raw[-ENVELOPE_BYTES:])
-    members = re.findall(_MEMBER, (head[0] if head else b"") + b" " + (tail[0] if tail else b""))
-    try:
-        return json.loads(b"{%s}" % b",".join(members)) if head else None
-    except ValueError:
-        return None
-
-
 @dataclass(slots=True)
 class Message:
     """One JSON-RPC message, with its original bytes. Immutable."""
 
-    raw: bytes
-    """One line of JSON, without its line end."""
+    source: bytes
+    """The line of JSON that it came as, without its line end."""
     body: Any
-    """`raw` parsed: an object, or a list for a batch. If it does not parse, its `envelope`."""
+    """The message parsed: an object, or a list for a batch.
+
+    A large result is abridged, so only `raw` can be passed on. What does not parse has only its `envelope`.
+    """
     origin: Origin | None = field(default=None, compare=False)
     """Its sender, where it came to a gateway over HTTP or is sent on such a sender's behalf."""
+    old_id: slice | None = None
+    """Where `source` has the id that `with_id` has replaced."""
     id: RequestId | None = field(init=False)
     method: str | None = field(init=False)
     is_request: bool = field(init=False)
@@ -68,9 +60,9 @@ class Message:
     @classmethod
     def parse(cls, raw: bytes) -> "Message":
         try:
-            return cls(raw, json.loads(raw.decode("utf-8-sig", "replace")))
+            return cls(raw, parse_abridged(raw))
         except (ValueError, RecursionError):
-            return cls(raw, envelope(raw))
+            return cls(raw, envelope(raw[:ENVELOPE_BYTES], raw[-ENVELOPE_BYTES:]))
 
     @classmethod
     def of(cls, **fields: Any) -> "Message":
@@ -85,7 +77,30 @@ class Message:
 
     def sent_by(self, origin: Origin | None) -> "Message":
         """A copy with this origin."""
-        return self if origin is self.origin else Message(self.raw, self.body, origin)
+        return self if origin is self.origin else Message(self.source, self.body, origin, self.old_id)
+
+    @property
+    def raw(self) -> bytes:
+        """Its bytes as they are to be sent."""
+        return self.source if self.old_id is None else b"".join(self._segments())
+
+    @property
+    def size(self) -> int:
+        """The bytes that it holds."""
+        return len(self.source)
+
+    def pieces(self, before: bytes = b"", after: bytes = b"") -> list[bytes | memoryview]:
+        """`raw` between two other texts: in one piece if it is small, or else in views that copy nothing."""
+        if self.size <= PIECE_BYTES:
+            return [b"".join([before, *self._segments(), after])]
+        views = [memoryview(segment) for segment in (before, *self._segments(), after)]
+        return [view[at : at + PIECE_BYTES] for view in views for at in range(0, len(view), PIECE_BYTES)]
+
+    def _segments(self) -> list[bytes | memoryview]:
+        if self.old_id is None:
+            return [self.source]
+        view = memoryview(self.source)
+        return [view[: self.old_id.start], json.dumps(self.id).encode(), view[self.old_id.stop :]]
 
     @property
     def params(self) -> JsonObject:
@@ -97,6 +112,13 @@ class Message:
 
     @property
     def result(self) -> JsonObject | None:
+        """The result with all of its data. If that is large, each use parses it: see `abridged_result`."""
+        result = self.abridged_result
+        return as_object(load(self.source)["result"]) if result and ABRIDGED in result else result
+
+    @property
+    def abridged_result(self) -> JsonObject | None:
+        """The result, with only the beginning of its data if that is large."""
         result = as_object(self.body).get("result")
         return result if isinstance(result, dict) else None
 
@@ -118,55 +140,53 @@ class Message:
 
         All else keeps its bytes, because parsing and writing JSON again would round long numbers.
         """
-        text, holder = self.raw.decode(errors="surrogateescape"), self.body
-        body, start = _with_member(holder, value, path), 0
+        raw = self.raw
+        scanner = Scanner(raw)
         for depth, key in enumerate(path, 1):
-            start, end = _span(text, start, key)
-            if depth == len(path) or not isinstance(holder.get(key), dict):
+            start = scanner.position
+            span = scanner.span_of(key)
+            scanner.position = span.start
+            if depth == len(path) or scanner.next_byte != b"{":
                 new = json.dumps(_with_member({}, value, path[depth:]))
-                if key not in holder:
-                    new = f"{',' if holder else ''}{json.dumps(key)}:{new}"
-                text = text[:start] + new + text[end:]
+                if span.start == span.stop:
+                    new = f"{_comma_after(raw, start)}{json.dumps(key)}:{new}"
+                raw = _spliced(raw, span, new)
                 break
-            holder = holder[key]
-        return Message(text.encode(errors="surrogateescape"), body, self.origin)
+        return Message(raw, _with_member(self.body, value, path), self.origin)
 
     def with_blocks(self, blocks: list[JsonObject]) -> "Message":
         """A copy of a tool's result with more content after its own, which keeps its bytes."""
-        text, result = self.raw.decode(errors="surrogateescape"), self.body["result"]
-        end = _span(text, _span(text, 0, "result")[0], "content")[1]
-        added = ("," if result["content"] else "") + json.dumps(blocks)[1:]
-        body = _with_member(self.body, [*result["content"], *blocks], ("result", "content"))
-        return Message((text[: end - 1] + added + text[end:]).encode(errors="surrogateescape"), body)
+        raw = self.raw
+        scanner = Scanner(raw)
+        scanner.position = scanner.span_of("result").start
+        content = scanner.span_of("content")
+        added = _comma_after(raw, content.start) + json.dumps(blocks)[1:]
+        body = _with_member(self.body, [*self.body["result"]["content"], *blocks], ("result", "content"))
+        return Message(_spliced(raw, slice(content.stop - 1, content.stop), added), body)
 
     def with_id(self, request_id: RequestId) -> "Message":
-        """A copy under another id."""
-        old = json.dumps(self.id).encode()
-        if isinstance(self.id, str) and self.raw.count(old) == 1:
-            # This spares a large result a second parse.
-            new = self.raw.replace(old, json.dumps(request_id).encode())
-            return Message(new, {**self.body, "id": request_id}, self.origin)
-        return self.with_value(request_id, "id")
+        """A copy under another id. It shares its bytes with this one."""
+        return Message(
+            self.source, {**self.body, "id": request_id}, self.origin, self.old_id or self._find_id()
+        )
+
+    def _find_id(self) -> slice:
+        written = json.dumps(self.id).encode()
+        if isinstance(self.id, str) and self.source.count(written) == 1:
+            # This spares a large result a second scan.
+            start = self.source.index(written)
+            return slice(start, start + len(written))
+        return Scanner(self.source).span_of("id")
 
 
-def _span(text: str, position: int, wanted: str) -> tuple[int, int]:
-    """Where a member's value lies in the object at `position`; or, if it has none, that object's end.
-
-    Of two equal keys the last counts, as it does in parsing.
-    """
-    span = None
-    while text[position := _past(_GAP, text, position)] != "}":
-        key, position = _decode(text, position)
-        start = _past(_COLON, text, position)
-        position = _decode(text, start)[1]
-        if key == wanted:
-            span = start, position
-    return span or (position, position)
+def _comma_after(raw: bytes, opening: int) -> str:
+    """What must stand before a new last item of the object or array that opens here."""
+    return "" if _EMPTY.match(raw, opening) else ","
 
 
-def _past(pattern: re.Pattern[str], text: str, position: int) -> int:
-    found = pattern.match(text, position)
-    return found.end() if found else position
+def _spliced(raw: bytes, span: slice, new: str) -> bytes:
+    view = memoryview(raw)
+    return b"".join([view[: span.start], new.encode(), view[span.stop :]])
 
 
 def _with_member(body: Any, value: Any, path: tuple[str, ...]) -> Any:

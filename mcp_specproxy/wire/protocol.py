@@ -78,12 +78,12 @@ def is_answer(result: JsonObject) -> bool:
 
 def reply_of(message: Message) -> Reply:
     """A JSON-RPC reply in the form that the core takes."""
-    result, error = message.result, as_object(message.body).get("error")
+    result, error = message.abridged_result, as_object(message.body).get("error")
     if result is None:
         return Reply(
-            None, error if isinstance(error, dict) else {"message": error}, True, len(message.raw), message
+            None, error if isinstance(error, dict) else {"message": error}, True, message.size, message
         )
-    return Reply(result, None, is_answer(result), len(message.raw), message)
+    return Reply(result, None, is_answer(result), message.size, message)
 
 
 def has_next_page(page: JsonObject) -> bool:

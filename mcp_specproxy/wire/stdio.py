@@ -30,7 +30,9 @@ class Stdio:
         self._lines, self._how_it_ended = lines, how_it_ended
         # anyio has no way for a thread to wake the loop without waiting for it.
         self._loop, self._arrived = asyncio.get_running_loop(), asyncio.Event()
-        self._may_read = self._is_reading = False
+        self._may_read = False
+        self._is_reading = False
+        self._is_paused = False
         lines.on_arrival = self._wake
 
     def send(self, message: Message) -> None:
@@ -45,7 +47,10 @@ class Stdio:
             self._arrived.clear()
             ended = self._lines.ended
             if message := self._lines.take():
+                self._resume()
                 return message
+            if ended and self._lines.problem:
+                raise Closed(self._lines.problem)
             if ended:
                 raise Closed(await anyio.to_thread.run_sync(self._how_it_ended))
             await self._arrived.wait()
@@ -79,9 +84,19 @@ class Stdio:
         self._lines.read_in_thread()
 
     def _read(self) -> None:
-        if not self._lines.read_once() or self._lines.is_full:
-            self._hand_back()
+        if not self._lines.read_once():
+            self._is_reading = False
+            self._loop.remove_reader(self._lines.read_fd)
+            self._lines.end_reading()
+        elif self._lines.is_full:
+            self._is_paused = True
+            self._loop.remove_reader(self._lines.read_fd)
         self._arrived.set()
+
+    def _resume(self) -> None:
+        if self._is_reading and self._is_paused and not self._lines.is_full:
+            self._is_paused = False
+            self._loop.add_reader(self._lines.read_fd, self._read)
 
     def _hand_back(self) -> None:
         if self._is_reading:

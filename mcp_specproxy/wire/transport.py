@@ -57,7 +57,7 @@ class Mailbox:
     def send(self, message: Message) -> None:
         if self._closed is None:
             self._messages.append(message)
-            self._bytes += len(message.raw)
+            self._bytes += message.size
             self._wake()
 
     def close(self, reason: str) -> None:
@@ -75,7 +75,7 @@ class Mailbox:
                 raise Closed(self._closed)
             await self._change()
         message = self._messages.popleft()
-        self._bytes -= len(message.raw)
+        self._bytes -= message.size
         self._wake()
         return message
 

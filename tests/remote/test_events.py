@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcp_specproxy.wire.remote.headers import decode, encode
-from mcp_specproxy.wire.remote.sse import Event, EventReader
+from mcp_specproxy.wire.remote.sse import EventReader
 
 LINES = ["\ufeff: comment", "event: endpoint", "data: /é", "", "id: 7", "data:{", "data: }", "", "data: cut"]
 
@@ -11,7 +11,10 @@ LINES = ["\ufeff: comment", "event: endpoint", "data: /é", "", "id: 7", "data:{
 def test_events_are_the_same_whatever_the_line_ends_and_chunks(line_end, cuts):
     data, reader, edges = line_end.join(LINES).encode(), EventReader(), [0, *sorted(cuts), None]
     events = [event for n in range(len(edges) - 1) for event in reader.feed(data[edges[n] : edges[n + 1]])]
-    assert events == [Event(b"endpoint", "/é".encode()), Event(b"message", b"{ }")]
+    assert [(one.name, one.data.raw) for one in events] == [
+        (b"endpoint", "/é".encode()),
+        (b"message", b"{ }"),
+    ]
     assert reader.last_id == "7"
 
 

@@ -11,10 +11,12 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response, StreamingResponse
 
 from mcp_specproxy.errors import UserError
+from mcp_specproxy.wire import incoming
 from mcp_specproxy.wire.message import Message
-from mcp_specproxy.wire.remote import endpoint, sse
+from mcp_specproxy.wire.remote import endpoint
 from tests.remote.hosting import free_port, hosted
 from tests.remote.peer import connected
+from tests.support.canned import Canned
 
 pytestmark = pytest.mark.anyio
 
@@ -146,10 +148,20 @@ async def test_a_redirect_within_the_origin_is_followed():
         assert (await peer.call("t")).result == {}
 
 
-async def test_a_reply_over_the_limit_is_refused_by_name(monkeypatch):
-    monkeypatch.setattr(endpoint, "MAX_MESSAGE_BYTES", 1000)
-    async with session(Script(lambda _, body: reply(body, {"text": "x" * 2000}))) as peer:
-        assert "limit of 1000 bytes" in (await peer.call("t")).body["error"]["message"]
+@pytest.mark.parametrize("path", ["json", "events", "sse"])
+async def test_a_reply_over_the_limit_fails_its_call_alone(monkeypatch, tmp_path, path):
+    monkeypatch.setattr(incoming, "MAX_MESSAGE_BYTES", 2**20)
+    server = Canned(tmp_path)
+    server.put("id first", b'{"id":@ID,"result":{"text":"@X"}}', megabytes=2)
+    server.put("id last", b'{"result":{"text":"@X"},"id":@ID}', megabytes=2)
+    with server.reached(path) as settings:
+        async with connected(settings["url"]) as peer:
+            await peer.open()
+            for item in ("id first", "id last"):
+                assert "limit of 1 MiB" in (await peer.call("get", id=item)).body["error"]["message"]
+                assert (await peer.ask("ping")).result == {}
+            # A new session would have been announced.
+            assert peer.unread == []
 
 
 def compressed(data, media_type="application/json"):
@@ -163,13 +175,12 @@ async def test_a_reply_that_is_compressed_unasked_is_read():
 
 @pytest.mark.parametrize("media_type", ["application/json", "text/event-stream"])
 async def test_a_compressed_reply_is_not_expanded_far_past_the_limit(monkeypatch, media_type):
-    monkeypatch.setattr(endpoint, "MAX_MESSAGE_BYTES", 100_000)
-    monkeypatch.setattr(sse, "MAX_MESSAGE_BYTES", 100_000)
-    response = compressed(b"x" * 50_000_000, media_type)
+    monkeypatch.setattr(incoming, "MAX_MESSAGE_BYTES", 2**20)
+    response = compressed(b"data: " + b"x" * 50_000_000, media_type)
     async with session(Script(lambda *_: response)) as peer:
         tracemalloc.start()
         try:
-            assert "limit of 100000 bytes" in (await peer.call("t")).body["error"]["message"]
+            assert "limit of 1 MiB" in (await peer.call("t")).body["error"]["message"]
             assert tracemalloc.get_traced_memory()[1] < 10_000_000
         finally:
             tracemalloc.stop()

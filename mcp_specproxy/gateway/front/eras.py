@@ -138,6 +138,6 @@ class StatelessSession(Session):
         assert request.id is not None
         if request.method == "tools/list":
             self.mirror.learn(reply)
-        if SUBSCRIPTION_KEY in as_object((reply.result or {}).get("_meta")):
+        if SUBSCRIPTION_KEY in as_object((reply.abridged_result or {}).get("_meta")):
             reply = reply.with_value(request.id, "result", "_meta", SUBSCRIPTION_KEY)
         self._write(pending.outlet, reply.with_id(request.id))

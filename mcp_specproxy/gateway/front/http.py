@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import anyio
 from starlette.types import Receive, Scope, Send
@@ -132,9 +132,17 @@ class Request:
             pass
 
     async def respond(self, status: int, body: bytes = b"", headers: Mapping[str, str] | None = None) -> None:
-        fields = {"content-type": JSON} if body else {}
-        await self.start(status, {**fields, "content-length": str(len(body)), **(headers or {})})
-        await self.write(body, last=True)
+        await self.respond_in_pieces(status, [body], headers or {})
+
+    async def respond_in_pieces(
+        self, status: int, pieces: Sequence[bytes | memoryview], headers: Mapping[str, str]
+    ) -> None:
+        """Write each piece once the client has read enough, so that a large body is not buffered again."""
+        size = sum(map(len, pieces))
+        fields = {"content-type": JSON} if size else {}
+        await self.start(status, {**fields, "content-length": str(size), **headers})
+        for number, piece in enumerate(pieces, 1):
+            await self.write(bytes(piece), last=number == len(pieces))
 
     async def start(self, status: int, headers: Mapping[str, str]) -> None:
         self.status = status

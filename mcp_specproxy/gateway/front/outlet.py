@@ -1,6 +1,7 @@
 """The response to one HTTP request: one JSON reply where that is all, otherwise a stream of events."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 import anyio
 
@@ -62,16 +63,22 @@ class Outlet(Mailbox):
                 message = await (self._next() if self.can_stream else self.receive())
                 if message and message.is_reply:
                     status, headers = head(message)
-                    return await request.respond(status, message.raw, headers)
+                    return await request.respond_in_pieces(status, message.pieces(), headers)
             await request.start(200, {**STREAM_HEADERS, **head(None)[1]})
             while True:
-                event = b"event: message\ndata: %b\n\n" % one_line(message.raw) if message else b":\n\n"
-                await request.write(event)
+                await (self._write_event(message) if message else request.write(b":\n\n"))
                 message = await self._next()
         except Closed:
             if not request.status:
                 await request.start(200, STREAM_HEADERS)
             await request.write(b"", last=True)
+
+    async def _write_event(self, message: Message) -> None:
+        # A message from a stdio server may hold a CR, which would end the line of an event.
+        if b"\r" in message.source:
+            message = replace(message, source=one_line(message.source))
+        for piece in message.pieces(b"event: message\ndata: ", b"\n\n"):
+            await self._request.write(bytes(piece))
 
     async def _next(self) -> Message | None:
         with anyio.move_on_after(KEEPALIVE_S):

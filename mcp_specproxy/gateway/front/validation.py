@@ -42,7 +42,7 @@ async def read_body(request: Request, limits: LimitSettings) -> Message:
     is_whole = not isinstance(body.body, list) or 0 < len(parts) == len(body.body)
     if not (is_whole and all(map(_is_json_rpc, parts))):
         raise Refused(400, "the body is not a JSON-RPC message")
-    return Message(one_line(raw), body.body)
+    return Message(one_line(raw.strip()), body.body)
 
 
 def _is_json_rpc(message: Message) -> bool:

@@ -91,7 +91,7 @@ class Router:
             return Message.failure(request.id, f"{shown} is not among the {kind.field}", INVALID_PARAMS)
         member, own_name = owner
         reply = await member.ask(request.with_value(own_name, *path, "name"))
-        result = reply.result or {}
+        result = reply.abridged_result or {}
         if isinstance(task_id := (as_object(result.get("task")) or result).get("taskId"), str):
             self._task_owners[task_id] = member
             if len(self._task_owners) > MAX_TASKS:
@@ -107,7 +107,10 @@ class Router:
         # A tool's result can link to a resource that no list has.
         reply = Message.failure(request.id, "no merged server has resources", INVALID_PARAMS)
         for member in await self._members.ready():
-            if member.offers("resources") and (reply := await member.ask(request)).result is not None:
+            if (
+                member.offers("resources")
+                and (reply := await member.ask(request)).abridged_result is not None
+            ):
                 break
         return reply
 

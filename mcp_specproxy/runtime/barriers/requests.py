@@ -51,7 +51,7 @@ class WritingRequests:
 
     def saw_upstream(self, message: Message, request: Message | None) -> None:
         """End the write that a server's message shows to be over, or follow it into a task."""
-        report = message.result or message.params
+        report = message.abridged_result or message.params
         task = task_of(report) if report else None
         if request and request.method == "tasks/result":
             self._end(("task", str(request.params.get("taskId"))))

@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote
 import anyio
 import psutil
 
-from mcp_specproxy.calls import Call, JsonObject, Reply
+from mcp_specproxy.calls import ABRIDGED, Call, JsonObject, Reply
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.runtime.executors.forks import Worker, in_background, result_of
 from mcp_specproxy.runtime.executors.interface import Host
@@ -26,7 +26,7 @@ from mcp_specproxy.wire.stdio import Stdio
 from mcp_specproxy.wire.transport import Transport
 from mcp_specproxy.wire.upstream import Upstream, list_tools, own_connection
 from specproxy_sandbox.backends.interface import Command
-from specproxy_sandbox.errors import Refused, Unavailable
+from specproxy_sandbox.errors import Refused, Unavailable, Unusable
 from specproxy_sandbox.process import Process
 from specproxy_sandbox.relocation import Relocation
 from specproxy_sandbox.run import Run
@@ -110,6 +110,8 @@ class ServerRunner:
         request.on_progress = lambda progress: self._on_progress(progress) if self._on_progress else None
         reply = await request.reply()
         await self._worker.do(run.check_state, instance.process)
+        if ABRIDGED in (reply.abridged_result or {}):
+            raise Unusable("its result is too large to be searched for signs of failure")
         await self._worker.do(run.collect, reply.raw.decode(errors="replace"))
         return reply_of(reply)
 

@@ -231,7 +231,7 @@ class _UpstreamCall(Execution):
         return self._witness is None or await anyio.to_thread.run_sync(self._witness.intact)
 
     async def agrees(self, real: JsonObject) -> bool | None:
-        result = self._request.answer.result if self._request and self._request.answer else None
+        result = self._request.answer.abridged_result if self._request and self._request.answer else None
         if result is None or not await self.fresh():
             return None
         return await anyio.to_thread.run_sync(same_answer, result, real, self._allowed.decision.volatile)

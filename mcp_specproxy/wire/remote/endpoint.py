@@ -13,7 +13,8 @@ from mcp_specproxy.errors import UserError
 from mcp_specproxy.identity import Origin
 from mcp_specproxy.redaction import keep_secret
 from mcp_specproxy.version import __version__
-from mcp_specproxy.wire.message import MAX_MESSAGE_BYTES, Message
+from mcp_specproxy.wire.incoming import Dropped, Incoming
+from mcp_specproxy.wire.message import Message
 from mcp_specproxy.wire.remote.exchange import Failure, Refusal, TooLarge, Unsent
 from mcp_specproxy.wire.remote.headers import HEADER_NAME
 from mcp_specproxy.wire.remote.network import new_client, parse_url
@@ -49,13 +50,15 @@ class Response:
         self._response = response
 
     async def message(self) -> Message:
-        """Read the whole body as one message. Raises `TooLarge` past the limit on messages."""
-        body = bytearray()
+        """Read the whole body as one message. Raises `TooLarge` if it cannot be kept."""
+        incoming = Incoming()
         async for chunk in self.chunks:
-            body += chunk
-            if len(body) > MAX_MESSAGE_BYTES:
-                raise TooLarge(MAX_MESSAGE_BYTES)
-        return Message.parse(one_line(bytes(body)))
+            if dropped := incoming.add(one_line(chunk)):
+                raise TooLarge(dropped.problem)
+        arrival = incoming.finish()
+        if isinstance(arrival, Dropped):
+            raise TooLarge(arrival.problem)
+        return arrival or Message(b"", None)
 
     async def aclose(self) -> None:
         await self.chunks.aclose()
@@ -64,7 +67,7 @@ class Response:
 
 def one_line(body: bytes) -> bytes:
     """JSON without line ends. Valid JSON has them only between its tokens, where a space means the same."""
-    return body.strip().replace(b"\r", b" ").replace(b"\n", b" ")
+    return body.replace(b"\r", b" ").replace(b"\n", b" ")
 
 
 class Endpoint:

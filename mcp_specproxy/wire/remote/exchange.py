@@ -53,10 +53,7 @@ class SessionLost(Unsent):
 
 
 class TooLarge(Failure):
-    """A response was over the limit on the size of a message."""
-
-    def __init__(self, limit: int) -> None:
-        super().__init__(f"the server sent a message over the limit of {limit} bytes")
+    """A message in a response was over the limit on size, or too large for memory."""
 
 
 class Refusal(Failure):

@@ -96,7 +96,7 @@ class Mirror:
         kept = [tool for tool in tools if self._learn_tool(as_object(tool))]
         if len(kept) == len(tools):
             return reply
-        return Message.of(**{**reply.body, "result": {**result, "tools": kept}})
+        return reply.with_value(kept, "result", "tools")
 
     def _learn_tool(self, tool: JsonObject) -> bool:
         name = str(tool.get("name"))

@@ -8,13 +8,16 @@ import anyio
 import httpx2
 from anyio.abc import TaskGroup
 
-from mcp_specproxy.wire.message import MAX_MESSAGE_BYTES, Message
+from mcp_specproxy.wire.incoming import Dropped, Incoming
+from mcp_specproxy.wire.message import Message
 from mcp_specproxy.wire.remote.endpoint import EVENT_STREAM, Endpoint
 from mcp_specproxy.wire.remote.exchange import Exchange, Failure, Refusal, SessionLost, TooLarge
 from mcp_specproxy.wire.transport import Mailbox
 
 # A server names its address as the stream's first event.
 GREETING_S = 10.0
+# What is kept of a line that is not data, such as an id or a comment.
+MAX_FIELD_BYTES = 64 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,8 +25,8 @@ class Event:
     """One server-sent event."""
 
     name: bytes
-    data: bytes
-    """Its lines joined by spaces, which JSON reads as it would the line ends."""
+    data: Message | Dropped
+    """Its lines are joined by spaces, which JSON reads as it would the line ends."""
 
 
 class EventReader:
@@ -40,45 +43,64 @@ class EventReader:
 
     def reconnected(self) -> None:
         """Forget the event that the last connection cut off."""
-        self._line = bytearray()
-        self._data: list[bytes] = []
-        self._size = 0
+        self._line = b""
+        self._is_in_data = False
+        self._data = Incoming()
         self._name = b""
         self._id = self.last_id
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> Iterator[Event]:
-        """Raises `TooLarge` when an event passes the limit on messages."""
+        """The events that these bytes complete, or that they make too large."""
         if self._after_cr:
             chunk = chunk.removeprefix(b"\n")
         self._after_cr = chunk.endswith(b"\r")
         for piece in chunk.splitlines(keepends=True):
-            self._line += piece
-            if self._size + len(self._line) > MAX_MESSAGE_BYTES + len(b"data: \r\n"):
-                raise TooLarge(MAX_MESSAGE_BYTES)
-            if piece.endswith((b"\r", b"\n")):
-                line, self._line = bytes(self._line).rstrip(b"\r\n"), bytearray()
-                if line:
-                    self._field(line.removeprefix(codecs.BOM_UTF8))
-                elif (event := self._finish()).data:
-                    yield event
+            text = piece.rstrip(b"\r\n")
+            if dropped := self._continue_line(text):
+                yield Event(self._name or b"message", dropped)
+            if len(text) < len(piece) and (event := self._end_line()):
+                yield event
+
+    def _continue_line(self, text: bytes) -> Dropped | None:
+        """Take a part of a line. Data goes straight into its message, so that it is held only once."""
+        if self._is_in_data:
+            return self._data.add(text)
+        line = (self._line + text).removeprefix(codecs.BOM_UTF8)
+        if line.startswith(b"data:") and line != b"data:":
+            self._is_in_data = True
+            gap = b" " if self._data.has_begun else b""
+            return self._data.add(gap + line.removeprefix(b"data:").removeprefix(b" "))
+        self._line = line[:MAX_FIELD_BYTES]
+        return None
+
+    def _end_line(self) -> Event | None:
+        line = self._line
+        self._line = b""
+        if self._is_in_data:
+            self._is_in_data = False
+        elif line:
+            self._field(line)
+        else:
+            return self._end_event()
+        return None
 
     def _field(self, line: bytes) -> None:
         name, _, value = line.partition(b":")
         value = value.removeprefix(b" ")
-        if name == b"data":
-            self._data.append(value)
-            self._size += len(value) + 1
-        elif name == b"event":
+        if name == b"event":
             self._name = value
         elif name == b"id" and b"\0" not in value:
             self._id = value.decode(errors="replace") or None
         elif name == b"retry" and value.isdigit():
             self.retry_s = float(value) / 1000
 
-    def _finish(self) -> Event:
-        event = Event(self._name or b"message", b" ".join(self._data).strip())
-        self._data, self._size, self._name, self.last_id = [], 0, b"", self._id
+    def _end_event(self) -> Event | None:
+        data = self._data.finish()
+        event = Event(self._name or b"message", data) if data else None
+        self._data = Incoming()
+        self._name = b""
+        self.last_id = self._id
         return event
 
 
@@ -155,12 +177,7 @@ class SseWire:
                 async with self._endpoint.request("GET", {"accept": EVENT_STREAM}) as response:
                     async for chunk in response.chunks:
                         for event in events.feed(chunk):
-                            if event.name == b"endpoint":
-                                stream.address = self._endpoint.resolve(event.data.decode(errors="replace"))
-                                stream.scope.deadline = float("inf")
-                                stream.settled.set()
-                            elif event.name == b"message":
-                                self._accept(Message.parse(event.data), stream)
+                            self._take(event, stream)
                         await self._inbox.drain()
             stream.failure = Failure(
                 f"{origin} {'ended its' if stream.address else 'opened no'} event stream"
@@ -170,6 +187,24 @@ class SseWire:
         stream.settled.set()
         for answered in stream.waiting.values():
             answered.set()
+
+    def _take(self, event: Event, stream: _Stream) -> None:
+        if isinstance(event.data, Dropped):
+            self._refuse(event.data, stream)
+        elif event.name == b"endpoint":
+            stream.address = self._endpoint.resolve(event.data.raw.decode(errors="replace").strip())
+            stream.scope.deadline = float("inf")
+            stream.settled.set()
+        elif event.name == b"message":
+            self._accept(event.data, stream)
+
+    def _refuse(self, dropped: Dropped, stream: _Stream) -> None:
+        """Fail the call that a dropped message answers. If others may wait for it, end the session."""
+        known = dropped.envelope
+        if known.is_reply:
+            self._accept(Message.failure(known.id, dropped.problem), stream)
+        elif known.is_request or dropped.is_untraceable:
+            raise TooLarge(dropped.problem)
 
     def _accept(self, message: Message, stream: _Stream) -> None:
         if message.method:

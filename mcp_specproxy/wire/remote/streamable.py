@@ -7,7 +7,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from mcp_specproxy.calls import JsonObject
-from mcp_specproxy.errors import warn_once
+from mcp_specproxy.wire.incoming import Dropped
 from mcp_specproxy.wire.message import Message
 from mcp_specproxy.wire.protocol import read_pages
 from mcp_specproxy.wire.remote.endpoint import EVENT_STREAM, Endpoint, Response
@@ -149,8 +149,7 @@ class StreamableWire:
                         if was_open and await self._means_forgotten(refusal, session):
                             self._on_session_lost()
                         return
-                except TooLarge as failure:
-                    warn_once("remote server", failure)
+                except TooLarge:
                     events = EventReader()
                 except Failure:
                     was_open = True
@@ -174,8 +173,10 @@ class StreamableWire:
         with anyio.CancelScope() as reading:
             async for chunk in response.chunks:
                 for event in events.feed(chunk):
+                    if isinstance(event.data, Dropped):
+                        raise TooLarge(event.data.problem)
                     if event.name == b"message":
-                        self._accept(Message.parse(event.data), exchange, session)
+                        self._accept(event.data, exchange, session)
                 if exchange and not exchange.unanswered:
                     if exchange.message.method == "initialize":
                         # Other messages wait for this exchange, so it must not linger.
@@ -184,9 +185,9 @@ class StreamableWire:
                 await self._inbox.drain()
 
     def _accept(self, message: Message, exchange: Exchange | None, session: dict[str, str]) -> None:
-        if exchange and message.is_reply and message.result is not None:
+        if exchange and message.is_reply and message.abridged_result is not None:
             if exchange.message.method == "initialize":
-                version = encode(str(message.result.get("protocolVersion")))
+                version = encode(str(message.abridged_result.get("protocolVersion")))
                 self._session = session | {VERSION_HEADER: version}
             elif exchange.message.method == "tools/list" and is_modern(exchange.message):
                 message = self._mirror.learn(message)

@@ -11,6 +11,7 @@ from anyio.abc import TaskGroup
 from mcp_specproxy.errors import warn_once
 from mcp_specproxy.state import state_dir
 from mcp_specproxy.wire.handshake import OPENING, TOOLS_CHANGED, SetupMessages
+from mcp_specproxy.wire.incoming import over_the_limit
 from mcp_specproxy.wire.message import MAX_MESSAGE_BYTES, Message, RequestId, as_id
 from mcp_specproxy.wire.remote.endpoint import Endpoint
 from mcp_specproxy.wire.remote.exchange import Exchange, Failure, Refusal, SessionLost, Unsent, Wire
@@ -100,8 +101,8 @@ class Remote:
         message = exchange.message
         try:
             with exchange.scope:
-                if len(message.raw) > MAX_MESSAGE_BYTES:
-                    raise Unsent(f"the message is over the limit of {MAX_MESSAGE_BYTES} bytes")
+                if message.size > MAX_MESSAGE_BYTES:
+                    raise Unsent(over_the_limit())
                 if message.method == "initialize":
                     await self._initialize(exchange)
                 else:
