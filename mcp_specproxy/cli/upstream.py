@@ -96,4 +96,4 @@ def _headers(options: argparse.Namespace, settings: "ServerSettings | None", url
         if not equals:
             raise UserError("--header-env takes the form Name=VARIABLE")
         pairs += [(name, os.environ[variable])] if variable in os.environ else []
-    return {name.strip().lower(): value.strip() for name, value in pairs}
+    return {name.strip().lower(): value for name, value in pairs}

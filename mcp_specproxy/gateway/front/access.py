@@ -22,6 +22,7 @@ from mcp_specproxy.config.gateway import (
 )
 from mcp_specproxy.errors import UserError, logger
 from mcp_specproxy.gateway.front.http import Refused, Request
+from mcp_specproxy.wire.remote.headers import header_bytes
 from mcp_specproxy.wire.remote.network import new_client
 
 # Public-key algorithms only: with a symmetric one, a published key could sign.
@@ -67,8 +68,9 @@ class Issuer:
                 leeway=CLOCK_SKEW_S,
                 options={"require": ["exp"]},
             )
-        # PyJWT raises TypeError where a token's algorithm does not suit the key.
-        except (jwt.PyJWTError, TypeError) as error:
+        # PyJWT raises TypeError where a token's algorithm does not suit the key, and UnicodeError
+        # where the token is not UTF-8.
+        except (jwt.PyJWTError, TypeError, UnicodeError) as error:
             raise InvalidToken(error) from error
         value = claims.get(self._settings.tenant_claim)
         values = value if isinstance(value, list) else [value]
@@ -134,7 +136,7 @@ def _host_of(url: str) -> str:
 
 def _digest(token: str) -> bytes:
     """Looking up a digest takes no longer for a token that is nearly right."""
-    return hashlib.sha256(token.strip().encode()).digest()
+    return hashlib.sha256(header_bytes(token).strip()).digest()
 
 
 def _matches(text: str, globs: Sequence[str]) -> bool:
@@ -215,11 +217,12 @@ class Access:
     def _unauthorized(self, request: Request, text: str) -> Refused:
         challenge = "Bearer"
         if self._issuer:
-            address = quote(f"{self.public_origin(request)}{METADATA_PATH}{request.path}", safe=":/[]")
-            challenge += f' resource_metadata="{address}"'
+            address = header_bytes(f"{self.public_origin(request)}{METADATA_PATH}{request.path}")
+            quoted = quote(address, safe=":/[]")
+            challenge += f' resource_metadata="{quoted}"'
         return Refused(401, text, headers={"www-authenticate": challenge})
 
 
 def _bearer(request: Request) -> str:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    return token.strip() if scheme.lower() == "bearer" else ""
+    return token.strip(" \t") if scheme.lower() == "bearer" else ""

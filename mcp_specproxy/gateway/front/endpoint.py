@@ -131,8 +131,8 @@ class Endpoint:
     def _origin(self, request: Request, session: Session) -> Origin:
         caller, given = session.address.caller, request.headers
         forwarded = self._sessions.rules.forwarded.get(caller.tenant, ())
-        headers = tuple((name, _as_utf8(given[name])) for name in forwarded if name in given)
-        conversation = short_name(_as_utf8(given.get(CONVERSATION_HEADER, "")))
+        headers = tuple(line for name in forwarded for line in request.header_lines if line[0] == name)
+        conversation = short_name(given.get(CONVERSATION_HEADER, ""))
         return Origin(session.id, caller.subject, headers, conversation, given.get("traceparent", ""))
 
     def _session(self, request: Request, address: Address) -> HandshakeSession:
@@ -162,10 +162,6 @@ class Endpoint:
             yield
         finally:
             pool.release(tenant, count)
-
-
-def _as_utf8(header: str) -> str:
-    return header.encode("latin-1").decode(errors="replace")
 
 
 def _status(request: Message, reply: Message | None) -> int:

@@ -9,6 +9,7 @@ from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from mcp_specproxy.wire.message import INVALID_REQUEST, Message, RequestId
+from mcp_specproxy.wire.remote.headers import header_bytes, header_text
 
 # Room for a JWT with hundreds of groups.
 MAX_HEAD_BYTES = 64 * 1024
@@ -97,9 +98,12 @@ class Request:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.method: str = scope["method"]
         self.path: str = scope["path"]
+        self.header_lines = [
+            (header_text(name), header_text(value).strip(" \t")) for name, value in scope["headers"]
+        ]
+        """Each header as it came, also one that is repeated."""
         self.headers: dict[str, str] = {}
-        for raw_name, raw_value in scope["headers"]:
-            name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1").strip(" \t")
+        for name, value in self.header_lines:
             # Joined, a repeated header cannot mean one thing here and another to a load balancer.
             self.headers[name] = f"{self.headers[name]}, {value}" if name in self.headers else value
         self.status = 0
@@ -146,7 +150,7 @@ class Request:
 
     async def start(self, status: int, headers: Mapping[str, str]) -> None:
         self.status = status
-        fields = [(name.encode(), value.encode()) for name, value in headers.items()]
+        fields = [(name.encode(), header_bytes(value)) for name, value in headers.items()]
         await self._send({"type": "http.response.start", "status": status, "headers": fields})
 
     async def write(self, chunk: bytes, *, last: bool = False) -> None:

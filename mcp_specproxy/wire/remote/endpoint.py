@@ -2,9 +2,11 @@
 
 import base64
 import re
+import string
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
-from typing import Protocol
+from typing import Protocol, TypeAlias
+from urllib.parse import unquote_to_bytes
 
 import anyio
 import httpx2
@@ -15,8 +17,9 @@ from mcp_specproxy.redaction import keep_secret
 from mcp_specproxy.version import __version__
 from mcp_specproxy.wire.incoming import Dropped, Incoming
 from mcp_specproxy.wire.message import Message
+from mcp_specproxy.wire.remote.cookies import Cookies, joined_cookies
 from mcp_specproxy.wire.remote.exchange import Failure, Refusal, TooLarge, Unsent
-from mcp_specproxy.wire.remote.headers import HEADER_NAME
+from mcp_specproxy.wire.remote.headers import HEADER_NAME, header_bytes, header_text
 from mcp_specproxy.wire.remote.network import new_client, parse_url
 
 # Only connecting is timed: a tool may take as long as its client is willing to wait.
@@ -25,6 +28,11 @@ MAX_REDIRECTS = 5
 EVENT_STREAM = "text/event-stream"
 
 _NETWORK_ERRORS = (httpx2.RequestError, OSError)
+# Control characters, and the surrogates that stand for no byte.
+_NOT_IN_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udc7f\udd00-\udfff]")
+
+Fields: TypeAlias = dict[str, list[str]]
+"""Headers by their names in lower case, each with a value for each time that it is sent."""
 
 
 class Bearer(Protocol):
@@ -43,7 +51,7 @@ class Response:
 
     def __init__(self, response: httpx2.Response) -> None:
         self.status = response.status_code
-        self.headers = {k.decode("latin-1").lower(): v.decode("latin-1") for k, v in response.headers.raw}
+        self.headers = {header_text(name).lower(): header_text(value) for name, value in response.headers.raw}
         self.media_type = self.headers.get("content-type", "").partition(";")[0].strip().lower()
         self.chunks = response.aiter_bytes()
         """The body, decompressed, so that limits count what it expands to."""
@@ -93,16 +101,18 @@ class Endpoint:
         self._url = given.copy_with(userinfo=b"", fragment=None)
         self.origin = f"{given.scheme}://{given.netloc.decode()}"
         """All of the URL that errors may show: the rest can hold a secret."""
-        self._headers = {"user-agent": f"specproxy/{__version__}", "accept-encoding": "identity"}
+        self._headers: Fields = {"user-agent": [f"specproxy/{__version__}"], "accept-encoding": ["identity"]}
         if given.userinfo:
-            credentials = f"{given.username}:{given.password}".encode()
-            self._headers["authorization"] = f"Basic {base64.b64encode(credentials).decode()}"
-        for name, value in headers.items():
-            if not HEADER_NAME.fullmatch(name) or re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value.strip()):
+            user, _, password = given.userinfo.partition(b":")
+            credentials = base64.b64encode(unquote_to_bytes(user + b":" + password))
+            self._headers["authorization"] = [f"Basic {credentials.decode()}"]
+        trimmed = {name: value.strip(string.whitespace) for name, value in headers.items()}
+        for name, value in trimmed.items():
+            if not HEADER_NAME.fullmatch(name) or _NOT_IN_A_HEADER.search(value):
                 raise UserError(f"the header {name!r} has a character that HTTP does not allow")
-            self._headers[name.lower()] = value.strip()
-        keep_secret([*headers.values(), given.password])
-        self._given_cookies = [pair for pair in re.split(r"\s*;\s*", self._headers.pop("cookie", "")) if pair]
+            self._headers[name.lower()] = [value]
+        keep_secret([*trimmed.values(), given.password])
+        self._cookies = Cookies()
         self._bearer = None if "authorization" in self._headers else bearer
         self._client = new_client(self._url)
 
@@ -141,14 +151,15 @@ class Endpoint:
             Failure: any other outcome, also while the body is read.
         """
         target = url or self._url
-        headers = {**self._senders_headers(origin or self.opened_by), **headers}
-        bearer = None if "authorization" in headers else self._bearer
+        fields = self._senders_headers(origin or self.opened_by)
+        fields |= {name: [value] for name, value in headers.items()}
+        bearer = None if "authorization" in fields else self._bearer
         token = await bearer.token() if bearer else None
         renewed = False
         try:
             for _ in range(MAX_REDIRECTS):
-                fields = {**headers, "authorization": f"Bearer {token}"} if token else headers
-                async with aclosing(await self._send(method, target, fields, body, on_sent)) as response:
+                signed = fields | {"authorization": [f"Bearer {token}"]} if token else fields
+                async with aclosing(await self._send(method, target, signed, body, on_sent)) as response:
                     if response.status < 300:
                         yield response
                         return
@@ -167,15 +178,18 @@ class Endpoint:
         except _NETWORK_ERRORS as error:
             raise Failure(self._describe(error)) from error
 
-    def _senders_headers(self, origin: Origin | None) -> dict[str, str]:
-        given = origin.headers if origin else ()
-        return {self._forwarded[name]: value for name, value in given if name in self._forwarded}
+    def _senders_headers(self, origin: Origin | None) -> Fields:
+        """The forwarded headers of a gateway's client, under the names that the server knows."""
+        given: Fields = {}
+        for name, value in origin.headers if origin else ():
+            given.setdefault(name, []).append(value)
+        return {self._forwarded[name]: values for name, values in given.items() if name in self._forwarded}
 
     async def _send(
         self,
         method: str,
         url: httpx2.URL,
-        headers: Mapping[str, str],
+        headers: Fields,
         body: bytes,
         on_sent: Callable[[], None],
     ) -> Response:
@@ -188,31 +202,25 @@ class Endpoint:
             yield body
             on_sent()
 
-        fields = {**self._headers, **headers, "content-length": str(len(body))}
-        request = httpx2.Request(method, url, headers=httpx2.Headers(fields, "utf-8"), content=content())
-        self._add_cookies(request)
+        fields = {**self._headers, **headers, "content-length": [str(len(body))]}
+        fields["cookie"] = self._cookie_headers(url, headers.get("cookie", []))
+        lines = [(name.encode(), header_bytes(value)) for name, values in fields.items() for value in values]
+        request = httpx2.Request(method, url, headers=lines, content=content())
         try:
             # httpx's own limit on connecting does not cover the wait for a proxy to open its tunnel.
             with anyio.fail_after(CONNECT_S) as connecting:
-                return Response(await self._client.send(request, stream=True))
+                response = await self._client.send(request, stream=True)
         except _NETWORK_ERRORS as error:
             raise (Failure if is_connected else Unsent)(self._describe(error)) from error
+        self._cookies.keep(response)
+        return Response(response)
 
-    def _add_cookies(self, request: httpx2.Request) -> None:
-        """Send the server's cookies, and those of the user's that the server has not replaced.
-
-        Left to itself, httpx sends only the user's if there are any, and fails on a cookie that is not ASCII.
-        """
-        request.headers.encoding = "utf-8"
-        pairs = [*self._given_cookies, *filter(None, re.split(r"\s*;\s*", request.headers.pop("cookie", "")))]
+    def _cookie_headers(self, url: httpx2.URL, forwarded: list[str]) -> list[str]:
+        """The `Cookie` headers of a request, from the config, a gateway's client and the server."""
         # Without a session the users of a gateway meet here, and a cookie may stand for one of them.
-        if self._client.cookies and (self.opened_by or not self._forwarded):
-            self._client.cookies.set_cookie_header(request)
-        if from_server := request.headers.get("cookie"):
-            replaced = {pair.partition("=")[0] for pair in from_server.split("; ")}
-            pairs = [*(pair for pair in pairs if pair.partition("=")[0] not in replaced), from_server]
-        if pairs:
-            request.headers["cookie"] = "; ".join(pairs)
+        is_shared = self._forwarded and not self.opened_by
+        from_server = None if is_shared else self._cookies.header_for(url)
+        return joined_cookies([*self._headers.get("cookie", []), *forwarded], from_server)
 
     def _describe(self, error: Exception) -> str:
         return f"the connection to {self.origin} failed ({str(error) or type(error).__name__})"

@@ -1,4 +1,4 @@
-"""The newer era's headers, which mirror parts of a request's body."""
+"""Headers as text, and the newer era's headers, which mirror parts of a request's body."""
 
 import base64
 import json
@@ -28,6 +28,19 @@ _PLAIN = re.compile(r"([!-~]([ -~]*[!-~])?)?")
 _ENCODED = re.compile(r"=\?base64\?(.*)\?=")
 
 Path: TypeAlias = tuple[str, ...]
+
+
+def header_text(raw: bytes) -> str:
+    """A header's bytes as text, from which `header_bytes` gets them back whatever their encoding.
+
+    Python reads the environment and the command line in the same way.
+    """
+    return raw.decode(errors="surrogateescape")
+
+
+def header_bytes(text: str) -> bytes:
+    """The bytes that `header_text` read. Text from anywhere else, such as the config, becomes UTF-8."""
+    return text.encode(errors="surrogateescape")
 
 
 def is_modern(message: Message) -> bool:

@@ -12,6 +12,7 @@ from mcp_specproxy.wire.incoming import Dropped, Incoming
 from mcp_specproxy.wire.message import Message
 from mcp_specproxy.wire.remote.endpoint import EVENT_STREAM, Endpoint
 from mcp_specproxy.wire.remote.exchange import Exchange, Failure, Refusal, SessionLost, TooLarge
+from mcp_specproxy.wire.remote.headers import header_text
 from mcp_specproxy.wire.transport import Mailbox
 
 # A server names its address as the stream's first event.
@@ -91,7 +92,7 @@ class EventReader:
         if name == b"event":
             self._name = value
         elif name == b"id" and b"\0" not in value:
-            self._id = value.decode(errors="replace") or None
+            self._id = header_text(value) or None
         elif name == b"retry" and value.isdigit():
             self.retry_s = float(value) / 1000
 
