@@ -4,7 +4,6 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, get_args
 
@@ -13,16 +12,13 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from mcp_specproxy.config.location import find_config
+from mcp_specproxy.config.parsing import TooLarge, check_count, explain, misplaced_space, new_parser
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.config.syntax import expand
 from mcp_specproxy.config.values import setting_name
 from mcp_specproxy.errors import UserError
 
 MAX_FILE_BYTES = 2**20
-# Aliases can make a small file stand for a huge one.
-MAX_VALUES = 200_000
-MAX_DEPTH = 200
-
 MAX_PROBLEMS_SHOWN = 10
 # In these sections, an unset variable is an error only once the part that holds it is used.
 _USED_ON_DEMAND = {"servers", "tenants", "gateway"}
@@ -54,15 +50,15 @@ class Document:
                 content = file.read(MAX_FILE_BYTES + 1)
             if len(content) > MAX_FILE_BYTES:
                 raise UserError(f"{path}: a config may have at most {MAX_FILE_BYTES:,} bytes")
-            if _nests_too_deeply(content):
-                raise UserError(f"{path}: nested too deeply; the limit is {MAX_DEPTH} levels")
-            root = yaml.YAML(typ="base").compose(content)
+            root = new_parser("base").compose(content)
             self.data = self._value(root, ()) if root else None
         except OSError as error:
             raise UserError(f"cannot read the config {path}: {error.strerror}") from None
         except yaml.error.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise UserError(f"{path}:{line}: not valid YAML: {error.problem} {error.context or ''}") from None
+            line, cause = explain(error)
+            raise UserError(f"{path}:{line}: not valid YAML: {cause}") from None
+        except TooLarge as error:
+            raise UserError(f"{path}: {error}") from None
         except yaml.error.YAMLError as error:
             raise UserError(f"{path}: not UTF-8 text: {str(error).splitlines()[0]}") from None
         except RecursionError:
@@ -75,13 +71,13 @@ class Document:
 
     def _value(self, node: yaml.Node, key_path: KeyPath) -> Any:
         self._values += 1
-        if self._values > MAX_VALUES:
-            raise UserError(f"{self.path}: a config may have at most {MAX_VALUES:,} values")
+        check_count(self._values)
         self.lines.setdefault(key_path, node.start_mark.line + 1)
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, key_path)
         if isinstance(node, yaml.SequenceNode):
             return [self._value(item, (*key_path, str(index))) for index, item in enumerate(node.value)]
+        self._check_spaces(node)
         if "${" not in node.value:
             return node.value if getattr(node, "style", None) else _scalar(node.value)
         try:
@@ -90,12 +86,18 @@ class Document:
             self.unset[key_path] = self.problem(key_path, str(error))
             return node.value
 
+    def _check_spaces(self, node: yaml.Node) -> None:
+        """Refuse a look-alike of a space that YAML has taken for a part of a key or a value."""
+        if not getattr(node, "style", None) and (message := misplaced_space(node.value)):
+            raise UserError(f"{self.path}:{node.start_mark.line + 1}: {message}")
+
     def _mapping(self, node: yaml.MappingNode, key_path: KeyPath) -> dict[str, Any]:
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise UserError(self.problem(key_path, "a key must be plain text"))
+            self._check_spaces(key)
             if key.value == "<<":
                 for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     if not isinstance(source, yaml.MappingNode):
@@ -156,16 +158,6 @@ def _scalar(text: str) -> Any:
     if _NUMBER.fullmatch(text) and str(number := json.loads(text)) == text:
         return number
     return _WORDS.get(text.lower(), text)
-
-
-def _nests_too_deeply(content: bytes) -> bool:
-    """Check the depth first, as the library builds its tree by recursion in C and could crash."""
-    steps = (
-        isinstance(event, yaml.events.CollectionStartEvent)
-        - isinstance(event, yaml.events.CollectionEndEvent)
-        for event in yaml.YAML(typ="base").parse(content)
-    )
-    return MAX_DEPTH + 1 in accumulate(steps)
 
 
 def _resolve_folders(config: Config, folder: Path) -> Config:

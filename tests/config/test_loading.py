@@ -54,10 +54,25 @@ def test_the_example_loads_and_fits_the_published_schema():
         "---\n" + CLEAN.replace("\n", "  \n\n"),
         CLEAN.replace("servers", "Servers").replace("mode: full", "Mode: FULL").replace("30s", "30 S"),
         json.dumps(yaml.safe_load(CLEAN), indent="\t"),
+        CLEAN.replace(": ", ":\t").replace("  # a", "\t# a").replace("\n", "\t\n\t\n\t# note\n"),
     ],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(load, saved):
     assert load(saved) == load(CLEAN)
+
+
+@pytest.mark.parametrize(
+    "word", ["npm run test:unit", "https://a.example/mcp?b=c&d", r"C:\tools", "a\tb", "10\xa0km"]
+)
+def test_an_unquoted_value_in_brackets_is_read_as_written(load, word):
+    server = load(f"servers:\n  s: {{command: run, args: [{word}, ::1], env: {{A: {word}}}}}\n").server("s")
+    assert server.args == (word, "::1")
+    assert server.env == {"A": word}
+
+
+def test_quotes_and_blocks_keep_tabs_and_no_break_spaces(load):
+    env = load("servers:\n  s:\n    env:\n      A: '\xa0a\tb'\n      B: |\n        a:\xa0\n        \tb\t\n")
+    assert env.server("s").env == {"A": "\xa0a\tb", "B": "a:\xa0\n\tb\t\n"}
 
 
 @pytest.mark.parametrize("empty", ["", "# nothing yet\n", "servers:\n", "servers:\n  shop:\n    tools:\n"])
@@ -92,16 +107,22 @@ def test_an_empty_file_or_section_means_the_defaults(load, empty):
         (CLEAN + "      a: dry_run\n", "needs the no-effect arguments"),
         (CLEAN + "    rules: [{after: a}]\n", ":7: servers.shop.rules.0: `call` is missing"),
         (CLEAN + "    rules: [{after: a, call: b, each: 'x[['}]\n", "not a JMESPath expression"),
-        (CLEAN + "\tbad: tab\n", ":7: not valid YAML"),
+        (CLEAN + "\tbad: tab\n", ":7: not valid YAML: this line is indented with a tab"),
+        (CLEAN.replace("    command", "  \tcommand"), ":4: not valid YAML: this line is indented with a tab"),
+        (CLEAN.replace("command: ", "command:\xa0"), ":4: not valid YAML: this line has a no-break space"),
+        (CLEAN.replace("  shop:", "\xa0\xa0shop:"), ":3: this line has a no-break space (U+00A0)"),
+        (CLEAN.replace("ttl: ", "ttl:\xa0"), ":6: this line has a no-break space"),
+        (CLEAN.replace("shop-server", "shop-server\u202f"), ":4: this line has a narrow no-break space"),
+        ("exec:\n  commands:\n    -\xa0pytest\n", ":3: this line has a no-break space"),
         (CLEAN.encode("latin-1"), "not UTF-8 text"),
         ("- a list\n", ":1: expected a mapping"),
         ("defaults: {ttl: '${NOPE}'}\n", ":1: defaults.ttl: the environment variable NOPE is not set"),
         ("a: &a [*a]\n", "an alias contains itself"),
         pytest.param("#" * 2**21, "at most 1,048,576 bytes", id="large"),
-        pytest.param("a: " + "[" * 200_000, "config.yaml", id="deep"),
+        pytest.param("a: " + "[" * 200_000, "nested too deeply", id="deep"),
         pytest.param(
             "k0: &k0 x\n" + "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n},' * 9}]\n" for n in range(9)),
-            "at most 200,000 values",
+            "at most 50,000 values",
             id="aliases",
         ),
     ],
