@@ -33,6 +33,9 @@ def _extra_body(body: dict[str, JsonValue]) -> dict[str, JsonValue]:
     return body
 
 
+# What paid models may cost in a day, where no budget says.
+DEFAULT_MONEY_PER_DAY = 1.0
+
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -56,9 +59,10 @@ class SpeculatorSettings(Section):
     view_size: Annotated[Bytes, Field(ge=1000, le=200_000)] = 12_000
     share: Annotated[tuple[Shared, ...], OneOrMany] = ("prompts", "results")
     redact: Annotated[tuple[Regex, ...], OneOrMany] = ()
-    input_price: Price = 0
+    input_price: Price | None = None
     cached_input_price: Price | None = None
-    output_price: Price = 0
+    cache_write_price: Price | None = None
+    output_price: Price | None = None
     extra_body: Annotated[dict[str, JsonValue], AfterValidator(_extra_body)] = Field(default_factory=dict)
 
 

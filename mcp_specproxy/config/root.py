@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field, PositiveInt, PrivateAttr
 
 from mcp_specproxy.config.gateway import GatewaySettings, TenantSettings
-from mcp_specproxy.config.models import HintSettings, SpeculatorSettings
+from mcp_specproxy.config.models import DEFAULT_MONEY_PER_DAY, HintSettings, SpeculatorSettings
 from mcp_specproxy.config.sandbox import ExecConfig
 from mcp_specproxy.config.servers import Behaviour, Budget, ServerSettings
 from mcp_specproxy.config.values import Bytes, OneOrMany, Seconds, Section
@@ -57,6 +57,11 @@ class Config(Section):
         spelled = self.spelling(name)
         self.require("servers", spelled)
         return self.servers.get(spelled, ServerSettings()).over(self.defaults)
+
+    def money_for_models(self, server_budget: Budget) -> float:
+        """The most that models may cost in a day, for a server with this budget."""
+        limits = (self.budget.money_per_day, server_budget.money_per_day)
+        return min((limit for limit in limits if limit is not None), default=DEFAULT_MONEY_PER_DAY)
 
     def spelling(self, name: str) -> str:
         """A server's name as the config writes it, which may differ in letter case."""

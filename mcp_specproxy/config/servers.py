@@ -60,7 +60,9 @@ class Budget(Section):
 
     concurrent: int | None = Field(None, ge=0)
     calls_per_minute: int | None = Field(None, ge=0)
-    money_per_day: float | None = Field(None, ge=0, description="Over any 24 hours.")
+    money_per_day: float | None = Field(
+        None, ge=0, description="Over any 24 hours. Where no budget sets it, paid models may cost 1."
+    )
 
 
 class AttachmentSettings(Section):

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -92,7 +93,9 @@ class Pusher:
             del self._pushed[key]
 
     async def _push(self) -> None:
-        await self._connection.open()
+        # Opening takes time, in which what is wanted can change. A failure is reported when sending.
+        with suppress(RequestFailed):
+            await self._connection.open()
         if self._connection.paused:
             return
         new = {key: output for key, output in self._wanted.items() if key not in self._pushed}

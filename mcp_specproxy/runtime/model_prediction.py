@@ -1,7 +1,6 @@
 """The loop that asks a model for guesses, when the scheduler and the budgets allow it."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from functools import partial
 
 import anyio
@@ -9,7 +8,7 @@ from anyio.abc import TaskGroup
 
 from mcp_specproxy.calls import Guess
 from mcp_specproxy.engine.records import PredictionRecord
-from mcp_specproxy.errors import surviving
+from mcp_specproxy.errors import surviving, warn_once
 from mcp_specproxy.predictors.interface import (
     CallEnded,
     CallStarted,
@@ -29,6 +28,7 @@ from mcp_specproxy.runtime.services import Refused, Services, now
 SETTLE_S = 0.02
 # While a call runs, the model is asked only if that call is known to be slow, or proves so.
 SLOW_CALL_S = 1.0
+OUT_OF_MONEY = "it is not asked while the daily budget has no room for a request; see budget.money_per_day"
 
 
 class ModelLoop(Observer):
@@ -80,8 +80,11 @@ class ModelLoop(Observer):
                     ):
                         await self._news.wait()
                     if not self._news.is_set():
-                        with anyio.CancelScope() as self._request, suppress(Refused):
-                            await self._ask(partial(self._publish, tasks, self._request))
+                        with anyio.CancelScope() as self._request:
+                            try:
+                                await self._ask(partial(self._publish, tasks, self._request))
+                            except Refused:
+                                warn_once("speculator", OUT_OF_MONEY)
         finally:
             with anyio.CancelScope(shield=True):
                 await self._model.aclose()

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from mcp_specproxy.calls import JsonObject
+from mcp_specproxy.config.models import DEFAULT_MONEY_PER_DAY
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.config.servers import Budget
 from mcp_specproxy.engine.records import Loss
@@ -144,6 +145,8 @@ class Services:
     ) -> AsyncIterator[Bill]:
         """Reserve room in the budgets for one piece of work, and settle its bill afterwards.
 
+        A request to a model has no `calls`.
+
         Raises:
             Refused: a budget has no room, or the store cannot say whether it has.
         """
@@ -152,7 +155,11 @@ class Services:
             (self.scope_budget, "scope"),
             (self.config.budget, "all"),
         ]
-        budgets, bill = [(budget, extent) for budget, extent in every if budget.model_fields_set], Bill(money)
+        budgets = [(budget, extent) for budget, extent in every if budget.model_fields_set]
+        is_for_a_model = not calls
+        if is_for_a_model and all(budget.money_per_day is None for budget, _ in budgets):
+            budgets.append((Budget(money_per_day=DEFAULT_MONEY_PER_DAY), "models"))
+        bill = Bill(money)
         if not budgets or not (calls or money):
             yield bill
             return

@@ -9,14 +9,16 @@ import itertools
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, runtime_checkable
 
 from mcp_specproxy.calls import Call, Guess, JsonObject
-from mcp_specproxy.config.models import SpeculatorSettings
+from mcp_specproxy.config.models import DEFAULT_MONEY_PER_DAY, SpeculatorSettings
 from mcp_specproxy.engine.engine import Engine
 from mcp_specproxy.engine.records import PredictionRecord
 from mcp_specproxy.engine.timings import PRIOR_WINDOW_S
+from mcp_specproxy.errors import warn_once
 from mcp_specproxy.policy.attaching import attachment, room_beside, shown_text
 from mcp_specproxy.policy.probation import Verdict
 from mcp_specproxy.predictors.interface import (
@@ -79,11 +81,21 @@ def learn(
     return knowledge
 
 
+@dataclass(slots=True)
+class Allowance:
+    """The real money that a replay's requests to models may still cost."""
+
+    money: float = DEFAULT_MONEY_PER_DAY
+
+
 class TimedModel:
     """The model predictor in a replay. Its answers take as long on the virtual clock as they really took."""
 
-    def __init__(self, model: ModelPredictor, loop: asyncio.Runner, latency_s: float | None) -> None:
+    def __init__(
+        self, model: ModelPredictor, loop: asyncio.Runner, latency_s: float | None, allowance: Allowance
+    ) -> None:
         self.name = model.name
+        self._allowance = allowance
         self._model = model
         self._loop = loop
         self._latency_s = latency_s
@@ -99,8 +111,14 @@ class TimedModel:
     def ask(self) -> tuple[Prediction, float] | None:
         if not self._model.ready():
             return None
+        if self._loop.run(self._model.ceiling(self._effort)) > self._allowance.money:
+            warn_once(
+                "speculator", "budget.money_per_day has no room, so the replay goes on without the model"
+            )
+            return None
         began = time.monotonic()
         prediction = self._loop.run(self._model.predict(self._effort))
+        self._allowance.money = max(0.0, self._allowance.money - prediction.cost)
         return prediction, time.monotonic() - began if self._latency_s is None else self._latency_s
 
 
@@ -110,15 +128,16 @@ def timed_model(
     settings: Sequence[SpeculatorSettings],
     latency_s: float | None = None,
     outcomes: Outcomes | None = None,
+    allowance: Allowance | None = None,
 ) -> Iterator[TimedModel]:
     """For one session. `latency_s` replaces the time that each answer really took.
 
-    Give all sessions the same `outcomes`, as a store would.
+    Give all sessions the same `outcomes` and `allowance`, as a store would.
     """
     with asyncio.Runner() as loop:
         model = ModelPredictor(server, settings, outcomes=outcomes)
         try:
-            yield TimedModel(model, loop, latency_s)
+            yield TimedModel(model, loop, latency_s, allowance or Allowance())
         finally:
             loop.run(model.aclose())
 

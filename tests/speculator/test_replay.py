@@ -15,13 +15,14 @@ def call(tool, arguments, text=""):
     return {"type": "call", "tool": tool, "arguments": arguments, "result": result}
 
 
-def replay(folder, model, events, *, latency=1, rules=(), sessions=1):
+def replay(folder, model, events, *, latency=1, rules=(), sessions=1, money_per_day=None):
     files = {
         "tools.json": {"tools": TOOLS.tools},
         "trace.jsonl": {"events": events},
         "config.yaml": {
             "servers": {"shop": {"tools": {"search": "full", "get_item": "full"}, "rules": rules}},
             "speculator": {"provider": "openai", "base_url": model.url, "model": "m", "output_price": 5},
+            "budget": {"money_per_day": money_per_day},
         },
     }
     for name, content in files.items():
@@ -49,6 +50,13 @@ def test_replay_offers_a_choice_only_where_other_predictors_are_unsure(tmp_path,
     assert report["hits"] == 1
     assert sum("3. " in request.text for request in model.requests) == choices
     assert bool(model.requests) == bool(choices)
+
+
+def test_a_replay_spends_no_more_than_a_days_budget(tmp_path):
+    with ScriptedServer(answer(SEARCH)) as model:
+        report = replay(tmp_path, model, [PROMPT, call(*SEARCH)], sessions=10, money_per_day=0.0026)
+    # A request may cost 0.002, and does cost 0.00025.
+    assert len(model.requests) == report["model"]["requests"] == 3
 
 
 def test_replay_stops_asking_a_model_that_does_not_pay(tmp_path):

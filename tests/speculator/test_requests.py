@@ -1,4 +1,5 @@
 import socket
+import ssl
 import time
 from email.utils import formatdate
 
@@ -8,6 +9,7 @@ from pydantic import ValidationError
 
 from mcp_specproxy.predictors.interface import ToolsListed
 from mcp_specproxy.predictors.model.checkup import check_model
+from tests.remote.network import certificate, set_network
 from tests.speculator.scripted import HANG, Reply, ScriptedServer, answer
 from tests.speculator.session import ITEM, SEARCH, scripted_session, session_of, settings, tool
 
@@ -24,7 +26,7 @@ def dead_url():
 
 
 @pytest.mark.parametrize(
-    ("provider", "millionths"), [("openai", 400 + 60 + 250), ("anthropic", 500 + 60 + 250)]
+    ("provider", "millionths"), [("openai", 400 + 60 + 250), ("anthropic", 100 + 375 + 60 + 250)]
 )
 async def test_tokens_and_money_are_counted(provider, millionths):
     async with scripted_session(answer(SEARCH), provider=provider, **PRICES) as (session, _):
@@ -32,6 +34,50 @@ async def test_tokens_and_money_are_counted(provider, millionths):
         assert session.model.take_usage().cost == 0
     assert (prediction.input_tokens, prediction.output_tokens) == (1000, 50)
     assert prediction.cost == pytest.approx(millionths / 1e6)
+
+
+@pytest.mark.parametrize(
+    ("options", "millionths"),
+    [
+        ({"model": "claude-haiku-4-5"}, 100 + 375 + 60 + 250),
+        ({"model": "claude-haiku-4-5", "output_price": 2}, 100 + 375 + 60 + 100),
+        ({"model": "claude-haiku-4-5", "cache_write_price": 2}, 100 + 600 + 60 + 250),
+        ({"model": "claude-haiku-4-5", "api_key_env": None}, 0),
+        ({"model": "unlisted", "input_price": 0, "output_price": 0}, 0),
+    ],
+)
+async def test_a_model_with_a_key_costs_what_the_config_or_else_the_table_says(
+    monkeypatch, options, millionths
+):
+    monkeypatch.setenv("MODEL_KEY", "a-key")
+    options = {"provider": "anthropic", "api_key_env": "MODEL_KEY"} | options
+    async with scripted_session(answer(SEARCH), **options) as (session, _):
+        ceiling = await session.model.ceiling(1)
+        prediction = await session.model.predict(1)
+    assert prediction.guesses
+    assert prediction.cost == pytest.approx(millionths / 1e6)
+    assert prediction.cost <= ceiling
+
+
+@pytest.mark.parametrize("prices", [{}, {"input_price": 1}])
+async def test_a_model_with_a_key_and_unknown_prices_is_not_asked(monkeypatch, caplog, prices):
+    monkeypatch.setenv("MODEL_KEY", "a-key")
+    async with scripted_session(answer(SEARCH), api_key_env="MODEL_KEY", **prices) as (session, server):
+        assert not await session.guesses()
+    assert not server.requests
+    assert "set input_price and output_price" in caplog.text
+
+
+async def test_a_model_may_have_a_certificate_from_a_private_authority(monkeypatch, tmp_path):
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(own := certificate(tmp_path))
+    server = ScriptedServer(answer(SEARCH))
+    server.socket = tls.wrap_socket(server.socket, server_side=True)
+    with server:
+        for variables, calls in (({}, []), ({"NODE_EXTRA_CA_CERTS": own}, [SEARCH])):
+            set_network(monkeypatch, **variables)
+            async with session_of(settings(server.url.replace("http", "https"))) as session:
+                assert await session.calls() == calls
 
 
 async def test_a_cancelled_request_hangs_up_and_is_counted_within_the_ceiling():
@@ -132,7 +178,8 @@ async def test_a_refusal_for_another_cause_does_not_turn_constraints_off():
 
 async def test_anthropic_gets_its_headers_alternating_turns_and_cache_marks(monkeypatch):
     monkeypatch.setenv("MY_KEY", "k-1\n")
-    async with scripted_session(answer(), provider="anthropic", api_key_env="MY_KEY") as (session, server):
+    options = {"provider": "anthropic", "api_key_env": "MY_KEY", **PRICES}
+    async with scripted_session(answer(), **options) as (session, server):
         session.call(*SEARCH)
         await session.guesses()
     [request] = server.requests
@@ -178,7 +225,9 @@ def test_a_bad_setting_is_refused_with_its_cause(options, cause):
         (answer(("get_order", {"order_id": "A-1042"})), {}, True, "guessed a call"),
         ("Let me think", {}, False, "without a call"),
         (Reply({"error": "no model m"}, 404), {}, False, "no model m"),
-        ("", {"api_key_env": "UNSET_KEY"}, False, "UNSET_KEY holds no API key"),
+        ("", {"api_key_env": "UNSET_KEY", **PRICES}, False, "UNSET_KEY holds no API key"),
+        ("", {"api_key_env": "UNSET_KEY"}, False, "its prices are unknown"),
+        ("", {"input_price": 1000}, False, "can cost more than money_per_day"),
     ],
 )
 async def test_the_checkup_says_what_is_wrong(reply, options, ok, detail):

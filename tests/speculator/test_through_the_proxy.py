@@ -1,6 +1,7 @@
 import json
 import re
 import subprocess
+import time
 
 import pytest
 
@@ -139,3 +140,15 @@ def test_a_request_is_sent_only_if_the_daily_budget_has_room_for_its_highest_pri
         session(model, 0.01)
         assert not model.requests
         session(model, 1)
+
+
+def test_a_paid_model_has_a_daily_budget_though_the_config_sets_none(upstream):
+    # A request may cost 0.96, and does cost 0.1.
+    with (
+        ScriptedServer(answer(("get", {"id": "a"}))) as model,
+        proxied(upstream, model.url, model={"output_price": 2000, "max_tokens": 480}) as client,
+    ):
+        say(client, "Get a")
+        upstream.await_guess("a")
+        eventually(lambda: say(client, "Get b") or time.sleep(0.1) or "money_per_day" in client.stderr)
+    assert len(model.requests) == 1

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from mcp_specproxy.config.models import SpeculatorSettings
+from mcp_specproxy.config.models import DEFAULT_MONEY_PER_DAY, SpeculatorSettings
 from mcp_specproxy.predictors.interface import ToolsListed
 from mcp_specproxy.predictors.model.answers import calls_in
 from mcp_specproxy.predictors.model.catalog import Catalog
@@ -25,15 +25,19 @@ class Checkup:
     detail: str
 
 
-async def check_model(settings: SpeculatorSettings) -> Checkup:
+async def check_model(settings: SpeculatorSettings, money_per_day: float = DEFAULT_MONEY_PER_DAY) -> Checkup:
     """Ask a model one canned question, and see whether it answers with a call."""
     redact = Redactor(variables=[settings.api_key_env])
     speculator = Speculator(settings, Usage())
     where = f"{settings.model} at {speculator.base_url}"
+    question = Question.build(Catalog(_TOOLS, redact), _TURNS, Moment.THINKING, 1)
     try:
+        prices = await speculator.prices()
+        if await speculator.max_cost(settings.view_size) > money_per_day:
+            return Checkup(False, f"{where} is never asked: one request can cost more than money_per_day")
         await speculator.connection.open()
         started = time.monotonic()
-        text = await speculator.ask(Question.build(Catalog(_TOOLS, redact), _TURNS, Moment.THINKING, 1))
+        text = await speculator.ask(question)
     except RequestFailed as failure:
         return Checkup(False, f"{where}: {redact(str(failure))}")
     finally:
@@ -45,6 +49,9 @@ async def check_model(settings: SpeculatorSettings) -> Checkup:
         notes.append("it refuses constrained output")
     if not is_local(speculator.base_url):
         notes.append(f"it is sent calls{''.join(f', {part}' for part in settings.share)}")
-        if not (settings.input_price or settings.output_price):
-            notes.append("no price is set, so the daily budget does not limit it")
+    if prices.input or prices.output:
+        notes.append(
+            f"a million tokens cost {prices.input:g} in and {prices.output:g} out, "
+            f"up to {money_per_day:g} a day"
+        )
     return Checkup(True, "; ".join(notes))

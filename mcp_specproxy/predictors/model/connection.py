@@ -10,10 +10,11 @@ from urllib.parse import urlsplit
 import anyio
 
 from mcp_specproxy.config.gateway import is_loopback
+from mcp_specproxy.errors import UserError
 from mcp_specproxy.wire.remote.exchange import retry_after_seconds
 
 if TYPE_CHECKING:
-    import httpx
+    import httpx2
 
 # The pause doubles with each failure in a row: a restart costs few guesses, and a dead server few requests.
 FIRST_PAUSE_S = 2.0
@@ -58,7 +59,7 @@ class Connection:
     def __init__(self, base_url: str, clock: Callable[[], float] = time.monotonic) -> None:
         self._base_url = base_url
         self._clock = clock
-        self._client: httpx.AsyncClient | None = None
+        self._client: httpx2.AsyncClient | None = None
         self._opening = anyio.Lock()
         self._resume_at = float("-inf")
         self._pause_s = FIRST_PAUSE_S
@@ -79,8 +80,12 @@ class Connection:
         """Reset the back-off after a success."""
         self._pause_s = FIRST_PAUSE_S
 
-    async def open(self) -> "httpx.AsyncClient":
-        """The HTTP client, which is built on first use."""
+    async def open(self) -> "httpx2.AsyncClient":
+        """The HTTP client, which is built on first use.
+
+        Raises:
+            NotRun: the server's address, or the environment's proxy setting, is malformed.
+        """
         async with self._opening:
             if self._client is None:
                 # Importing httpx and reading the certificates would stall the relay.
@@ -89,10 +94,16 @@ class Connection:
         return self._client
 
     def _build_client(self) -> None:
-        import httpx
+        from mcp_specproxy.wire.remote.network import new_client, parse_url
 
-        # A session that is meant for a local model must not travel through `HTTP_PROXY`.
-        self._client = httpx.AsyncClient(timeout=None, trust_env=not is_local(self._base_url))
+        url = parse_url(self._base_url)
+        if url is None:
+            raise NotRun("this is no address that can be connected to")
+        try:
+            # A session that is meant for a local model must not travel through `HTTP_PROXY`.
+            self._client = new_client(url, direct=is_local(self._base_url))
+        except UserError as problem:
+            raise NotRun(str(problem)) from None
 
     async def post(self, path: str, headers: dict[str, str], body: Any, timeout_s: float) -> Any:
         """Post JSON and return the JSON reply. Cancelling closes the connection, which stops the model.
@@ -101,7 +112,7 @@ class Connection:
             RequestFailed: no JSON came back with a status of success.
         """
         client = await self.open()
-        import httpx
+        import httpx2
 
         headers = {"Content-Type": "application/json", **headers}
         request = client.stream("POST", self._base_url + path, headers=headers, content=json.dumps(body))
@@ -111,9 +122,9 @@ class Connection:
                     return _reply(response, await _read(response))
         except TimeoutError:
             raise TimedOut(f"no answer within {timeout_s:g} s") from None
-        except httpx.ConnectError as error:
+        except (httpx2.ConnectError, httpx2.ProxyError) as error:
             raise NotRun(f"cannot connect ({error})") from None
-        except httpx.HTTPError as error:
+        except httpx2.HTTPError as error:
             raise RequestFailed(f"the request broke off ({type(error).__name__})") from None
 
     async def aclose(self) -> None:
@@ -125,7 +136,7 @@ def is_local(url: str) -> bool:
     return is_loopback(urlsplit(url).hostname or "")
 
 
-async def _read(response: "httpx.Response") -> bytes:
+async def _read(response: "httpx2.Response") -> bytes:
     data = bytearray()
     async for chunk in response.aiter_bytes():
         data += chunk
@@ -134,7 +145,7 @@ async def _read(response: "httpx.Response") -> bytes:
     return bytes(data)
 
 
-def _reply(response: "httpx.Response", data: bytes) -> Any:
+def _reply(response: "httpx2.Response", data: bytes) -> Any:
     if not response.is_success:
         reason = " ".join(data.decode(errors="replace").split())[:MAX_REASON_CHARS]
         wait = retry_after_seconds(response.headers.get("Retry-After", ""))

@@ -28,7 +28,7 @@ from mcp_specproxy.predictors.model.choice import is_sure
 from mcp_specproxy.predictors.model.connection import RequestFailed, TimedOut
 from mcp_specproxy.predictors.model.prompt import Moment, Question, View, max_input_tokens
 from mcp_specproxy.predictors.model.reader import Answer, SessionReader
-from mcp_specproxy.predictors.model.speculator import Speculator, Usage
+from mcp_specproxy.predictors.model.speculator import Speculator, Unpriced, Usage
 from mcp_specproxy.redaction import Redactor
 
 Publish: TypeAlias = Callable[[Sequence[Guess]], None]
@@ -117,10 +117,11 @@ class ModelPredictor:
     async def ceiling(self, effort: float) -> float:
         """The most money that `predict(effort)` can cost, until the tools change."""
         catalog = await self._current_catalog()
-        return sum(
-            s.samples(effort) * s.max_cost(max_input_tokens(catalog, s.settings.view_size, s.settings.calls))
-            for s in self._speculators
-        )
+        total = 0.0
+        for speculator in self._speculators:
+            tokens = max_input_tokens(catalog, speculator.settings.view_size, speculator.settings.calls)
+            total += speculator.samples(effort) * await speculator.max_cost(tokens)
+        return total
 
     def take_usage(self) -> Prediction:
         """Return and reset the usage that no `Prediction` has reported: that of cancelled requests."""
@@ -170,7 +171,8 @@ class ModelPredictor:
             if isinstance(failure, TimedOut):
                 round_.timing = round_.timing or "late"
             part = f"speculator {speculator.settings.model} at {speculator.base_url}"
-            warn_once(part, f"{self._redact(str(failure))}; it is asked again after a pause")
+            outlook = "" if isinstance(failure, Unpriced) else "; it is asked again after a pause"
+            warn_once(part, self._redact(str(failure)) + outlook)
             return
         limit, depth = speculator.settings.calls, int(round_.moment is not Moment.THINKING)
         kind: Kind = "ahead" if depth else "new"

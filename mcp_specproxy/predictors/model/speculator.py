@@ -5,16 +5,19 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import Any, Protocol
+
+from anyio.to_thread import run_sync
 
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.config.models import SpeculatorSettings
 from mcp_specproxy.predictors.model.catalog import fits_limits
 from mcp_specproxy.predictors.model.connection import Connection, NotRun, RequestFailed, api_key
+from mcp_specproxy.predictors.model.prices import Prices, Tokens, prices_of
 from mcp_specproxy.predictors.model.prompt import Question
 
-TOKENS_PER_PRICE = 1_000_000
 # A server's first sample is its likeliest; the others must differ for agreement to mean anything.
 LATER_SAMPLE_TEMPERATURE = 0.8
 BAD_REQUEST_STATUSES = (400, 422)
@@ -24,13 +27,8 @@ _MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
 MAX_OPTIONAL_FIELDS, MAX_UNIONS = 24, 16
 
 
-@dataclass(frozen=True, slots=True)
-class Tokens:
-    """One request's tokens: input that was not in the cache, input that was, and output."""
-
-    fresh: int = 0
-    cached: int = 0
-    output: int = 0
+class Unpriced(NotRun):
+    """A request that is not sent, since no budget could limit what it costs."""
 
 
 class Provider(Protocol):
@@ -44,8 +42,6 @@ class Provider(Protocol):
     path: str
     constraint_field: str
     """The request field that holds the answer's schema."""
-    fresh_surcharge: float
-    """What input that is written to the cache costs, as a multiple of the input price."""
 
     def headers(self, key: str | None) -> dict[str, str]: ...
 
@@ -63,7 +59,6 @@ class OpenAI:
     key_variable = "OPENAI_API_KEY"
     path = "/chat/completions"
     constraint_field = "response_format"
-    fresh_surcharge = 1.0
 
     def headers(self, key: str | None) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
@@ -87,10 +82,10 @@ class OpenAI:
     def tokens(self, reply: Any) -> Tokens:
         usage = reply["usage"]
         total = _token_count(usage["prompt_tokens"])
-        cached = min(
-            total, _token_count((usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0)
-        )
-        return Tokens(total - cached, cached, _token_count(usage["completion_tokens"]))
+        details = usage.get("prompt_tokens_details") or {}
+        read = min(total, _token_count(details.get("cached_tokens") or 0))
+        written = min(total - read, _token_count(details.get("cache_write_tokens") or 0))
+        return Tokens(total - read - written, read, written, _token_count(usage["completion_tokens"]))
 
 
 class Anthropic:
@@ -100,7 +95,6 @@ class Anthropic:
     key_variable = "ANTHROPIC_API_KEY"
     path = "/messages"
     constraint_field = "output_config"
-    fresh_surcharge = 1.25
 
     def headers(self, key: str | None) -> dict[str, str]:
         return {"anthropic-version": "2023-06-01", **({"x-api-key": key} if key else {})}
@@ -134,12 +128,10 @@ class Anthropic:
 
     def tokens(self, reply: Any) -> Tokens:
         usage = reply["usage"]
-        fresh = _token_count(usage["input_tokens"]) + _token_count(
-            usage.get("cache_creation_input_tokens") or 0
-        )
         return Tokens(
-            fresh,
+            _token_count(usage["input_tokens"]),
             _token_count(usage.get("cache_read_input_tokens") or 0),
+            _token_count(usage.get("cache_creation_input_tokens") or 0),
             _token_count(usage["output_tokens"]),
         )
 
@@ -176,6 +168,7 @@ class Speculator:
         hosted = self.base_url == self._provider.base_url
         self._key_variable = settings.api_key_env or (self._provider.key_variable if hosted else None)
         self._usage = usage
+        self._prices: Prices | None = None
         self._refused: frozenset[str] = frozenset(
             [] if settings.constrain else [self._provider.constraint_field]
         )
@@ -189,10 +182,29 @@ class Speculator:
         """How many requests to send at this effort."""
         return max(1, math.ceil(self.settings.samples * min(effort, 1)))
 
-    def max_cost(self, input_tokens: int) -> float:
+    async def prices(self) -> Prices:
+        """The model's prices.
+
+        Raises:
+            Unpriced: it has an API key, and neither the config nor the table has its prices.
+        """
+        if self._prices is None:
+            has_key = self._key_variable is not None
+            self._prices = await run_sync(partial(prices_of, self.settings, self.base_url, has_key=has_key))
+        if self._prices is None:
+            raise Unpriced(
+                "it is not asked, because it has an API key and its prices are unknown; "
+                "set input_price and output_price, per million tokens, or set both to 0 if it is free"
+            )
+        return self._prices
+
+    async def max_cost(self, input_tokens: int) -> float:
         """The most that one request with this much input costs."""
-        output = self.settings.max_tokens
-        return max(self._price(Tokens(input_tokens, 0, output)), self._price(Tokens(0, input_tokens, output)))
+        try:
+            prices = await self.prices()
+        except Unpriced:
+            return 0.0
+        return prices.max_cost(input_tokens, self.settings.max_tokens)
 
     async def ask(self, question: Question, sample: int = 0) -> str:
         """Send a question, and return the model's text.
@@ -249,26 +261,29 @@ class Speculator:
         return {field: value for field, value in body.items() if field not in refused} | settings.extra_body
 
     async def _send(self, body: JsonObject, question: Question) -> Any:
+        prices = await self.prices()
         headers = self._provider.headers(api_key(self._key_variable) if self._key_variable else None)
         await self.connection.open()
-        # Assume the highest cost until the server reports the real one. A cancelled request never does.
-        tokens = Tokens(question.max_input_tokens, 0, self.settings.max_tokens)
+        reported: Tokens | None = None
         try:
             reply = await self.connection.post(self._provider.path, headers, body, self.settings.timeout)
         except NotRun:
-            tokens = Tokens()
+            reported = Tokens()
             raise
         else:
             with suppress(*_MALFORMED):
-                tokens = self._provider.tokens(reply)
+                reported = self._provider.tokens(reply)
             return reply
         finally:
-            self._usage.input_tokens += tokens.fresh + tokens.cached
-            self._usage.output_tokens += tokens.output
-            self._usage.cost += self._price(tokens)
+            self._count(question, reported, prices)
 
-    def _price(self, tokens: Tokens) -> float:
-        prices = self.settings
-        cached_price = prices.input_price if prices.cached_input_price is None else prices.cached_input_price
-        fresh = tokens.fresh * prices.input_price * self._provider.fresh_surcharge
-        return (fresh + tokens.cached * cached_price + tokens.output * prices.output_price) / TOKENS_PER_PRICE
+    def _count(self, question: Question, reported: Tokens | None, prices: Prices) -> None:
+        """Add a request to the usage. A cancelled one reports no tokens, and counts at its highest cost."""
+        if reported is None:
+            self._usage.input_tokens += question.max_input_tokens
+            self._usage.output_tokens += self.settings.max_tokens
+            self._usage.cost += prices.max_cost(question.max_input_tokens, self.settings.max_tokens)
+        else:
+            self._usage.input_tokens += reported.input + reported.cache_read + reported.cache_write
+            self._usage.output_tokens += reported.output
+            self._usage.cost += prices.cost(reported)

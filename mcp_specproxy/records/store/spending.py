@@ -44,7 +44,7 @@ class Expense:
 def reserve(database: sa.Engine, expense: Expense, budgets: Sequence[tuple[Budget, str]]) -> str | None:
     """Enter an expense and return its entry's id, or None if a budget has no room for it.
 
-    Each budget comes with its extent: "server", "scope" or "all".
+    Each budget comes with its extent: "server", "scope", "all", or "models" for all requests to models.
     """
     with database.begin() as connection:
         lock_transaction(connection, LOCK)
@@ -78,7 +78,9 @@ def settle(database: sa.Engine, entry: str, money: float, running_for: float = 0
 def _has_room(connection: sa.Connection, now: float, expense: Expense, budget: Budget, extent: str) -> bool:
     def total(column: sa.Column[float], condition: sa.ColumnElement[bool]) -> float:
         query = sa.select(sa.func.sum(column)).where(condition)
-        if extent != "all":
+        if extent == "models":
+            query = query.where(spending.c.calls == 0)
+        elif extent != "all":
             query = query.where(spending.c[extent] == getattr(expense, extent))
         return connection.scalar(query) or 0.0
 

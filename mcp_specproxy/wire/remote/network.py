@@ -26,13 +26,13 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _PROXY_SCHEMES = ("http", "https", "socks", "socks5", "socks5h")
 
 
-def new_client(url: httpx2.URL | None = None) -> httpx2.AsyncClient:
-    """A client with connections and cookies of its own, and no time limits.
+def new_client(url: httpx2.URL | None = None, *, direct: bool = False) -> httpx2.AsyncClient:
+    """A client with connections and cookies of its own, and no time limits. A `direct` one uses no proxy.
 
     Raises:
         UserError: the proxy setting for `url` is malformed. For any other origin, its request raises this.
     """
-    pools = _Pools()
+    pools = _Pools(direct)
     if url:
         pools.pool_for(url)
     return httpx2.AsyncClient(transport=pools, timeout=None)
@@ -104,7 +104,8 @@ def _trusted() -> ssl.SSLContext:
 class _Pools(httpx2.AsyncBaseTransport):
     """A pool of connections for each origin, made on first use with the proxy that applies to it."""
 
-    def __init__(self) -> None:
+    def __init__(self, direct: bool) -> None:
+        self._direct = direct
         self._pools: dict[httpx2.Origin, httpx2.AsyncHTTPTransport] = {}
 
     def pool_for(self, url: httpx2.URL) -> httpx2.AsyncHTTPTransport:
@@ -112,7 +113,7 @@ class _Pools(httpx2.AsyncBaseTransport):
             pool = self._pools[url.origin] = httpx2.AsyncHTTPTransport(
                 # Reading the roots takes 90 ms. Plain HTTP needs none, so it gets an empty context.
                 verify=_trusted() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-                proxy=proxy_for(url),
+                proxy=None if self._direct else proxy_for(url),
                 limits=httpx2.Limits(keepalive_expiry=KEEPALIVE_S),
             )
         return pool
