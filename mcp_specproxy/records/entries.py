@@ -3,14 +3,14 @@
 import json
 import math
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Literal
 
 from mcp_specproxy.calls import Call, JsonObject
 from mcp_specproxy.engine.accounting import TOGETHER_S
 from mcp_specproxy.engine.records import AttachmentRecord, CallRecord, PredictionRecord, SpeculationRecord
 from mcp_specproxy.engine.states import Speculation
-from mcp_specproxy.redaction import Redactor
+from mcp_specproxy.redaction import default_redactor
 
 HIT = "hit"
 ATTACHED, WITHHELD = "attached", "withheld"
@@ -20,8 +20,6 @@ TOOL_LIST_REQUEST = "(tools/list)"
 """Stands for the tool's name in the entry of a warm-up that only lists the tools."""
 # More than this is not shown, and would only be work for the redactor.
 MAX_CONTENT_CHARS = 4000
-
-_redactor = cache(Redactor)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +73,7 @@ def without_secrets(content: JsonObject) -> str:
 def redacted(text: str) -> str:
     """Text that is cut short, and has its secrets taken out."""
     # Cut afterwards too, or the beginning of a secret could stay.
-    return _redactor()(text[: 2 * MAX_CONTENT_CHARS])[:MAX_CONTENT_CHARS]
+    return default_redactor()(text[: 2 * MAX_CONTENT_CHARS])[:MAX_CONTENT_CHARS]
 
 
 def as_pending(speculation: Speculation) -> SpeculationRecord:

@@ -12,7 +12,7 @@ from typing import Any
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.config.syntax import matches_any
 from mcp_specproxy.errors import warn_once
-from mcp_specproxy.redaction import Redactor
+from mcp_specproxy.redaction import default_redactor
 
 META = "io.modelcontextprotocol/"
 BAGGAGE = "baggage"
@@ -105,7 +105,6 @@ class MetaKeys:
         """By unknown key: hashes of its values so far, or None once there is no more to learn from them."""
         self._like_labels: set[str] = set()
         self._learned: set[str] = set()
-        self._redact: Redactor | None = None
 
     @property
     def learned(self) -> tuple[str, ...]:
@@ -178,8 +177,7 @@ class MetaKeys:
             return True
         # Letters at random spell short words now and then, so only whole parts of a value are looked at.
         words = " ".join(f"{part}_" for part in re.findall(r"(?<![^\W_])[A-Za-z@]{1,16}\d*(?![^\W_])", text))
-        self._redact = self._redact or Redactor()
-        return "@" in text or _IDENTITY.search(words) is not None or self._redact(text) != text
+        return "@" in text or _IDENTITY.search(words) is not None or default_redactor()(text) != text
 
 
 def _is_like_a_label(key: str, text: str) -> bool:

@@ -5,7 +5,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from mcp_specproxy.redaction import REDACTED, Redactor, names_a_secret
+from mcp_specproxy.redaction import REDACTED, Redactor
+from mcp_specproxy.redaction.names import is_secret, kind_of
 
 CUT = "[…]"
 # Redaction reads this far past a cut, so that a secret which straddles it is still recognised.
@@ -48,6 +49,13 @@ def digest(value: Any, limit: int, redact: Redactor) -> str:
     return excerpt(text, limit, redact)
 
 
+def _is_secret_field(name: str, value: Any) -> bool:
+    """Whether a field is blanked whole. It is judged before it is cut, and however deep it is."""
+    if isinstance(value, dict | list):
+        return bool(value) and kind_of(name) in ("password", "key")
+    return is_secret(name, str(value)[:SECRET_REACH_CHARS])
+
+
 class _Truncator:
     """Copies the start of a value, in time that depends on the limit and not on the value.
 
@@ -66,7 +74,7 @@ class _Truncator:
             return CUT
         if isinstance(value, dict):
             fields = (
-                (name, REDACTED if names_a_secret(name) else self.copy(item, depth + 1))
+                (name, REDACTED if _is_secret_field(name, item) else self.copy(item, depth + 1))
                 for name, item in value.items()
                 if self._room > 0 and not self._is_boilerplate(name, item)
             )

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from mcp_specproxy.predictors.patterns.text import name_words
 from mcp_specproxy.predictors.patterns.weights import Weights, merge_weight, trim_weights
-from mcp_specproxy.redaction import is_known_secret
+from mcp_specproxy.redaction import default_redactor
 
 TableName: TypeAlias = tuple[str, str]
 """A table's kind (`weights`, `counts` or `literals`) and its name."""
@@ -54,7 +54,7 @@ def is_storable_value(parameter: str, text: str) -> bool:
         len(text) <= MAX_LITERAL_CHARS
         and _SECRET_NAMES.isdisjoint(name_words(parameter))
         and not _SECRET.search(text)
-        and not is_known_secret(text)
+        and not default_redactor()(text) != text
     )
 
 
