@@ -5,7 +5,7 @@ import shlex
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -16,7 +16,7 @@ from mcp_specproxy.clients.catalog import CLAUDE_CODE, CODEX, Target
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
 from mcp_specproxy.clients.claude_code.hook_settings import learns_checks, routes_shell
 from mcp_specproxy.clients.claude_code.rules import PermissionRules
-from mcp_specproxy.clients.codex_hooks import why_not_run
+from mcp_specproxy.clients.codex_hooks import TRUST_STEP, are_trusted
 from mcp_specproxy.clients.entries import CHECKS_FLAG
 from mcp_specproxy.clients.servers import Server, servers_in_use
 from mcp_specproxy.config.load import load_config
@@ -25,7 +25,7 @@ from mcp_specproxy.config.root import Config
 from mcp_specproxy.config.sandbox import SandboxConfig
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.faults import LOG_VARIABLE, describe_faults, read_faults
-from mcp_specproxy.install.hooks import installed_hooks, obstacles_to_checks
+from mcp_specproxy.install.hooks import installed_hooks, obstacle_to_hooks, obstacles_to_checks
 from mcp_specproxy.install.servers import Launcher, ProbedServer, probe_server
 from mcp_specproxy.policy.decision import ASKS_BY_DEFAULT
 from mcp_specproxy.predictors.model.checkup import check_model
@@ -76,11 +76,13 @@ def check_hooks(target: Target, servers: Sequence[Server], config: Config) -> It
         yield Finding(
             part, "problem", "the server that they report to is missing", f"run `{install} --hooks`"
         )
+    elif obstacle := obstacle_to_hooks(target):
+        yield Finding(part, "warning", *obstacle)
     elif len(scopes) > 1:
         fix = f"run `{install.replace(' install ', ' uninstall ')}`, and install again"
         yield Finding(part, "warning", "both scopes have them, so each event is reported twice", fix)
-    elif target.client == CODEX and (obstacle := why_not_run(target, scopes[0])):
-        yield Finding(part, "warning", *obstacle)
+    elif target.client == CODEX and not are_trusted(target, replace(target, scope=scopes[0]).settings):
+        yield Finding(part, "warning", "Codex skips them until they are trusted and enabled", TRUST_STEP)
     else:
         yield Finding(part, "ok", f"installed at {scopes[0]} scope")
     if target.client == CODEX:
@@ -99,6 +101,8 @@ def check_learned_checks(target: Target, servers: Sequence[Server], install: str
         yield Finding("checks", "problem", "no server watches the shell", f"run `{install}`")
     elif why := why_no_project(os.path.realpath(target.project)):
         yield Finding("checks", "warning", why, "start Claude Code in a project's folder")
+    elif obstacle := obstacle_to_hooks(target):
+        yield Finding("checks", "warning", f"No learned check runs ahead for now. {obstacle[0]}", obstacle[1])
     elif obstacles := obstacles_to_checks(target):
         yield Finding("checks", "warning", obstacles[0], "see docs/checks.md, under Permissions")
     else:

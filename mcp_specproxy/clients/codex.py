@@ -1,38 +1,24 @@
 """Whether Codex would call an MCP tool without asking, by its config files and its command line.
 
-A restriction in any of them holds, even where a later one would lift it.
+A restriction in any of them holds, even where a later one would lift it. A hook counts before it is trusted,
+since the user can trust it in mid-session.
 """
 
-import json
-import tomllib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from mcp_specproxy.calls import JsonObject, as_list, as_object
-from mcp_specproxy.clients.catalog import codex_home
-from mcp_specproxy.clients.claude_code.hook_settings import without_hooks
+from mcp_specproxy.clients.codex_config import CodexConfig
+from mcp_specproxy.clients.json_files import JsonFiles
+from mcp_specproxy.clients.user_hooks import Hook, plugin_hooks, tool_hooks
 from mcp_specproxy.policy.decision import ASKS_BY_DEFAULT
 
-SYSTEM = Path("/etc/codex")
 # Launchers such as `uvx` or a shell may stand between the client and its server.
 ANCESTORS_SEARCHED = 3
 _NEVER_ASKS = {"--dangerously-bypass-approvals-and-sandbox", "--yolo"}
-
-
-def _read(path: Path) -> JsonObject:
-    """Raises OSError or ValueError for a file that is there but cannot be read."""
-    with suppress(FileNotFoundError, NotADirectoryError):
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    return {}
-
-
-def listing_requirements() -> Path | None:
-    """The administrator's file that lists the allowed servers, if there is one."""
-    with suppress(OSError, ValueError):
-        if "mcp_servers" in _read(path := SYSTEM / "requirements.toml"):
-            return path
-    return None
+_MANIFESTS = (".codex-plugin/plugin.json", ".claude-plugin/plugin.json")
 
 
 def running_client() -> tuple[list[str], Path | None]:
@@ -58,47 +44,33 @@ class CodexRules:
         flags: Sequence[str],
     ) -> None:
         """The server's entries are those whose arguments end with `argv`, or else those called `name`."""
-        home = codex_home(environ)
-        profiles = [home / f"{profile}.config.toml" for profile in _values(flags, "-p", "--profile")]
-        above = [place / ".codex/config.toml" for folder in folders for place in (folder, *folder.parents)]
-        files = [
-            SYSTEM / "config.toml",
-            SYSTEM / "managed_config.toml",
-            home / "config.toml",
-            *profiles,
-            *above,
-        ]
-        self._unreadable: str | None = None
-        layers: dict[str, JsonObject] = {}
-        for path in files:
-            try:
-                layers[str(path)] = _read(path)
-            except (OSError, ValueError) as error:
-                self._unreadable = f"the rules in {path} cannot be read ({error})"
-        layers |= {f"the flag -c {given}": _override(given) for given in _values(flags, "-c", "--config")}
+        config = CodexConfig(environ, folders, flags)
+        self._unreadable = config.unreadable
         listed = [
-            (origin, key, as_object(entry))
-            for origin, layer in layers.items()
-            for key, entry in as_object(layer.get("mcp_servers")).items()
+            (layer.origin, key, as_object(entry))
+            for layer in config.layers
+            if layer is not config.requirements
+            for key, entry in layer.table("mcp_servers").items()
         ]
         ours = [
             key for _, key, entry in listed if argv and as_list(entry.get("args"))[-len(argv) :] == [*argv]
         ]
-        self._entries = [(origin, entry) for origin, key, entry in listed if key in (ours or [name])]
-        hooked = [origin for origin, layer in layers.items() if _has_others_hooks(layer)]
-        hook_files = dict.fromkeys(path.with_name("hooks.json") for path in files)
-        hooked += [str(path) for path in hook_files if _may_hold_others_hooks(path)]
-        self._hooks = f"a hook in {hooked[0]} may run on it" if hooked else None
-        own = layers.get(str(home / "config.toml"), {})
+        self._names = ours or [name]
+        self._entries = [(origin, entry) for origin, key, entry in listed if key in self._names]
+        self._hooks = list(_hooks_that_may_run(config))
+        own = config.own.data
         unconfined = (own.get("approval_policy"), own.get("sandbox_mode")) == ("never", "danger-full-access")
         self._never_asks = unconfined or not _NEVER_ASKS.isdisjoint(flags)
 
     def restriction_or_hook(self, tool: JsonObject) -> str | None:
-        return self.restriction(tool) or self._hooks
+        """Any hook that would run on a call of this tool, or else `restriction`."""
+        hook = next(self._hooks_on(tool), None)
+        return f"a hook in {hook.origin} may run on it" if hook else self.restriction(tool)
 
     def restriction(self, tool: JsonObject) -> str | None:
         """Why Codex would not call this tool straight away, if it would not."""
-        name, modes = tool.get("name"), set()
+        name = tool.get("name")
+        modes = set()
         for origin, entry in self._entries:
             is_left_out = "enabled_tools" in entry and name not in as_list(entry["enabled_tools"])
             if is_left_out or name in as_list(entry.get("disabled_tools")):
@@ -107,40 +79,48 @@ class CodexRules:
             modes.add(mode := str(settings.get("approval_mode", entry.get("default_tools_approval_mode"))))
             if mode == "prompt" and not self._never_asks:
                 return f"Codex would ask first, by the approval mode in {origin}"
+        for hook in self._hooks_on(tool):
+            if hook.may_refuse:
+                return f"a PreToolUse hook in {hook.origin} might refuse it"
         hints = as_object(tool.get("annotations"))
         is_read = hints.get("readOnlyHint") is True and hints.get("destructiveHint") is not True
         return self._unreadable or (
             None if is_read or self._never_asks or "approve" in modes else ASKS_BY_DEFAULT
         )
 
-
-def _has_others_hooks(settings: JsonObject) -> bool:
-    """Whether these settings have a hook besides ours. Under `state`, Codex only records which it trusts."""
-    events = without_hooks(as_object(settings.get("hooks")))
-    return any(groups for event, groups in events.items() if event != "state")
-
-
-def _may_hold_others_hooks(path: Path) -> bool:
-    try:
-        return _has_others_hooks(as_object(json.loads(path.read_bytes())))
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    except (OSError, ValueError, RecursionError):
-        return True
+    def _hooks_on(self, tool: JsonObject) -> Iterator[Hook]:
+        names = [
+            re.sub(r"\W", "_", f"mcp__{name}__{tool.get('name')}", flags=re.ASCII) for name in self._names
+        ]
+        return (hook for hook in self._hooks if any(map(hook.matches, names)))
 
 
-def _values(flags: Sequence[str], short: str, long: str) -> Iterator[str]:
-    for flag, following in zip(flags, [*flags[1:], ""], strict=False):
-        if flag in (short, long):
-            yield following
-        elif flag.startswith((f"{long}=", short)):
-            yield flag.removeprefix(long).removeprefix(short).removeprefix("=")
+def _hooks_that_may_run(config: CodexConfig) -> Iterator[Hook]:
+    def are_off(*, is_managed: bool) -> bool:
+        # Whether the project is trusted can change in mid-session too.
+        readings = (config.layers, config.loaded)
+        return all(config.why_hooks_are_off(layers, is_managed=is_managed) for layers in readings)
+
+    files = JsonFiles()
+    for layer in config.layers:
+        if are_off(is_managed=layer.is_managed):
+            continue
+        yield from tool_hooks(layer.origin, layer.table("hooks"))
+        if layer.folder:
+            path = layer.folder / "hooks.json"
+            yield from tool_hooks(str(path), files.read(path).get("hooks"))
+    if not are_off(is_managed=False):
+        for folder in _plugin_folders(config, files):
+            yield from plugin_hooks(folder, _MANIFESTS, files)
 
 
-def _override(given: str) -> JsonObject:
-    """The settings in `-c key=value`. A value that is not TOML stands for itself."""
-    key, _, value = given.partition("=")
-    for text in (given, f"{key}={value!r}"):
-        with suppress(ValueError):
-            return tomllib.loads(text)
-    return {}
+def _plugin_folders(config: CodexConfig, files: JsonFiles) -> Iterator[Path]:
+    """The installed copies of the plugins that are not switched off."""
+    for marketplace in files.children(config.home / "plugins" / "cache"):
+        for plugin in files.children(marketplace):
+            plugin_id = f"{plugin.name}@{marketplace.name}"
+            is_enabled = True
+            for layer in config.loaded:
+                is_enabled = layer.table("plugins", plugin_id).get("enabled", is_enabled)
+            if is_enabled:
+                yield from files.children(plugin)

@@ -1,7 +1,12 @@
 """Adding a client's hooks, and the server that they report to."""
 
+from collections.abc import Callable
+from pathlib import Path
+
 from mcp_specproxy.calls import JsonObject
+from mcp_specproxy.clients import codex_hooks
 from mcp_specproxy.clients.catalog import CODEX, Target
+from mcp_specproxy.clients.claude_code import hook_obstacles
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
 from mcp_specproxy.clients.claude_code.hook_settings import (
     check_hooks,
@@ -13,9 +18,14 @@ from mcp_specproxy.clients.claude_code.hook_settings import (
     with_hooks,
 )
 from mcp_specproxy.clients.claude_code.rules import PermissionRules
-from mcp_specproxy.clients.codex_hooks import codex_hooks
 from mcp_specproxy.clients.editing.document import Document
-from mcp_specproxy.clients.entries import CHECKS_FLAG, RECEIVER, RECEIVER_ARGUMENTS, receiver_entry
+from mcp_specproxy.clients.entries import (
+    CHECKS_FLAG,
+    RECEIVER,
+    RECEIVER_ARGUMENTS,
+    command_line,
+    receiver_entry,
+)
 from mcp_specproxy.clients.servers import servers_in_use
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.install.draft import Draft
@@ -24,9 +34,11 @@ from mcp_specproxy.install.servers import Launcher
 _HOOKS = ("hooks",)
 
 
-def installed_hooks(target: Target) -> dict[str, JsonObject]:
+def installed_hooks(
+    target: Target, read: Callable[[Path], Document] = Document.read
+) -> dict[str, JsonObject]:
     """Our hooks at exactly this scope, by event."""
-    document = Document.read(target.settings)
+    document = read(target.settings)
     return our_hooks(document.table(document.data(), _HOOKS))
 
 
@@ -73,7 +85,7 @@ def update_report_hooks(draft: Draft) -> None:
     """Set the hooks to report every tool but those of the servers that are wrapped now."""
     if draft.target.client == CODEX:
         # Its proxies sort those out themselves.
-        _set_hooks(draft, codex_hooks())
+        _set_hooks(draft, codex_hooks.codex_hooks())
     else:
         servers = servers_in_use(draft.target, draft.document)
         _set_hooks(draft, report_hooks(server.name for server in servers if server.wrapping))
@@ -86,7 +98,26 @@ def route_commands(draft: Draft) -> None:
         _set_hooks(draft, shell_hook())
 
 
+def obstacle_to_hooks(
+    target: Target, read: Callable[[Path], Document] = Document.read
+) -> tuple[str, str] | None:
+    """Why the client will not run the hooks that we have in its files, and the fix."""
+    files = [scope.settings for scope in target.scopes_in_use if installed_hooks(scope, read)]
+    if not files:
+        return None
+    if target.client == CODEX:
+        client = "Codex"
+        obstacle = codex_hooks.why_not_run(target, files)
+    else:
+        client = "Claude Code"
+        receivers = [server.entry for server in servers_in_use(target, read) if server.is_receiver]
+        command = command_line(receivers[0]) if receivers else None
+        obstacle = hook_obstacles.why_not_run(target, files, command or [])
+    return obstacle and (f"{client} will not run specproxy's hooks: {obstacle[0]}", obstacle[1])
+
+
 def obstacles_to_checks(target: Target) -> list[str]:
     """What in Claude Code's settings keeps every learned check from running ahead."""
-    why = PermissionRules(target.claude_paths, ClientFlags()).command_restriction(["any"], is_listed=False)
+    # Only a rule on all commands covers the empty one.
+    why = PermissionRules(target.claude_paths, ClientFlags()).command_restriction([""], {}, is_listed=False)
     return [f"No learned check runs ahead for now: {why}."] if why else []

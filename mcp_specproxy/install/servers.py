@@ -11,7 +11,7 @@ from pathlib import Path
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.clients.catalog import CLAUDE_CODE, CODEX, CURSOR, VSCODE, Target
 from mcp_specproxy.clients.claude_code.server_lists import blanked_variable, list_rules
-from mcp_specproxy.clients.codex import listing_requirements
+from mcp_specproxy.clients.codex_config import listing_requirements
 from mcp_specproxy.clients.entries import (
     command_line,
     may_need_login,

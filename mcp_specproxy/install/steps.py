@@ -19,7 +19,13 @@ from mcp_specproxy.config.sandbox import ExecConfig
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.install.draft import Draft
 from mcp_specproxy.install.git_ignore import ignore_settings
-from mcp_specproxy.install.hooks import add_report_hooks, installed_hooks, obstacles_to_checks, route_commands
+from mcp_specproxy.install.hooks import (
+    add_report_hooks,
+    installed_hooks,
+    obstacle_to_hooks,
+    obstacles_to_checks,
+    route_commands,
+)
 from mcp_specproxy.install.policy import add_exec_commands, name_tools
 from mcp_specproxy.install.servers import Launcher, chosen_servers, wrap_servers
 from mcp_specproxy.state import state_dir
@@ -181,9 +187,11 @@ class Installation:
         add_report_hooks(draft, self._launcher, checks=True)
         ignore_settings(draft, or_refuse=True)
         self._list_commands(draft)
-        draft.notes += [*self._sandbox_notes(confined=True), *obstacles_to_checks(self._target)]
+        obstacles = [f"No learned check runs ahead for now. {note}" for note in self._hook_notes(draft)]
+        obstacles += obstacles_to_checks(self._target)
+        draft.notes += [*self._sandbox_notes(confined=True), *obstacles]
         self._dialog.propose(draft, "Go ahead?", summary=CHECKS_SUMMARY)
-        if draft.changes and not self._dialog.declined:
+        if draft.changes and not obstacles and not self._dialog.declined:
             self._dialog.say(CHECKS_NEXT)
 
     def _list_commands(self, draft: Draft) -> None:
@@ -212,7 +220,13 @@ class Installation:
             ignore_settings(draft, or_refuse=not (asked_for or present))
         if draft.changes and self._target.client == CODEX:
             draft.notes.append(f"Codex runs a hook only once you trust it: {TRUST_STEP}.")
+        draft.notes += self._hook_notes(draft)
         self._dialog.propose(draft, HOOKS_QUESTION, optional=not asked_for)
+
+    def _hook_notes(self, draft: Draft) -> list[str]:
+        """What will keep the client from running the hooks, once the draft is written."""
+        obstacle = obstacle_to_hooks(self._target, draft.document)
+        return [f"{obstacle[0]}. To have them run, {obstacle[1]}."] if obstacle else []
 
     def _sandbox_notes(self, *, confined: bool = False) -> list[str]:
         """What keeps listed commands from running ahead on this machine, or from being served as often."""

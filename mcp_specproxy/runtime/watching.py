@@ -9,7 +9,9 @@ import anyio
 from mcp_specproxy.clients.catalog import CLAUDE_CODE, Target
 from mcp_specproxy.clients.claude_code.activity import Activity
 from mcp_specproxy.clients.claude_code.flags import find_client, read_client_flags
+from mcp_specproxy.clients.claude_code.hook_switches import why_hooks_are_off
 from mcp_specproxy.clients.claude_code.own_entry import proxies_by_entry
+from mcp_specproxy.clients.claude_code.settings import SettingsFiles
 from mcp_specproxy.clients.claude_code.tools import server_and_tool
 from mcp_specproxy.clients.claude_code.transcript import LiveTranscript
 from mcp_specproxy.identity import Identity
@@ -38,7 +40,9 @@ class ClientWatch:
         self._wrapped = wrapped
         project = Path(os.environ.get("CLAUDE_PROJECT_DIR") or Path.cwd())
         target = Target(CLAUDE_CODE, "project", project, os.environ)
-        self._proxies = proxies_by_entry(target, read_client_flags())
+        flags = read_client_flags()
+        self._proxies = proxies_by_entry(target, flags)
+        self._settings = SettingsFiles(target.claude_paths, flags)
         client = find_client()
         pid = client.pid if client else None
         transcript = LiveTranscript(target.claude_paths, session_id, pid, now() - RECENT_S)
@@ -56,6 +60,10 @@ class ClientWatch:
             return None
         activity = self._activity
         core = self._conversations.latest(with_protocol_of(Identity(), self._handshake.meta))
+        if core.has_hooks and why_hooks_are_off("user", self._settings.read().loaded, os.environ):
+            # They have been switched off in mid-session.
+            core.has_hooks = False
+            activity.reports_ended()
         for context in activity.look(now()):
             core.hear(context)
         core.set_sight(core.has_hooks or activity.is_visible(now()))

@@ -75,7 +75,7 @@ def test_checks_and_listed_commands_can_be_installed_in_either_order(user):
 
 def restriction(user, command, *, is_listed=False):
     rules = PermissionRules(ClaudePaths.find(user.environ, user.project), ClientFlags())
-    return rules.command_restriction(spellings(command.split()), is_listed=is_listed)
+    return rules.command_restriction(spellings(command.split()), {}, is_listed=is_listed)
 
 
 @pytest.mark.parametrize("kind", ["deny", "ask"])

@@ -8,6 +8,7 @@ import pytest
 import tomlkit
 
 from mcp_specproxy.clients import codex as codex_rules
+from mcp_specproxy.clients import codex_config
 from mcp_specproxy.policy.decision import ASKS_BY_DEFAULT
 from tests.clients.claude_code import turn
 from tests.support.programs import codex, program
@@ -124,7 +125,7 @@ def test_a_projects_rules_hold_in_its_folders_and_a_damaged_file_restricts_all(u
 
 
 def test_servers_that_an_administrator_lists_are_left_alone(user, monkeypatch):
-    monkeypatch.setattr(codex_rules, "SYSTEM", user.root)
+    monkeypatch.setattr(codex_config, "SYSTEM", user.root)
     (user.root / "requirements.toml").write_text('[mcp_servers.a]\nidentity = {command = "a"}')
     path = configure(user, a={"command": "a"})
     assert "requirements.toml" in user.specproxy("install", *CLIENT).stdout

@@ -13,7 +13,7 @@ from mcp_specproxy.clients.claude_code.activity import Activity
 from mcp_specproxy.clients.claude_code.paths import ClaudePaths
 from mcp_specproxy.clients.claude_code.transcript import LiveTranscript
 from mcp_specproxy.predictors.interface import ClientAction, UserPrompt
-from tests.clients.claude_code import turn, write_json
+from tests.clients.claude_code import SHOP, turn, write_json
 from tests.support.scripted import Scripted
 
 LEARNING_ROUNDS = 6
@@ -89,6 +89,32 @@ def test_with_no_transcript_a_shell_write_is_still_seen(user):
     assert not list((user.claude / "projects").rglob("*.jsonl"))
     assert tracker.server.guesses("get", "BUG-201")
     assert session.texts[-1] == "closed"
+
+
+def test_a_shell_write_is_seen_after_the_hooks_were_switched_off_in_mid_session(user):
+    log = user.root / "shop.log"
+    shop = {"command": sys.executable, "args": [str(SHOP), str(log)]}
+    write_json(user.claude / ".claude.json", {"mcpServers": {"shop": shop}})
+    rule = {"after": "get_order", "call": "read.note", "arguments": {"name": "note"}, "probability": 1}
+    settings = {"min_duration": 0, "tools": {"read.note": "full"}, "rules": [rule]}
+    write_json(user.config, {"servers": {"shop": settings}})
+    user.specproxy("install", "--client", "claude-code", "--scope", "user", "--yes")
+    (user.project / "note").write_text("old")
+    switch_off = """sed -i '1s/{/{"disableAllHooks": true,/' "$CLAUDE_CONFIG_DIR/settings.json\""""
+    (user.project / "switch").write_text(switch_off)
+    turns = [
+        turn("Bash", {"command": "true"}),
+        turn("Bash", {"command": "sh switch"}),
+        # The client takes a moment to notice the edit.
+        turn("mcp__shop__get_order", {"order_id": "A-1234"}, think_s=2),
+        turn("Bash", {"command": "printf new > note"}, until=[str(log), "read.note"], think_s=0.1),
+        turn("mcp__shop__read_note", {"name": "note"}),
+    ]
+
+    session = user.session("hi", turns, "--no-session-persistence", "--allowedTools", "Bash", "mcp__shop")
+
+    assert log.read_text().count("read.note") >= 2
+    assert session.texts[-1] == "new"
 
 
 def test_under_plain_wrap_the_first_call_is_guessed_from_the_prompt(user):

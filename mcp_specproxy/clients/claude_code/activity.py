@@ -85,6 +85,11 @@ class Activity:
         """A hook has reported this, so its row is no news."""
         self._reported[context.tool if isinstance(context, ClientAction) else _PROMPT] += 1
 
+    def reports_ended(self) -> None:
+        """The hooks no longer run, and may have missed a write already."""
+        self._reported.clear()
+        self.changes += 1
+
     def look(self, now: float) -> list[UserPrompt | ClientAction]:
         """Catch up with the client, and return the news that no hook reports."""
         news: list[UserPrompt | ClientAction] = []

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePath
+from typing import TYPE_CHECKING
 
-import psutil
+# `wrap` reads the settings before it starts its server, and psutil is slow to import.
+if TYPE_CHECKING:
+    import psutil
 
 # Launchers such as `uvx` or a shell may stand between the client and its server.
 ANCESTORS_SEARCHED = 3
@@ -51,6 +54,8 @@ class ClientFlags:
 
     def loads(self, source: str) -> bool:
         """Whether the `user`, `project` or `local` settings are in use."""
+        if "--restricted" in self.words:
+            return False
         chosen = self.values("settingsources")
         return not chosen or source in chosen[-1].replace(" ", "").split(",")
 
@@ -64,8 +69,10 @@ def _is_client(word: str) -> bool:
     )
 
 
-def find_client() -> psutil.Process | None:
+def find_client() -> "psutil.Process | None":
     """The Claude Code among this process's ancestors."""
+    import psutil
+
     with suppress(psutil.Error):
         for process in psutil.Process().parents()[:ANCESTORS_SEARCHED]:
             if any(map(_is_client, process.cmdline()[:2])):
@@ -75,6 +82,8 @@ def find_client() -> psutil.Process | None:
 
 def read_client_flags() -> ClientFlags:
     """The flags of the Claude Code among this process's ancestors. Empty if there is none."""
+    import psutil
+
     with suppress(psutil.Error):
         if client := find_client():
             return ClientFlags(client.cmdline()[1:])

@@ -43,6 +43,11 @@ class ClaudePaths:
         return cls(folder, (folder if moved else home) / ".claude.json", project, _main_checkout(checkout))
 
     @property
+    def own_folders(self) -> list[Path]:
+        """The folders that hold the user's and the project's skills and agents."""
+        return list(dict.fromkeys([self.folder, self.project / ".claude", self.repository / ".claude"]))
+
+    @property
     def user_settings(self) -> Path:
         return self.folder / "settings.json"
 
@@ -58,14 +63,16 @@ class ClaudePaths:
     def transcripts(self) -> Path:
         return self.folder / "projects"
 
-    def managed_settings(self) -> list[Path]:
-        """An administrator's settings files, and the client's copy of an organisation's remote settings."""
-        drop_ins = sorted((MANAGED / "managed-settings.d").glob("*.json"))
-        return [MANAGED / "managed-settings.json", *drop_ins, self.folder / "remote-settings.json"]
+    @property
+    def remote_settings(self) -> Path:
+        """The client's copy of an organisation's settings."""
+        return self.folder / "remote-settings.json"
 
-    def own_settings(self) -> list[Path]:
-        """The settings files of the user and the project."""
-        in_project = self.project / ".claude" / "settings.local.json"
-        return list(
-            dict.fromkeys([self.user_settings, self.project_settings, in_project, self.local_settings])
-        )
+    @property
+    def managed_servers(self) -> Path:
+        """An administrator's servers. If this file exists, the client starts no others."""
+        return MANAGED / "managed-mcp.json"
+
+    def managed_settings(self) -> list[Path]:
+        """An administrator's settings files. A later one overrides an earlier."""
+        return [MANAGED / "managed-settings.json", *sorted((MANAGED / "managed-settings.d").glob("*.json"))]

@@ -6,13 +6,15 @@ Behind a wrapper the client sees none of these, so specproxy must apply the rule
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from mcp_specproxy.clients.claude_code.device_policy import device_policies
+from mcp_specproxy.calls import as_list, as_object
+from mcp_specproxy.clients.claude_code.flags import ClientFlags
 from mcp_specproxy.clients.claude_code.paths import ClaudePaths
+from mcp_specproxy.clients.claude_code.settings import Layer, SettingsFiles, managed, turning_on
 from mcp_specproxy.config.syntax import expand
 from mcp_specproxy.errors import UserError
 
@@ -68,31 +70,49 @@ def _url_matches(url: str, pattern: str) -> bool:
     return any(fnmatchcase(spelling, one) for spelling in (url, f"{url}/") for one in globs)
 
 
-def _settings(paths: ClaudePaths) -> Iterator[tuple[str, bool, Any]]:
-    """Each source's origin, whether it is managed, and its settings. The client skips one that is damaged."""
-    managed = paths.managed_settings()
-    for path in (*managed, *paths.own_settings()):
-        with suppress(OSError, ValueError):
-            if "McpServers" in (text := path.read_text("utf-8-sig")):
-                from mcp_specproxy.clients.editing import jsonc
-
-                yield str(path), path in managed, jsonc.loads(text)
-    with suppress(OSError, ValueError):
-        yield from ((origin, True, data) for origin, data in device_policies())
+def _rules_in(layers: Sequence[Layer]) -> list[Rule]:
+    return [
+        Rule(
+            f"{key} in {layer.origin}",
+            key == ALLOWED,
+            layer.is_managed,
+            item.get("serverCommand"),
+            item.get("serverUrl"),
+        )
+        for layer in layers
+        for key in (ALLOWED, DENIED)
+        for item in map(as_object, as_list(layer.get(key)))
+        if item.keys() & {"serverCommand", "serverUrl"}
+    ]
 
 
 def list_rules(paths: ClaudePaths) -> list[Rule]:
     """The rules of all settings that allow or deny a server by its command or URL."""
-    return [
-        Rule(
-            f"{key} in {origin}", key == ALLOWED, is_managed, item.get("serverCommand"), item.get("serverUrl")
-        )
-        for origin, is_managed, data in _settings(paths)
-        for key in (ALLOWED, DENIED)
-        if isinstance(data, dict) and isinstance(data.get(key), list)
-        for item in data[key]
-        if isinstance(item, dict) and item.keys() & {"serverCommand", "serverUrl"}
-    ]
+    return _rules_in(SettingsFiles(paths, ClientFlags()).read().layers)
+
+
+def why_not_listed(layers: Sequence[Layer], name: str, command: Sequence[str]) -> str | None:
+    """Why the lists keep the client from starting a stdio server that it sees, or None."""
+    for layer in layers:
+        if _names(layer, DENIED, name) or _has_command(layer, DENIED, command):
+            return f"it is denied by {DENIED} in {layer.origin}"
+    if turning_on(managed(layers), "allowManagedMcpServersOnly"):
+        layers = managed(layers)
+    listing = [layer for layer in layers if layer.get(ALLOWED) is not None]
+    if any(rule.allows and rule.command for rule in _rules_in(listing)):
+        # Once any command is listed, a name is not enough.
+        is_allowed = any(_has_command(layer, ALLOWED, command) for layer in listing)
+    else:
+        is_allowed = not listing or any(_names(layer, ALLOWED, name) for layer in listing)
+    return None if is_allowed else f"it is not in {ALLOWED} in {listing[-1].origin}"
+
+
+def _names(layer: Layer, key: str, name: str) -> bool:
+    return any(as_object(item).get("serverName") == name for item in as_list(layer.get(key)))
+
+
+def _has_command(layer: Layer, key: str, command: Sequence[str]) -> bool:
+    return any(rule.allows == (key == ALLOWED) and rule.matches(command, None) for rule in _rules_in([layer]))
 
 
 def why_blocked(paths: ClaudePaths, command: Sequence[str], url: str | None) -> str | None:

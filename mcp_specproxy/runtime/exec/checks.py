@@ -82,8 +82,12 @@ class Checks(Observer):
         argv, settings = call.arguments["argv"], self._services.config.exec
         if settings.excludes(argv):
             return "`exec.exclude` names it"
+        inheritance = self._environments.get(call.arguments.get("environment"))
+        variables = inheritance.env if inheritance else {}
         with self._reading_rules:
-            return self._rules.command_restriction(commands.spellings(argv), is_listed=settings.lists(argv))
+            return self._rules.command_restriction(
+                commands.spellings(argv), variables, is_listed=settings.lists(argv)
+            )
 
     def why_not_guessed(self, call: Call) -> tuple[Miss, str] | None:
         if why := self.why_not(call):

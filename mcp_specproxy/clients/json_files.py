@@ -1,0 +1,47 @@
+"""Reading a client's JSON files, and noticing when they change."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from mcp_specproxy.calls import JsonObject, as_object
+from mcp_specproxy.clients.editing import jsonc
+
+Stamp = tuple[int, ...] | None
+
+
+def stamp(path: Path) -> Stamp:
+    """A value that changes when the file or folder does. None if it is not there."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
+
+
+def decoded(content: bytes) -> str:
+    """The text of a JSON file, without its BOM."""
+    return content.decode(json.detect_encoding(content), errors="replace")
+
+
+class JsonFiles:
+    """Reads files and folders that need not exist, and knows whether any of them has changed since."""
+
+    def __init__(self) -> None:
+        self._stamps: dict[Path, Stamp] = {}
+
+    def read(self, path: Path) -> JsonObject:
+        """The object in a file, or an empty one if it has none."""
+        self._stamps[path] = stamp(path)
+        with suppress(OSError, ValueError, RecursionError):
+            return as_object(jsonc.loads(decoded(path.read_bytes())))
+        return {}
+
+    def children(self, folder: Path) -> list[Path]:
+        self._stamps[folder] = stamp(folder)
+        with suppress(OSError, ValueError):
+            return sorted(folder.iterdir())
+        return []
+
+    def have_changed(self) -> bool:
+        return any(stamp(path) != seen for path, seen in self._stamps.items())
