@@ -33,7 +33,7 @@ def replies(size):
     rows = ",".join(row % (n, n) for n in range(size // len(row % (0, 0) + ",")))
     results = {
         "small objects": '{"content":[],"structuredContent":{"items":[' + rows + "]}}",
-        "text": text_result(("A line of prose, with one \N{GRINNING FACE} in it. " * (size // 40 + 1)), size),
+        "text": text_result(("A line of prose, with one \N{GRINNING FACE} in it. " * (size // 30)), size),
         "JSON in a text": text_result(f"[{rows}]", size),
     }
     return {shape: b'{"result":%b,"jsonrpc":"2.0","id":@ID}' % one.encode() for shape, one in results.items()}

@@ -1,4 +1,4 @@
-"""Parsing a large message, with only the beginning of its result's data.
+"""Parsing a large message, with only the beginning of each large member of its result or error.
 
 As Python objects, JSON takes up to twenty times its size. The client gets the message's own bytes, so the
 proxy needs only what says how the call ended, and the beginning that predictors read.
@@ -19,9 +19,6 @@ MAX_TEXT_BYTES = 2**20
 # Each string keeps at least this much, which shows whether a text begins like an error.
 MIN_STRING_BYTES = 500
 
-# The members of a result that hold a tool's, resource's or prompt's data. Any other, such as `isError`,
-# `resultType` or a list of tools, is parsed whole.
-_DATA = ("content", "structuredContent", "contents", "messages", "_meta")
 _WHOLE_ESCAPES = re.compile(rb'"(?>[^"\\]++|\\u[0-9a-fA-F]{4}|\\[^u])*+')
 
 
@@ -33,27 +30,26 @@ def parse_abridged(raw: bytes) -> Any:
     """
     if len(raw) <= MAX_PARSED_BYTES or (scanner := Scanner(raw)).next_byte != b"{":
         return load(raw)
-    body = _read_object(scanner, ())
+    body: JsonObject = {}
+    for key in scanner.members():
+        if key in ("result", "error") and scanner.next_byte == b"{":
+            body[key] = _read_outcome(scanner)
+        else:
+            body[key] = load(scanner.skip())
     if raw[scanner.position :].strip():
         raise ValueError("more follows the message")
     return body
 
 
-def _read_object(scanner: Scanner, data_keys: tuple[str, ...]) -> JsonObject:
-    """Parse a message or a result, and abridge the large ones among the members that `data_keys` names."""
+def _read_outcome(scanner: Scanner) -> JsonObject:
+    """Parse a result or an error. Small members, such as `isError`, are whole wherever they stand."""
     members: JsonObject = {}
     digests: dict[str, str] = {}
     for key in scanner.members():
-        if key == "result" and scanner.next_byte == b"{":
-            members[key] = _read_object(scanner, _DATA)
-            continue
         start = scanner.position
-        if key in data_keys:
-            members[key] = _Beginning(scanner).read()
-        else:
-            scanner.skip()
+        members[key] = _Beginning(scanner).read()
         value = scanner.since(start)
-        if key not in data_keys or len(value) <= MAX_PARSED_BYTES:
+        if len(value) <= MAX_PARSED_BYTES:
             members[key] = load(value)
         elif key != "_meta":
             # `_meta` is no part of the answer, and may differ between two equal ones.

@@ -39,7 +39,7 @@ class Message:
     body: Any
     """The message parsed: an object, or a list for a batch.
 
-    A large result is abridged, so only `raw` can be passed on. What does not parse has only its `envelope`.
+    A large result or error is abridged, so pass on only `raw`. What does not parse has only its `envelope`.
     """
     origin: Origin | None = field(default=None, compare=False)
     """Its sender, where it came to a gateway over HTTP or is sent on such a sender's behalf."""

@@ -12,7 +12,7 @@ from typing import Any
 # Each repeat has an atomic body, because before Python 3.11.5 a possessive one can end at a wrong place.
 _STRING = rb'"[^"\\]*+(?>\\.[^"\\]*+)*+"'
 # Brackets up to this deep are passed within one match, and deeper ones are counted one at a time.
-_MATCHED_DEPTH = 3
+_MATCHED_DEPTH = 6
 
 
 def _balanced(depth: int) -> bytes:
@@ -26,6 +26,7 @@ _SCALAR = re.compile(rb"%b|[\w.+-]++" % _STRING)
 _KEY = re.compile(rb"(%b)\s*+:\s*+" % _STRING)
 _START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+")
 _GAP = re.compile(rb"[\s,]*+")
+_DECODER = json.JSONDecoder()
 
 
 def load(raw: bytes | memoryview) -> Any:
@@ -80,7 +81,7 @@ class Scanner:
     def members(self) -> Iterator[str]:
         """Stop at each value of the object at the position, with its key. The caller moves past the value."""
         for _ in self.items():
-            yield load(self._pass(_KEY)[1])
+            yield _DECODER.raw_decode(self._pass(_KEY)[1].decode(errors="replace"))[0]
 
     def span_of(self, wanted: str) -> slice:
         """Where a member's value lies in the object at the position; or, if it has none, that object's end.

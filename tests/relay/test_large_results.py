@@ -41,7 +41,7 @@ def text_block(text):
 
 @given(VALUES, st.sampled_from([None, 1]), st.booleans())
 def test_scanning_finds_what_parsing_finds(value, indent, ensure_ascii):
-    body = {"other": [[[[[value]]]]], "result": {"content": value, "isError": value}, "id": 1}
+    body = {"other": [[[[[[[[value]]]]]]]], "result": {"content": value, "isError": value}, "id": 1}
     raw = json.dumps(body, indent=indent, ensure_ascii=ensure_ascii).encode()
     with patch.object(abridging, "MAX_PARSED_BYTES", 0):
         message = Message.parse(raw)
@@ -69,8 +69,8 @@ def test_of_much_data_only_the_beginning_is_parsed():
     assert (result["structuredContent"]["next"], result["isError"]) == ("2", True)
 
 
-def test_a_large_list_of_tools_and_a_large_request_are_parsed_whole():
-    assert len(result_of(b'"tools":[%b]' % ROWS)["tools"]) == 70_000
+def test_a_large_list_of_tools_and_a_large_request_can_be_read_whole():
+    assert len(Message.parse(b'{"id":1,"result":{"tools":[%b]}}' % ROWS).result["tools"]) == 70_000
     request = Message.parse(b'{"id":1,"method":"m","params":{"content":"%b"}}' % LONG)
     assert request.params["content"] == LONG.decode()
 
@@ -80,6 +80,11 @@ def test_what_follows_much_data_can_make_it_no_answer(kind):
     assert not reply_of(
         Message.parse(b'{"id":1,"result":{"structuredContent":"%b",%b}}' % (LONG, kind))
     ).is_final
+
+
+def test_an_error_with_much_data_stays_an_error():
+    reply = reply_of(Message.parse(b'{"id":1,"error":{"data":[%b],"code":5}}' % ROWS))
+    assert (reply.result, reply.error["code"], len(reply.error["data"])) == (None, 5, abridging.MAX_ITEMS)
 
 
 def test_probation_compares_the_part_that_was_not_parsed():
