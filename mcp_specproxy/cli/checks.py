@@ -170,7 +170,7 @@ def check_models(config: Config) -> Iterator[Finding]:
     if not config.speculator:
         yield Finding("model", "off", "no `speculator` is configured")
     for settings in config.speculator:
-        answer = anyio.run(check_model, settings)
+        answer = anyio.run(check_model, settings, config.money_for_models(config.defaults.budget))
         if answer.ok:
             yield Finding("model", "ok", answer.detail)
         else:

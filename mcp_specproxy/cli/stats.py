@@ -19,7 +19,7 @@ from mcp_specproxy.config.load import load_config
 from mcp_specproxy.config.values import Seconds
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.faults import describe_faults, read_faults
-from mcp_specproxy.records.entries import Entry
+from mcp_specproxy.records.entries import DIGEST_MARK, Entry
 from mcp_specproxy.records.reports.page import render
 from mcp_specproxy.records.reports.summary import real_total, summarize
 from mcp_specproxy.records.reports.text import duration, print_summary, printable, status_line
@@ -32,6 +32,9 @@ LOG_FIELDS = "server tool kind mode outcome predictor probability started ended 
 LOG_FIELDS += " command detail"
 MAX_SESSIONS = 1000
 DAY_S = 24 * 3600
+ABOUT_DIGESTS = (
+    "Values are kept as digests. To keep them as text, set `statistics: {arguments: true}` in the config."
+)
 
 
 def _add_selection_flags(parser: argparse.ArgumentParser) -> None:
@@ -117,6 +120,9 @@ def _print_log(options: argparse.Namespace) -> None:
     chosen, newest = _selection(options), 0
     with _open_ledger(options) as database:
         entries = proxy_calls(database, chosen, last=options.last)
+        # On stderr, so that what reads the log gets only the calls.
+        if any(DIGEST_MARK in entry.arguments for entry in entries.values()):
+            print(ABOUT_DIGESTS, file=sys.stderr)
         if options.json and not options.follow:
             print(json.dumps([_as_json(entry) for entry in _in_order(entries)], indent=2))
             return
@@ -176,7 +182,7 @@ def run_report(options: argparse.Namespace) -> int:
         summary, entries = summarize(database, chosen), latest_sessions(database, chosen, options.sessions)
     page = render(summary, entries)
     try:
-        # It shows arguments, so it starts as private as the store.
+        # It can show arguments, so it starts as private as the store.
         with open(path, "w", encoding="utf-8", opener=private_opener) as file:
             file.write(page)
     except OSError as error:

@@ -133,7 +133,11 @@ configure_learn = _add_input_flags
 def run_learn(options: argparse.Namespace) -> int:
     given = TraceInput(options, assume_reads=True)
     with opened_store(state_dir(options.state_dir), given.config.store) as database:
-        stores = {subject.server: PatternStore(database, "", subject.server) for subject in given.subjects}
+        keeps_values = given.config.statistics.arguments
+        stores = {
+            subject.server: PatternStore(database, "", subject.server, keeps_values=keeps_values)
+            for subject in given.subjects
+        }
         known = {server: store.load() for server, store in stores.items()}
         sessions, calls = 0, Counter[str]()
         for session in given.sessions():
@@ -201,10 +205,11 @@ def run_replay(options: argparse.Namespace) -> int:
 
 def _stored_knowledge(options: argparse.Namespace, config: Config, server: str) -> Knowledge:
     state = state_dir(options.state_dir)
+    keeps_values = config.statistics.arguments
     if not config.store and not (state / FILE_NAME).exists():
-        return Knowledge()
+        return Knowledge(keeps_values=keeps_values)
     with opened_store(state, config.store) as database:
-        return PatternStore(database, "", server).load()
+        return PatternStore(database, "", server, keeps_values=keeps_values).load()
 
 
 def _print_replay(report: JsonObject) -> None:

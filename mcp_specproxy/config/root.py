@@ -13,11 +13,13 @@ from mcp_specproxy.errors import UserError
 
 
 class StatisticsSettings(Section):
-    """What the store keeps for `stats`, `log` and `report`."""
+    """What the store keeps of calls."""
 
     keep: Seconds = Field(30 * 86400, gt=0, description="Older entries are deleted.")
     max_entries: PositiveInt = Field(100_000, description="Past this number, the oldest are deleted.")
-    arguments: bool = Field(True, description="Whether speculations' arguments are kept, without secrets.")
+    arguments: bool = Field(
+        False, description="Whether the ledger and learned patterns keep arguments' values, without secrets."
+    )
 
 
 class ConversationSettings(Section):

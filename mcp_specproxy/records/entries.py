@@ -1,7 +1,9 @@
 """Entries of the ledger, made from the engine's records. Statistics and reports are sums over them."""
 
+import hashlib
 import json
 import math
+import secrets
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -20,6 +22,10 @@ TOOL_LIST_REQUEST = "(tools/list)"
 """Stands for the tool's name in the entry of a warm-up that only lists the tools."""
 # More than this is not shown, and would only be work for the redactor.
 MAX_CONTENT_CHARS = 4000
+DIGEST_MARK = "[digest "
+
+# It is never stored, so nobody can find a value such as a phone number by trying them all.
+_DIGEST_KEY = secrets.token_bytes(16)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +55,7 @@ class Entry:
     predictor: str = ""
     probability: float = 0.0
     arguments: str = ""
-    """A speculation's, as JSON. Those of real calls are never kept."""
+    """A speculation's, as JSON: see `as_digests` and `without_secrets`. Real calls' are never kept."""
     hidden_s: float = 0.0
     saved_s: float = 0.0
     slowed_s: float = 0.0
@@ -70,6 +76,16 @@ def without_secrets(content: JsonObject) -> str:
     return redacted(json.dumps(content, ensure_ascii=False))
 
 
+def as_digests(arguments: JsonObject) -> str:
+    """Arguments as JSON text, with a digest for each value. Within a process, equal values have the same."""
+    digests = {}
+    for name, value in arguments.items():
+        text = json.dumps(value, sort_keys=True)
+        digest = hashlib.blake2s(text.encode(), key=_DIGEST_KEY, digest_size=4)
+        digests[name] = f"{DIGEST_MARK}{digest.hexdigest()}]"
+    return json.dumps(digests, ensure_ascii=False)
+
+
 def redacted(text: str) -> str:
     """Text that is cut short, and has its secrets taken out."""
     # Cut afterwards too, or the beginning of a secret could stay.
@@ -85,7 +101,7 @@ def as_pending(speculation: Speculation) -> SpeculationRecord:
 
 
 class EntryBuilder:
-    """Turns the engine's records of one session into entries. `arguments` keeps those of speculations."""
+    """Turns the engine's records of one session into entries. `arguments` keeps their values."""
 
     def __init__(self, scope: str, session: str, server: str, *, shadow: bool, arguments: bool) -> None:
         self._entry = partial(Entry, scope, session, server, shadow)
@@ -134,7 +150,7 @@ class EntryBuilder:
             eligible=record.decision.eligible,
             predictor=record.guess.predictor,
             probability=record.guess.probability,
-            arguments=without_secrets(sent.arguments) if self._arguments else "",
+            arguments=without_secrets(sent.arguments) if self._arguments else as_digests(sent.arguments),
             wasted_s=record.wasted_s,
             money=record.wasted_cost,
             command=record.decision.family and record.decision.subject,

@@ -73,7 +73,12 @@ def stored_predictors(services: Services, policy: CurrentPolicy, user: str) -> l
     server, scope, patterns = policy().server, services.scope, None
     with survive("the store"):
         patterns = open_patterns(
-            services.store.open(), scope, server, share=services.share_patterns, user=user
+            services.store.open(),
+            scope,
+            server,
+            share=services.share_patterns,
+            keeps_values=services.config.statistics.arguments,
+            user=user,
         )
     return make_predictors(policy, patterns or open_patterns(None, scope, server, user=user))
 

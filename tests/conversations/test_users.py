@@ -99,7 +99,7 @@ async def test_nothing_crosses_between_users_however_they_connect(tmp_path, stat
 
 
 def test_a_learned_value_is_guessed_for_its_own_user_until_many_give_it():
-    knowledge = Knowledge()
+    knowledge = Knowledge(keeps_values=True)
 
     def offered(user):
         return {literal.text for literal in knowledge.literals_for("values", user)} - {None}

@@ -22,7 +22,8 @@ def session(tmp_path_factory):
     server.offer([*TOOLS, tool(MARKUP)])
     settings = {"tools": {**SETTINGS["tools"], "get": {"mode": "full", "price": PRICE, "ttl": "10m"}}}
     with over_http() as collector:
-        with server.proxied(settings, env={"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url}) as client:
+        env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url}
+        with server.proxied(settings, config={"statistics": {"arguments": True}}, env=env) as client:
             for item in ("a", "b"):
                 server.prefetch(client, item)
                 client.call("get", id=item)

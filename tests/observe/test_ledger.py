@@ -124,16 +124,15 @@ def test_a_signal_right_after_a_call_loses_nothing(tmp_path, number):
 def test_the_log_follows_and_keeps_the_calls_of_a_killed_proxy(tmp_path):
     server = Scripted(tmp_path)
     command = [*SPECPROXY, "log", "--follow", "--json", "--state-dir", tmp_path / "state"]
-    config = {"statistics": {"arguments": False}}
     with subprocess.Popen(command, stdout=subprocess.PIPE) as log:
         try:
-            with server.proxied(config=config) as client:
+            with server.proxied() as client:
                 server.prefetch(client, "a")
                 followed = json.loads(log.stdout.readline())
                 client.process.kill()
         finally:
             log.kill()
-    assert (followed["tool"], followed["outcome"], followed["arguments"]) == ("get", PENDING, None)
+    assert (followed["tool"], followed["outcome"], *followed["arguments"]) == ("get", PENDING, "id")
     assert as_json(tmp_path, "stats")["unused"] >= 1
 
 

@@ -1,13 +1,15 @@
 """Secrets in a guess's arguments reach neither the store nor what is shown from it."""
 
 import json
+import re
 import subprocess
 
 import pytest
 
 from mcp_specproxy import redaction
-from mcp_specproxy.predictors.patterns.knowledge import is_storable_value
+from mcp_specproxy.predictors.patterns.privacy import is_storable_value
 from mcp_specproxy.records.entries import MAX_CONTENT_CHARS, without_secrets
+from tests.observe.commands import as_json
 from tests.support.programs import SPECPROXY
 from tests.support.scripted import Scripted
 
@@ -47,8 +49,23 @@ def test_a_configured_value_is_a_secret_in_any_spelling_and_across_a_cut(monkeyp
 
 def test_a_servers_own_variables_reach_neither_the_store_nor_its_log(tmp_path):
     server, state = Scripted(tmp_path), tmp_path / "state"
-    with server.proxied({"env": {"SHOP_LOGIN": HIDDEN}}) as client:
+    with server.proxied(
+        {"env": {"SHOP_LOGIN": HIDDEN}}, config={"statistics": {"arguments": True}}
+    ) as client:
         server.prefetch(client, f"kept-{HIDDEN}")
     log = subprocess.check_output([*SPECPROXY, "log", "--json", "--state-dir", state], text=True)
     assert "kept-[redacted]" in log
     assert not [path for path in state.rglob("*") if path.is_file() and HIDDEN.encode() in path.read_bytes()]
+
+
+def test_by_default_the_store_has_the_names_and_digests_of_arguments_and_the_log_says_so(tmp_path, capsys):
+    server = Scripted(tmp_path)
+    with server.proxied() as client:
+        for item in ("ann@example.com", "bob@example.com"):
+            server.prefetch(client, item)
+    logged = [entry["arguments"] for entry in as_json(tmp_path, "log")]
+    assert all(re.fullmatch(r"\[digest \w{8}\]", arguments["id"]) for arguments in logged)
+    assert len({arguments["id"] for arguments in logged}) == 2
+    assert "arguments: true" in capsys.readouterr().err
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "state").rglob("*") if path.is_file())
+    assert b"@example.com" not in stored

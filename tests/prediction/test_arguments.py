@@ -135,7 +135,10 @@ def test_a_directory_and_a_name_make_a_path():
     ("schema", "around"),
     [
         ({"type": "string"}, lambda ids: f"SELECT * FROM {ids[0]} LIMIT 5"),
-        ({"type": "object"}, lambda ids: {"parent": {"id": ids[0]}, "deep": True}),
+        (
+            {"type": "object", "description": "A parent, and how deep"},
+            lambda ids: {"parent": {"id": ids[0]}, "deep": True},
+        ),
         ({"type": "array"}, lambda ids: ids[:1]),
         ({"type": "array"}, lambda ids: ids),
     ],

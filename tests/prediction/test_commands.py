@@ -79,6 +79,9 @@ def test_patterns_that_were_exported_and_forgotten_come_back_by_import(specproxy
 
 def test_an_export_can_leave_out_every_value(specproxy):
     specproxy("learn train.jsonl train.jsonl")
+    assert "ord0001" not in specproxy("patterns export")
+    Path("config.yaml").write_text(Path("config.yaml").read_text() + "\nstatistics: {arguments: true}")
+    specproxy("learn train.jsonl")
     assert "ord0001" in specproxy("patterns export")
     assert "ord0001" not in specproxy("patterns export --no-literals")
 

@@ -18,8 +18,9 @@ def habit(agent):
     agent.call("beta", x=one)
 
 
-def session(database, act=habit, scope="", seed=0, share=False):
-    agent = Agent(TOOLS, seed=seed, predictor=open_patterns(database, scope, SERVER, share=share))
+def session(database, act=habit, scope="", seed=0, share=False, keeps_values=True):
+    predictor = open_patterns(database, scope, SERVER, share=share, keeps_values=keeps_values)
+    agent = Agent(TOOLS, seed=seed, predictor=predictor)
     act(agent)
     agent.predictor.finish()
     agent.predictor.save()
@@ -51,6 +52,24 @@ def test_a_literal_is_stored_only_once_a_second_session_uses_it(database):
     assert "usual-query" not in stored(database)
     session(database)
     assert "usual-query" in stored(database)
+
+
+def test_by_default_only_a_value_that_tells_nothing_of_anyone_is_stored_as_text(database):
+    personal = ["ann@example.com", "078-05-1120", "Ann Lee", "5551234", "diabetes", "山田", "1984"]
+
+    def act(agent):
+        agent.call("alpha", {"k": (one := agent.id())}, q="main")
+        agent.call("beta", x=f"select * from {one} limit 5")
+        for value in personal:
+            agent.call("alpha", {"k": (one := agent.id())}, q=value)
+            agent.call("beta", x=f"{one} of {value}")
+
+    for seed in range(A_HANDFUL):
+        foreseen = session(database, act, seed=seed, keeps_values=False)
+    literals = PatternStore(database, "", SERVER).load().literals
+    texts = {literal.text for table in literals.values() for literal in table.values()}
+    assert texts == {None, "main", "select * from … limit 5"}
+    assert foreseen[0]
 
 
 def test_results_prompts_writes_and_secrets_are_never_stored(database):

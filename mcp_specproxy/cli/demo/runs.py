@@ -28,7 +28,8 @@ TOPICS = ("login timeout", "broken export", "slow search", "wrong totals", "lost
 # A client starts its servers some seconds before its first call, and the proxy loads meanwhile.
 SETTLE_S = 1.5
 # The proxy is told which tools only read, and nothing of the order in which they are called.
-POLICY = "servers: {tracker: {tools: {'get_*': full, 'search_*': full}}}\n"
+# Its data is made up, so the log may show it.
+POLICY = "servers: {tracker: {tools: {'get_*': full, 'search_*': full}}}\nstatistics: {arguments: true}\n"
 
 
 @dataclass(frozen=True, slots=True)

@@ -273,7 +273,7 @@ class CandidateSearch:
                     f"literal {share_bucket(literal.sessions / (sessions + 1))} {bool(candidate.occurrences)}"
                 )
                 features.append(f"cues {task_cue in literal.cues} {step_cue in literal.cues}")
-                if literal.text is not None:
+                if literal.text is not None or literal.sessions > 1:
                     features.append(f"is {VALUE_MARK}{name}")
             if not candidate.occurrences:
                 features.append("unseen")

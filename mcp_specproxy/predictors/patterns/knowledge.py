@@ -1,16 +1,13 @@
 """What has been learned about one server across sessions: weights, counts and literal values."""
 
 import hashlib
-import re
 import threading
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-from mcp_specproxy.predictors.patterns.text import name_words
 from mcp_specproxy.predictors.patterns.weights import Weights, merge_weight, trim_weights
-from mcp_specproxy.redaction import default_redactor
 
 TableName: TypeAlias = tuple[str, str]
 """A table's kind (`weights`, `counts` or `literals`) and its name."""
@@ -32,30 +29,11 @@ MIN_COUNT = 0.1
 # For one server, in memory and in the store. In memory a row takes about 200 bytes.
 MAX_ROWS = 60_000
 
-_SECRET_NAMES = frozenset(
-    {"password", "passwd", "passphrase", "secret", "token", "credential", "authorization", "auth", "cookie"}
-    | {"apikey", "key", "otp", "pin", "ssn", "header", "env"}
-)
-_SECRET = re.compile(
-    r"(?i:passw|secret|token|bearer |api.?key|authorization|credential|private.key)|://[^/\s]*@|\beyJ|\bAKIA"
-    r"|\b(?:sk|pk|gh[pousr]|xox\w|glpat|github_pat)[-_]|(?=[\w+]{0,40}\d)(?=[\w+]{0,40}[A-Za-z])[A-Za-z\d+]{20}"
-)
-
 
 @lru_cache(maxsize=2048)
 def value_digest(text: str) -> str:
     """A 24-bit digest of a value. Short on purpose: it tells a few dozen apart, but countless share it."""
     return hashlib.blake2s(text.encode(errors="replace"), digest_size=3).hexdigest()
-
-
-def is_storable_value(parameter: str, text: str) -> bool:
-    """Whether an argument is short enough to store, and looks like no secret by its name or its text."""
-    return (
-        len(text) <= MAX_LITERAL_CHARS
-        and _SECRET_NAMES.isdisjoint(name_words(parameter))
-        and not _SECRET.search(text)
-        and not default_redactor()(text) != text
-    )
 
 
 @dataclass(slots=True)
@@ -65,7 +43,7 @@ class KnownLiteral:
     sessions: float = 0
     """How many sessions used it, decayed."""
     text: str | None = None
-    """Kept only once a second session has used it."""
+    """Kept only once a second session has used it, and only if it may be."""
     cues: list[str] = field(default_factory=list)
     """The `History.cues` at its recent uses."""
     users: list[str] = field(default_factory=list)
@@ -77,17 +55,30 @@ class KnownLiteral:
         return not self.users or user in self.users or is_common
 
 
+@dataclass(frozen=True, slots=True)
+class _Use:
+    """One use of a literal value. It has the value's `text` only if that may be kept."""
+
+    digest: str
+    text: str | None
+    cues: tuple[str, ...]
+    first_in_session: bool
+    user: str
+
+
 class Knowledge:
     """All that has been learned about one server, and which of it is not yet in the store."""
 
-    def __init__(self, stored: Mapping[TableName, Rows] | None = None) -> None:
+    def __init__(self, stored: Mapping[TableName, Rows] | None = None, *, keeps_values: bool = False) -> None:
+        """Without `keeps_values`, a value that may be personal is remembered only by its digest."""
+        self._keeps_values = keeps_values
         self.lock = threading.Lock()
         """Held by whichever session is using this."""
         self.weights = Weights()
         self.counts: dict[str, dict[str, float]] = {}
         self.literals: dict[str, dict[str, KnownLiteral]] = {}
         self._unsaved_counts: dict[str, dict[str, float]] = {}
-        self._unsaved_literals: dict[str, list[tuple[str, tuple[str, ...], bool, str]]] = {}
+        self._unsaved_literals: dict[str, list[_Use]] = {}
         self.adopt(stored or {})
 
     def counted(self, table: str) -> Mapping[str, float]:
@@ -105,12 +96,21 @@ class Knowledge:
         return [literal for literal in known if literal.is_for(user, sessions)]
 
     def note(
-        self, table: str, text: str, cues: tuple[str, ...], first_in_session: bool, user: str = ""
+        self,
+        table: str,
+        text: str,
+        cues: tuple[str, ...],
+        first_in_session: bool,
+        user: str = "",
+        *,
+        is_impersonal: bool = False,
     ) -> None:
         """Record one use of a literal value."""
-        _record_literal(self.literals.setdefault(table, {}), text, cues, first_in_session, user)
+        kept = text if self._keeps_values or is_impersonal else None
+        use = _Use(value_digest(text), kept, cues, first_in_session, user)
+        _record_literal(self.literals.setdefault(table, {}), use)
         uses = self._unsaved_literals.setdefault(table, [])
-        uses.append((text, cues, first_in_session, user))
+        uses.append(use)
         del uses[: -20 * MAX_LITERALS]
 
     def changed(self) -> list[TableName]:
@@ -137,7 +137,7 @@ class Knowledge:
             return stored
         known = _literals_from_rows(stored)
         for use in self._unsaved_literals[name]:
-            _record_literal(known, *use)
+            _record_literal(known, use)
         return _literal_rows(known)
 
     def adopt(self, stored: Mapping[TableName, Rows]) -> None:
@@ -162,28 +162,25 @@ class Knowledge:
             self.weights.put(oldest, None)
 
 
-def _record_literal(
-    table: dict[str, KnownLiteral], text: str, cues: tuple[str, ...], first_in_session: bool, user: str
-) -> None:
+def _record_literal(table: dict[str, KnownLiteral], use: _Use) -> None:
     """Record one use of a value in a table of literals, whose keys are digests."""
-    name = value_digest(text)
-    literal = table.pop(name, None) or KnownLiteral()
-    if literal.users or (user and literal.text is None):
-        # Its one earlier use may have been by a user with no name.
+    literal = table.pop(use.digest, None) or KnownLiteral()
+    if literal.users or (use.user and literal.text is None):
+        # Its earlier uses may have been by a user with no name.
         earlier = literal.users or [""] * bool(literal.sessions)
-        literal.users = list(dict.fromkeys([*earlier, user]))[:COMMON_USERS]
-    if first_in_session:
-        if literal.sessions:
-            literal.text = text
+        literal.users = list(dict.fromkeys([*earlier, use.user]))[:COMMON_USERS]
+    if use.first_in_session:
+        if literal.sessions and use.text is not None:
+            literal.text = use.text
         literal.sessions += 1
         for other, older in list(table.items()):
             older.sessions *= LITERAL_DECAY
             if older.sessions < MIN_LITERAL_SESSIONS:
                 del table[other]
-    literal.cues = list(dict.fromkeys([*filter(None, cues), *literal.cues]))[:MAX_CUES]
+    literal.cues = list(dict.fromkeys([*filter(None, use.cues), *literal.cues]))[:MAX_CUES]
     if len(table) >= MAX_LITERALS:
         del table[min(table, key=lambda other: table[other].sessions)]
-    table[name] = literal
+    table[use.digest] = literal
 
 
 def _literals_from_rows(rows: Rows) -> dict[str, KnownLiteral]:

@@ -2,8 +2,9 @@
 
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.predictors.patterns.history import History
-from mcp_specproxy.predictors.patterns.knowledge import Knowledge, is_storable_value, value_digest
+from mcp_specproxy.predictors.patterns.knowledge import Knowledge, value_digest
 from mcp_specproxy.predictors.patterns.parameters import Parameter, Tool
+from mcp_specproxy.predictors.patterns.privacy import is_impersonal, is_storable_value
 from mcp_specproxy.predictors.patterns.text import VALUE_MARK, form_of, split_template, text_of
 
 # The source of an argument that was not seen in the session.
@@ -41,6 +42,7 @@ class Provenance:
         self, history: History, tool: Tool, texts: dict[str, str], arguments: JsonObject
     ) -> None:
         """Record which parameters were given, with their forms, types, values and templates."""
+        server_words = tool.own_words | history.vocabulary
         for name in (EVERY_CALL, *texts):
             self._knowledge.count(f"given {tool.name}", name)
         for parameter in tool.parameters:
@@ -54,16 +56,18 @@ class Provenance:
                 )
             if (before := history.last_given(parameter.name)) is not None:
                 self._knowledge.count(f"changes {parameter.name}", "kept" if text == before else "changed")
-            self._record_literal(parameter, "values", text, history.cues)
+            self._record_literal(parameter, "values", text, history.cues, server_words)
             if not _paths_of(text, history):
-                self._record_template(parameter, text, history)
+                self._record_template(parameter, text, history, server_words)
 
     def record_call(self, history: History, tool: Tool, texts: dict[str, str], key: str) -> None:
         """Record a digest of the whole call, by which it is recognised among a later session's guesses."""
         if all(is_storable_value(name, text) for name, text in texts.items()):
-            self._note(f"calls {tool.name}", value_digest(key), history.call_cues)
+            self._note(f"calls {tool.name}", value_digest(key), history.call_cues, impersonal=False)
 
-    def _record_template(self, parameter: Parameter, text: str, history: History) -> None:
+    def _record_template(
+        self, parameter: Parameter, text: str, history: History, server_words: frozenset[str]
+    ) -> None:
         known = {
             value
             for path, columns in history.columns.items()
@@ -76,19 +80,23 @@ class Provenance:
         template, value = parts
         used = dict.fromkeys((template, *history.templates.get(parameter.full_name, ())))
         history.templates[parameter.full_name] = tuple(used)[:MAX_SESSION_TEMPLATES]
-        self._record_literal(parameter, "templates", template, ())
+        self._record_literal(parameter, "templates", template, (), server_words)
         for path in _paths_of(value, history):
             self._knowledge.count(
                 f"fillers {parameter.full_name}", f"template {VALUE_MARK}{value_digest(template)} {path}"
             )
 
-    def _record_literal(self, parameter: Parameter, kind: str, text: str, cues: tuple[str, ...]) -> None:
+    def _record_literal(
+        self, parameter: Parameter, kind: str, text: str, cues: tuple[str, ...], server_words: frozenset[str]
+    ) -> None:
         if is_storable_value(parameter.name, text):
-            self._note(f"{kind} {parameter.full_name}", text, cues)
+            impersonal = is_impersonal(text, server_words)
+            self._note(f"{kind} {parameter.full_name}", text, cues, impersonal=impersonal)
 
-    def _note(self, table: str, text: str, cues: tuple[str, ...]) -> None:
+    def _note(self, table: str, text: str, cues: tuple[str, ...], *, impersonal: bool) -> None:
         used = self._used_literals.get(table, set())
-        self._knowledge.note(table, text, cues, value_digest(text) not in used, self._user)
+        is_first = value_digest(text) not in used
+        self._knowledge.note(table, text, cues, is_first, self._user, is_impersonal=impersonal)
         self._used_literals[table] = {*used, value_digest(text)} & self._knowledge.literals[table].keys()
 
 

@@ -36,15 +36,21 @@ _loading = threading.Lock()
 
 
 def open_patterns(
-    database: sa.Engine | None, scope: str, server: str, *, share: bool = False, user: str = ""
+    database: sa.Engine | None,
+    scope: str,
+    server: str,
+    *,
+    share: bool = False,
+    keeps_values: bool = False,
+    user: str = "",
 ) -> PatternPredictor:
     """A predictor for one session, which starts from what is stored. Without a database it keeps nothing.
 
     With `share`, the scope takes value-free patterns from, and gives them to, the other scopes that share.
     """
     if database is None:
-        return PatternPredictor(server, Knowledge(), user=user)
-    store = PatternStore(database, scope, server, share)
+        return PatternPredictor(server, Knowledge(keeps_values=keeps_values), user=user)
+    store = PatternStore(database, scope, server, share, keeps_values)
     with _loading:
         knowledge = _loaded.get(store)
         if knowledge is None:
@@ -69,6 +75,8 @@ class PatternStore:
     scope: str
     server: str
     share: bool = False
+    keeps_values: bool = False
+    """Whether values that may be personal are stored as text."""
 
     @property
     def common(self) -> "PatternStore":
@@ -80,7 +88,7 @@ class PatternStore:
             return self._read(connection)
 
     def load(self) -> Knowledge:
-        return Knowledge(self.tables())
+        return Knowledge(self.tables(), keeps_values=self.keeps_values)
 
     def save(self, knowledge: Knowledge) -> None:
         """Add what was learned since the last time to the store, and take up what others added to it."""
