@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import anyio
-from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.util import load_yaml_guess_indent
 
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
 from mcp_specproxy.clients.claude_code.rules import PermissionRules
 from mcp_specproxy.clients.editing.document import Change, keeping_line_ends, read_text
+from mcp_specproxy.config.parsing import new_parser
 from mcp_specproxy.config.values import setting_name
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.install.draft import Draft
@@ -37,14 +37,14 @@ def _subsection(section: Any, key: Any) -> Any:
 
 
 def _edited(text: str, edit: Callable[[Any], None]) -> str:
-    yaml = YAML()
+    yaml = new_parser("rt")
     yaml.preserve_quotes, yaml.width = True, LINE_WIDTH
     data = yaml.load(text)
     # A file of comments alone has no node for them to hang on.
     head = "" if data is not None or not text else text.removesuffix("\n") + "\n"
     yaml.explicit_start = data is not None and re.search(r"^---", text, re.MULTILINE) is not None
     step = re.search(r"^( +)[^\s#-]", text, re.MULTILINE)
-    _, indent, offset = load_yaml_guess_indent(text)
+    _, indent, offset = load_yaml_guess_indent(text, yaml=new_parser("rt"))
     yaml.indent(
         mapping=len(step[1]) if step else 2,
         sequence=4 if offset is None else indent,

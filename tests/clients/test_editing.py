@@ -47,6 +47,14 @@ def test_naming_tools_only_adds_lines_to_the_users_yaml(tmp_path, text):
     assert add_tool_names(path, {"shop": ["a"]}).after == after
 
 
+def test_a_config_with_tabs_and_colons_can_be_edited(tmp_path):
+    path = tmp_path / "config.yaml"
+    path.write_text("exec:\n  commands:\t[npm run test:unit]\t# quick\n")
+    after = add_exec_commands(path, [["pytest"]]).after
+    assert yaml.safe_load(after) == {"exec": {"commands": ["npm run test:unit", "pytest"]}}
+    assert "# quick" in after
+
+
 def test_a_command_joins_the_one_that_the_yaml_lists(tmp_path):
     path = tmp_path / "config.yaml"
     path.write_text("exec:\n  commands: make test\n")
