@@ -1,7 +1,7 @@
 """Takes secrets out of text that is stored, put into a span, or shown to a model.
 
-A secret is found as a value that the environment or the config holds, by its format (`formats`), or by the
-name, flag or keyword that it follows (`places`, `names`).
+A secret is found as a value that the environment or the config holds, by its format (`formats`), by the
+name that it is assigned to (`assignments`), or by the flag or keyword that it follows (`places`).
 """
 
 import json
@@ -73,6 +73,7 @@ class Redactor:
 
     def __call__(self, text: str) -> str:
         # Their patterns take long to compile, and the first relayed message must not wait for that.
+        from mcp_specproxy.redaction.assignments import by_assignment
         from mcp_specproxy.redaction.formats import by_format
         from mcp_specproxy.redaction.places import by_place
 
@@ -84,7 +85,7 @@ class Redactor:
         except TooSlow:
             return REDACTED
         lines = _with_real_line_ends(text)
-        return _blank(text, [*by_format(lines), *by_place(text, lines)])
+        return _blank(text, [*by_format(lines), *by_assignment(text, lines), *by_place(text, lines)])
 
 
 @cache

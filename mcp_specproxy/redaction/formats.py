@@ -26,7 +26,7 @@ _OWN_FORMATS = re.compile(
     r"|(?<=discord\.com/api/webhooks/)\d+/[\w-]+"
     r"|\$(?:2[aby]|[156y]|apr1|argon2\w+)\$[\w./$=,+]{20,}"
 )
-# These rules go by a name or a command, as `places` does. Sourcegraph's takes any commit's hash for a token.
+# These rules go by a name or a command, as our own do. Sourcegraph's takes any commit's hash for a token.
 _LEFT_OUT = ("generic-", "curl-", "sourcegraph-")
 _GOES_BY_A_NAME = r"[\w.-]{0,50}?"
 # The rules look for secrets in source files, and so miss one that a comma or a bracket follows.

@@ -15,10 +15,12 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _PASSWORD = re.compile(r"\w*(passw(or)?d|passphrase|passcode)s?|mnemonic")
 _SHORT_FOR_PASSWORD = re.compile(r"(db|my|mysql|pg|root|admin|smtp|user|key|store|require)?(pass|pwd?)")
 _KEY = re.compile(
-    r"\w*(secret|(api|access|private|secret|account|app|license)key)s?|\w*token"
+    r"\w*(secret|(api|access|private|secret|account|app|license|master|signing|encryption)key)s?|\w*token"
     r"|credentials?|creds|authorization|cookie|bearer|psk"
 )
-_DOUBTFUL = frozenset({"key", "keys", "tokens", "auth", "salt", "pepper", "pat", "jwt", "cookies", "hmac"})
+_DOUBTFUL = frozenset(
+    {"key", "keys", "tokens", "auth", "salt", "pepper", "pat", "jwt", "cookies", "hmac", "pin"}
+)
 # Words before `key` that make it a secret.
 _SECRET_KEYS = re.compile(
     r"api|access|private|priv|secret|signing|account|encryption|enc|master|app|auth|license|shared|ssh|deploy"
@@ -56,13 +58,14 @@ def kind_of(name: str) -> Kind:
     """What a name such as `DB_PASS`, `apiKey` or `--token` says of its value."""
     words = [word.lower() for word in _WORD.findall(name)]
     for index in reversed(range(len(words))):
-        if _FACTS.fullmatch(words[index]):
+        if _FACTS.fullmatch(words[index]) and words[-1] != "value":
             return "ordinary"
         before = words[index - 1] if index else ""
         if kind := _kind_of_word(words[index], before, is_variable=name.isupper()):
             is_last = index == len(words) - 1
             # `GITHUB_TOKEN_CI` is a token, but `token_stream` is none.
-            holds = is_last or (name.isupper() and index > 0) or _PASSWORD.fullmatch(words[index])
+            is_qualified = index > 0 and (name.isupper() or words[index] == "key")
+            holds = is_last or is_qualified or _PASSWORD.fullmatch(words[index])
             return kind if holds or kind == "ordinary" else "doubtful"
     return "ordinary"
 
@@ -94,9 +97,12 @@ def is_secret(name: str, value: str) -> bool:
         return False
     if kind == "password":
         return True
+    if name.lower().endswith("pin"):
+        # Others are the pins of a chip, and of a package's version.
+        return re.fullmatch(r"\d{4,8}", value) is not None
     if kind == "key":
         return len(value) >= MIN_KEY_CHARS or (name.isupper() and len(value) > 2 and not value.isdecimal())
-    if name.lower() in ("key", "keys"):
+    if name in ("key", "Key", "keys"):
         # Most are the names of records and files.
         return "." not in value and looks_random(value, 20)
     return " " not in value and (looks_random(value, 8) or _UUID.fullmatch(value) is not None)

@@ -40,6 +40,10 @@ private_key: |¶  first¶  §
 define('DB_PASSWORD', '§');
 'secret' => '§',
 password: str = "§"
+settings.py:password = "§"
+$env:API_KEY = "§"
+config.secret_key_base = '§'
+| password | § |
 const apiToken = `§`;
 token := "§"
 os.environ["SMTP_PASS"] = "§"
@@ -70,6 +74,8 @@ UPDATE users SET password = crypt('§', gen_salt('bf'))
 INSERT INTO users (name, password) VALUES ('ann', '§');
 mysql -u root -p§ shop
 mysqldump -p'§' shop
+mysql -p"§"
+mysqladmin -u root password §
 ["mysql", "-uroot", "-p§"]
 sshpass -p § ssh ann@shop
 docker login -u ann -p § registry.example
@@ -80,6 +86,7 @@ redis-cli CONFIG SET requirepass §
 sqlcmd -U sa -P "§"
 curl -u ann:§ https://shop.example
 curl -H "Authorization: Bearer §"
+curl -H 'X-API-Key: §' https://shop.example
 deploy --api-key=§
 keytool -storepass §
 openssl rsa -passin pass:§
@@ -109,6 +116,8 @@ token = lexer.next_token()
     self.token = token
     token = tokens[index]
 password = request.form["password"]
+password = form.password.data
+user.password = hashed;
 password = getpass("Password: ")
 def login(user: str, password: str, token: Optional[str] = None):
     api_key: SecretStr | None = None
@@ -138,6 +147,8 @@ TOKEN_URL=https://login.example/token
 DB_PASSWORD_FILE=/run/secrets/db
 SSH_KEY=~/.ssh/id_ed25519
 PWD=/home/ann
+LED_PIN=13
+BYPASS_CACHE=always
 DB_PASSWORD=${DB_PASSWORD}
 DB_PASSWORD=$PASSWORD
 token: ${{ secrets.GITHUB_TOKEN }}
@@ -151,6 +162,7 @@ SELECT password FROM users WHERE id = 7
 UPDATE users SET password = $1
 pytest --maxfail 3 --keyword fast --page-token abc123def --no-password tests
 mysql -u root -p shop
+["mysql", "-p", "shop"]
 mkdir -p build && docker run -p 8080:80 shop
 from huggingface_hub import hf_hub_download_url_for
 commit 9d625daa969e9431c0ffee0123456789abcdef01 in sourcegraph

@@ -10,7 +10,7 @@ MAX_PLAIN_DIGITS = 3
 MIN_RANDOM_CHARS = 20
 
 # Values under these names give access, though the redactor leaves them alone.
-_SENSITIVE_NAMES = frozenset({"otp", "pin", "ssn", "header", "env"})
+_SENSITIVE_NAMES = frozenset({"otp", "ssn", "header", "env"})
 # Words of formats and tools, which say nothing of a user.
 _COMMON_WORDS = frozenset(
     name_words(
