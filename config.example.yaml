@@ -60,7 +60,7 @@ exec:                             # what `specproxy exec -- COMMAND` may find al
 
 statistics:
   keep: 30d
-  arguments: false                # true keeps arguments' values, for `specproxy log` and for guessing
+  arguments: true                 # keep arguments' values, and not only their digests
 
 # A model as a second predictor. It is shown parts of the session: read docs/speculator.md first.
 # speculator: {provider: openai, base_url: "http://127.0.0.1:8080/v1", model: local}

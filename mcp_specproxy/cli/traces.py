@@ -133,7 +133,7 @@ configure_learn = _add_input_flags
 def run_learn(options: argparse.Namespace) -> int:
     given = TraceInput(options, assume_reads=True)
     with opened_store(state_dir(options.state_dir), given.config.store) as database:
-        keeps_values = given.config.statistics.arguments
+        keeps_values = given.config.statistics.keeps_values
         stores = {
             subject.server: PatternStore(database, "", subject.server, keeps_values=keeps_values)
             for subject in given.subjects
@@ -205,7 +205,7 @@ def run_replay(options: argparse.Namespace) -> int:
 
 def _stored_knowledge(options: argparse.Namespace, config: Config, server: str) -> Knowledge:
     state = state_dir(options.state_dir)
-    keeps_values = config.statistics.arguments
+    keeps_values = config.statistics.keeps_values
     if not config.store and not (state / FILE_NAME).exists():
         return Knowledge(keeps_values=keeps_values)
     with opened_store(state, config.store) as database:

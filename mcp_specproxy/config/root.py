@@ -17,9 +17,19 @@ class StatisticsSettings(Section):
 
     keep: Seconds = Field(30 * 86400, gt=0, description="Older entries are deleted.")
     max_entries: PositiveInt = Field(100_000, description="Past this number, the oldest are deleted.")
-    arguments: bool = Field(
-        False, description="Whether the ledger and learned patterns keep arguments' values, without secrets."
+    arguments: bool | None = Field(
+        None,
+        description="With true, the ledger and learned patterns keep arguments' values, without secrets. "
+        "With false, the ledger does not even keep the words of shell commands.",
     )
+
+    @property
+    def keeps_values(self) -> bool:
+        return self.arguments is True
+
+    @property
+    def names_commands(self) -> bool:
+        return self.arguments is not False
 
 
 class ConversationSettings(Section):

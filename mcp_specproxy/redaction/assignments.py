@@ -21,12 +21,12 @@ _ASSIGNMENT = re.compile(
     rf"{NAME}(?=(?:{QUOTE}\]?|\*\*|`)?{_TYPE}"
     r"(?P<sign>[ \t]*+(?:(?<=[A-Z])=|=>|<-|[:?]?=(?![=~])|:(?!:|//)(?:\*\*)?)[ \t]*+))"
 )
-_REST_OF_LINE = re.compile(r"(?:[^\n\"\\ ]++| (?!#))*+")
+_REST_OF_LINE = re.compile(r"(?>[^\n\"\\ ]++| (?!#))*+")
 
 _DECLARES = re.compile(r"(?:\b(?:const|let|var|val|mut|final|return) +|[$@]|->)$")
 _PLACEHOLDER = re.compile(r"\$\{|\{\{|<[\w -]+>")
 # A function's name has a word in it. What comes before a bracket in a random password seldom has.
-_CALL = re.compile(r"[&*!@$]?(?=[\w.]{0,40}[a-z]{3})[A-Za-z_][\w$]*+(?:(?:\??\.|->|::)\w++)*+[(\[<{]")
+_CALL = re.compile(r"[&*!@$]?(?=[\w.]{0,40}[a-z]{3})[A-Za-z_][\w$]*+(?>(?:\??\.|->|::)\w++)*+[(\[<{]")
 _NEVER_IN_CODE = re.compile(r"[)\]}][A-Za-z\d]|\w[#^@%;?!$]+\w")
 _GOES_ON_AS_CODE = re.compile(r"[)\]}>]|[(\[{,]\s*$|\w \w")
 _VARIABLE = re.compile(r"[&*!@$:]*[A-Za-z_]+(?:(?:\??\.|->|::)[A-Za-z_]\w*)*[!?]?")

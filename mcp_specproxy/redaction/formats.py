@@ -18,8 +18,10 @@ MIN_SECRET_CHARS = 16
 # What the rules lack, and what they know only at one exact length, which vendors change.
 _OWN_FORMATS = re.compile(
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,20}-----(?s:.*?)(?:-----END [A-Z ]*-----|\Z)"
-    r"|\b(?:sk-|[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|npm_|ntn_|gsk_|xai-"
-    r"|sgp_|sbp_|dckr_pat_|tvly-|GOCSPX-|ya29\.|AIza)(?=[\w-]{0,40}[A-Z\d])[\w-]{16,}"
+    r"|\b(?:[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|ntn_|gsk_|sgp_|sbp_|dckr_pat_"
+    r"|tvly-|GOCSPX-|ya29\.|AIza)[\w-]{16,}"
+    # Names in code start like these, and have short words.
+    r"|\b(?:sk-|hf_|npm_|xai-)(?=[\w-]{0,40}(?:[A-Z\d]|[a-z]{16}))[\w-]{16,}"
     r"|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b"
     r"|(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"
     r"|(?<=\bBearer )(?![a-z]+\b)[\w.~+/=-]{12,}"

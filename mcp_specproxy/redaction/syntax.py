@@ -22,7 +22,7 @@ QUOTED = re.compile(
 WORD = re.compile(
     r"""
     (?: (?: Basic | Bearer | [Tt]oken | Digest | ApiKey ) [ ]+ )?
-    (?: [^\s"'`\\]++ | \\++(?!["']) | ["'`](?=\w) )++
+    (?> [^\s"'`\\]++ | \\++(?!["']) | ["'`](?=\w) )++
     """,
     re.VERBOSE,
 )

@@ -77,7 +77,7 @@ def stored_predictors(services: Services, policy: CurrentPolicy, user: str) -> l
             scope,
             server,
             share=services.share_patterns,
-            keeps_values=services.config.statistics.arguments,
+            keeps_values=services.config.statistics.keeps_values,
             user=user,
         )
     return make_predictors(policy, patterns or open_patterns(None, scope, server, user=user))

@@ -80,7 +80,7 @@ class Statistics(Observer):
     def __init__(self, services: Services, server: str, session: str) -> None:
         settings = services.config.statistics
         self._builder = EntryBuilder(
-            services.scope, session, server, shadow=services.shadow, arguments=settings.arguments
+            services.scope, session, server, shadow=services.shadow, arguments=settings.keeps_values
         )
         self._writer = _writer(services.store, settings)
 

@@ -126,7 +126,7 @@ def test_an_agent_that_asks_again_regardless_gets_no_more(server):
 
 
 def test_a_value_that_was_learned_from_others_is_guessed_but_never_attached(server):
-    with server.proxied(ATTACH | {"rules": []}) as client:
+    with server.proxied(ATTACH | {"rules": []}, config={"statistics": {"arguments": True}}) as client:
         for number in range(200):
             meta, before = {NAME: f"c{number}"}, len(server.guesses("get", "popular"))
             assert listed(client, meta=meta) == {}

@@ -284,7 +284,7 @@ class ExecAdapter:
         async with open_conversations(SERVER, self._settings, self._services, setup) as conversations:
             project, in_full = (
                 checks.project if checks else self._workspace,
-                self._services.config.statistics.arguments,
+                self._services.config.statistics.names_commands,
             )
             names = partial(command_names, project, in_full=in_full)
             conversations.set_tools([DEFINITION], Facts(names=names))
