@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from mcp_specproxy.config.location import find_config
-from mcp_specproxy.config.parsing import TooLarge, check_count, explain, misplaced_space, new_parser
+from mcp_specproxy.config.parsing import TooLarge, check_count, compose, explain, misplaced_space
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.config.syntax import expand
 from mcp_specproxy.config.values import setting_name
@@ -49,8 +49,8 @@ class Document:
             with path.open("rb") as file:
                 content = file.read(MAX_FILE_BYTES + 1)
             if len(content) > MAX_FILE_BYTES:
-                raise UserError(f"{path}: a config may have at most {MAX_FILE_BYTES:,} bytes")
-            root = new_parser("base").compose(content)
+                raise TooLarge(f"a config may have at most {MAX_FILE_BYTES:,} bytes")
+            root = compose(content)
             self.data = self._value(root, ()) if root else None
         except OSError as error:
             raise UserError(f"cannot read the config {path}: {error.strerror}") from None

@@ -10,6 +10,7 @@ from typing import Any
 
 import ruamel.yaml as yaml
 from ruamel.yaml.composer import Composer
+from ruamel.yaml.docinfo import DocInfo
 from ruamel.yaml.reader import Reader
 
 MAX_DEPTH = 100
@@ -55,6 +56,12 @@ class _LimitedComposer(Composer):
             raise TooLarge(f"nested too deeply; the limit is {MAX_DEPTH} levels")
         return super().compose_node(parent, index)
 
+    def compose_scalar_node(self, anchor: Any) -> Any:
+        node = super().compose_scalar_node(anchor)
+        # JSON writes an emoji as two escapes, which ruamel leaves apart.
+        node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
+        return node
+
 
 def new_parser(kind: str) -> yaml.YAML:
     """A parser for one file. `kind` is ruamel's `typ`: `base` to read, or `rt` to edit."""
@@ -62,6 +69,27 @@ def new_parser(kind: str) -> yaml.YAML:
     parser.Reader = _TabReader
     parser.Composer = _LimitedComposer
     return parser
+
+
+def compose(content: bytes) -> Any:
+    """A file's tree of nodes, or None if it is empty.
+
+    Raises:
+        YAMLError: it is not YAML.
+        TooLarge: it is past a limit.
+    """
+    parser = new_parser("base")
+    # Unlike `parser.compose`, this leaves the reader at the place of an error.
+    parser.doc_infos.append(DocInfo())
+    constructor, _ = parser.get_constructor_parser(content)
+    try:
+        return constructor.composer.get_single_node()
+    # ruamel has no error of its own for these two.
+    except (ValueError, OverflowError):
+        problem = "an escape stands for no character"
+    except AssertionError:
+        problem = "`%YAML` must give version 1.1 or 1.2"
+    raise yaml.error.MarkedYAMLError(problem=problem, problem_mark=parser.reader.get_mark())
 
 
 def check_count(values: int) -> None:

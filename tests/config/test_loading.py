@@ -70,6 +70,10 @@ def test_an_unquoted_value_in_brackets_is_read_as_written(load, word):
     assert server.env == {"A": word}
 
 
+def test_json_may_write_an_emoji_as_two_escapes(load):
+    assert load(json.dumps({"servers": {"s": {"env": {"A": "😀"}}}})).server("s").env == {"A": "😀"}
+
+
 def test_quotes_and_blocks_keep_tabs_and_no_break_spaces(load):
     env = load("servers:\n  s:\n    env:\n      A: '\xa0a\tb'\n      B: |\n        a:\xa0\n        \tb\t\n")
     assert env.server("s").env == {"A": "\xa0a\tb", "B": "a:\xa0\n\tb\t\n"}
@@ -114,6 +118,8 @@ def test_an_empty_file_or_section_means_the_defaults(load, empty):
         (CLEAN.replace("ttl: ", "ttl:\xa0"), ":6: this line has a no-break space"),
         (CLEAN.replace("shop-server", "shop-server\u202f"), ":4: this line has a narrow no-break space"),
         ("exec:\n  commands:\n    -\xa0pytest\n", ":3: this line has a no-break space"),
+        (CLEAN + 'store: "\\U99999999"\n', ":7: not valid YAML: an escape stands for no character"),
+        ("%YAML 1.3\n---\n", "must give version 1.1 or 1.2"),
         (CLEAN.encode("latin-1"), "not UTF-8 text"),
         ("- a list\n", ":1: expected a mapping"),
         ("defaults: {ttl: '${NOPE}'}\n", ":1: defaults.ttl: the environment variable NOPE is not set"),
