@@ -21,7 +21,7 @@ from mcp_specproxy.config.load import load_config
 from mcp_specproxy.engine.track_record import Bandit
 from mcp_specproxy.predictors.model.connection import Connection, RequestFailed
 from mcp_specproxy.predictors.patterns.knowledge import Knowledge
-from mcp_specproxy.traces.replay import Allowance, Replay, timed_model
+from mcp_specproxy.traces.replay import ModelBudget, Replay, timed_model
 from mcp_specproxy.traces.timeline import pause_before, turns
 
 STORES = ("trained", "empty")
@@ -87,10 +87,10 @@ def windows(workload):
 
 def row(workload, trained, models, answers, latency_s):
     outcomes, answers.requests = {}, []
-    allowance = Allowance()
+    budget = ModelBudget()
 
     def play(replay, session):
-        with timed_model(SERVER, models, outcomes=outcomes, allowance=allowance) as model:
+        with timed_model(SERVER, models, outcomes=outcomes, budget=budget) as model:
             replay.play(session, slow=Timed(model, answers, latency_s))
 
     alone, both = replayed(workload, trained), replayed(workload, trained, play)

@@ -34,7 +34,7 @@ from mcp_specproxy.records.reports.text import model_verdict
 from mcp_specproxy.records.store.database import FILE_NAME, open_store, opened_store
 from mcp_specproxy.records.store.ledger import Selection
 from mcp_specproxy.records.telemetry.export import check_collector
-from mcp_specproxy.redaction import Redactor
+from mcp_specproxy.redaction import default_redactor
 from mcp_specproxy.runtime.exec.checks import why_no_project
 from mcp_specproxy.runtime.executors.sandbox_setup import (
     cost_of_not_observing,
@@ -273,7 +273,7 @@ def _policy_finding(part: str, probed: ProbedServer) -> Finding:
 
 
 def _init_command(probed: ProbedServer) -> str:
-    return Redactor()(shlex.join(["specproxy", "init", *probed.upstream]))
+    return default_redactor()(shlex.join(["specproxy", "init", *probed.upstream]))
 
 
 def _asked_about(server: Server, probed: ProbedServer) -> list[str]:

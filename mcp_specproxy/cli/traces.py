@@ -30,7 +30,7 @@ from mcp_specproxy.state import state_dir
 from mcp_specproxy.traces.estimate.servers import tool_lists, unknown_as_reads
 from mcp_specproxy.traces.format import CallEvent, Session, read_sessions, read_tools
 from mcp_specproxy.traces.recorder import tools_file
-from mcp_specproxy.traces.replay import Allowance, Replay, learn, timed_model
+from mcp_specproxy.traces.replay import ModelBudget, Replay, learn, timed_model
 from mcp_specproxy.traces.tally import ATTACH_ASSUMES
 from mcp_specproxy.traces.timeline import Subject
 from mcp_specproxy.traces.transcript_rows import is_transcript
@@ -190,9 +190,9 @@ def run_replay(options: argparse.Namespace) -> int:
     subject = given.subjects[0].attaching() if options.attach else given.subjects[0]
     replay = Replay(subject, knowledge, prompts=not options.no_prompts)
     outcomes: Outcomes = {}
-    allowance = Allowance(given.config.money_for_models(subject.policy.settings.budget))
+    budget = ModelBudget(given.config.money_for_models(subject.policy.settings.budget))
     for session in given.sessions():
-        timed = timed_model(server, models, options.model_latency, outcomes, allowance)
+        timed = timed_model(server, models, options.model_latency, outcomes, budget)
         with timed if models else nullcontext() as model:
             replay.play(session, slow=model)
     report = replay.tally.report()

@@ -9,12 +9,13 @@ from pathlib import Path
 from mcp_specproxy.calls import JsonObject, as_object
 from mcp_specproxy.clients.catalog import codex_home
 from mcp_specproxy.clients.claude_code.paths import ClaudePaths
+from mcp_specproxy.clients.json_files import value_at
 
 SYSTEM = Path("/etc/codex")
 
 
 @dataclass(frozen=True, slots=True)
-class Layer:
+class CodexLayer:
     """The settings in one file or flag."""
 
     origin: str
@@ -26,10 +27,7 @@ class Layer:
     """Codex skips the files of a project until the user trusts it."""
 
     def table(self, *keys: str) -> JsonObject:
-        table = self.data
-        for key in keys:
-            table = as_object(table.get(key))
-        return table
+        return as_object(value_at(self.data, *keys))
 
 
 class CodexConfig:
@@ -57,7 +55,7 @@ class CodexConfig:
         """In rising order of authority."""
 
     @property
-    def loaded(self) -> list[Layer]:
+    def loaded(self) -> list[CodexLayer]:
         return [layer for layer in self.layers if layer.is_trusted]
 
     def trusts(self, folder: Path) -> bool:
@@ -67,7 +65,7 @@ class CodexConfig:
                 return bool(level == "trusted")
         return False
 
-    def why_hooks_are_off(self, layers: Sequence[Layer], *, is_managed: bool = False) -> str | None:
+    def why_hooks_are_off(self, layers: Sequence[CodexLayer], *, is_managed: bool = False) -> str | None:
         """Why Codex, with these of the layers, runs none of the user's hooks, or of the administrator's."""
         if self.requirements.data.get("allow_managed_hooks_only") and not is_managed:
             return f"{self.requirements.origin} sets `allow_managed_hooks_only`"
@@ -88,7 +86,7 @@ class CodexConfig:
             places += [*reversed(folder.parents), paths.repository, folder]
         return [place for place in dict.fromkeys(places) if place / ".codex" != self.home]
 
-    def _load(self, path: Path, *, is_managed: bool = False, is_trusted: bool = True) -> Layer:
+    def _load(self, path: Path, *, is_managed: bool = False, is_trusted: bool = True) -> CodexLayer:
         data = {}
         try:
             data = tomllib.loads(path.read_text("utf-8-sig"))
@@ -96,7 +94,7 @@ class CodexConfig:
             pass
         except (OSError, ValueError) as error:
             self.unreadable = f"the rules in {path} cannot be read ({error})"
-        return Layer(str(path), data, path.parent, is_managed, is_trusted)
+        return CodexLayer(str(path), data, path.parent, is_managed, is_trusted)
 
 
 def listing_requirements() -> str | None:
@@ -105,12 +103,12 @@ def listing_requirements() -> str | None:
     return requirements.origin if "mcp_servers" in requirements.data else None
 
 
-def _flag_layers(flags: Sequence[str]) -> Iterator[Layer]:
+def _flag_layers(flags: Sequence[str]) -> Iterator[CodexLayer]:
     for given in _values(flags, "-c", "--config"):
-        yield Layer(f"the flag -c {given}", _override(given))
+        yield CodexLayer(f"the flag -c {given}", _override(given))
     for flag, is_on in (("--enable", True), ("--disable", False)):
         for feature in _values(flags, flag):
-            yield Layer(f"the flag {flag}", {"features": {feature: is_on}})
+            yield CodexLayer(f"the flag {flag}", {"features": {feature: is_on}})
 
 
 def _values(flags: Sequence[str], *spellings: str) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from mcp_specproxy.calls import JsonObject, as_object
 from mcp_specproxy.clients.editing import jsonc
@@ -22,6 +23,13 @@ def stamp(path: Path) -> Stamp:
 def decoded(content: bytes) -> str:
     """The text of a JSON file, without its BOM."""
     return content.decode(json.detect_encoding(content), errors="replace")
+
+
+def value_at(data: Any, *keys: str) -> Any:
+    """The value at a path of keys in nested objects, or None."""
+    for key in keys:
+        data = as_object(data).get(key)
+    return data
 
 
 class JsonFiles:

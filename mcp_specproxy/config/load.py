@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from mcp_specproxy.config.location import find_config
-from mcp_specproxy.config.parsing import TooLarge, check_count, compose, explain, misplaced_space
+from mcp_specproxy.config.parsing import OverLimit, check_count, compose, explain, misplaced_space
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.config.syntax import expand
 from mcp_specproxy.config.values import setting_name
@@ -49,7 +49,7 @@ class Document:
             with path.open("rb") as file:
                 content = file.read(MAX_FILE_BYTES + 1)
             if len(content) > MAX_FILE_BYTES:
-                raise TooLarge(f"a config may have at most {MAX_FILE_BYTES:,} bytes")
+                raise OverLimit(f"a config may have at most {MAX_FILE_BYTES:,} bytes")
             root = compose(content)
             self.data = self._value(root, ()) if root else None
         except OSError as error:
@@ -57,7 +57,7 @@ class Document:
         except yaml.error.MarkedYAMLError as error:
             line, cause = explain(error)
             raise UserError(f"{path}:{line}: not valid YAML: {cause}") from None
-        except TooLarge as error:
+        except OverLimit as error:
             raise UserError(f"{path}: {error}") from None
         except yaml.error.YAMLError as error:
             raise UserError(f"{path}: not UTF-8 text: {str(error).splitlines()[0]}") from None

@@ -23,7 +23,7 @@ _ODD_SPACE = "[\u00a0\u2000-\u200b\u202f\u205f\u3000]"
 _MISPLACED_SPACE = re.compile(rf"(?:^\s*-?|:)({_ODD_SPACE})|({_ODD_SPACE})(?:#|$)")
 
 
-class TooLarge(Exception):
+class OverLimit(Exception):
     """A file is past one of the limits. The message says which."""
 
 
@@ -53,7 +53,7 @@ class _LimitedComposer(Composer):
         self._values += 1
         check_count(self._values)
         if self.depth > MAX_DEPTH:
-            raise TooLarge(f"nested too deeply; the limit is {MAX_DEPTH} levels")
+            raise OverLimit(f"nested too deeply; the limit is {MAX_DEPTH} levels")
         return super().compose_node(parent, index)
 
     def compose_scalar_node(self, anchor: Any) -> Any:
@@ -76,7 +76,7 @@ def compose(content: bytes) -> Any:
 
     Raises:
         YAMLError: it is not YAML.
-        TooLarge: it is past a limit.
+        OverLimit: it is past a limit.
     """
     parser = new_parser("base")
     # Unlike `parser.compose`, this leaves the reader at the place of an error.
@@ -94,7 +94,7 @@ def compose(content: bytes) -> Any:
 
 def check_count(values: int) -> None:
     if values > MAX_VALUES:
-        raise TooLarge(f"a config may have at most {MAX_VALUES:,} values")
+        raise OverLimit(f"a config may have at most {MAX_VALUES:,} values")
 
 
 def misplaced_space(text: str) -> str | None:

@@ -14,7 +14,15 @@ from itertools import pairwise
 from mcp_specproxy.redaction.names import REDACTED, kind_of
 from mcp_specproxy.regexes import TooSlow, replace_all
 
-__all__ = ["MIN_SECRET_CHARS", "REDACTED", "Redactor", "default_redactor", "keep_secret", "secrets_in"]
+__all__ = [
+    "MIN_SECRET_CHARS",
+    "REDACTED",
+    "Redactor",
+    "default_redactor",
+    "keep_secret",
+    "load_rules",
+    "secrets_in",
+]
 
 # A shorter value of a variable, such as `true`, would blank out ordinary words.
 MIN_SECRET_CHARS = 8
@@ -92,6 +100,12 @@ class Redactor:
 def default_redactor() -> Redactor:
     """A redactor without patterns of the user's, for the environment as it is at the first call."""
     return Redactor()
+
+
+@cache
+def load_rules() -> None:
+    """Load the patterns now. Otherwise the first text waits 50 ms for that, perhaps in a real call."""
+    default_redactor()("a-word-as-long-as-a-key")
 
 
 def _with_real_line_ends(text: str) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from mcp_specproxy.regexes import compiled
 
-MIN_SECRET_CHARS = 16
+MIN_FORMAT_CHARS = 16
 
 # What the rules lack, and what they know only at one exact length, which vendors change.
 _OWN_FORMATS = re.compile(
@@ -39,14 +39,14 @@ _END_IN_ANY_TEXT = "(?![A-Za-z0-9])"
 def by_format(text: str) -> Iterator[tuple[int, int]]:
     """The start and end of each secret that has a known format."""
     yield from (found.span() for found in _OWN_FORMATS.finditer(text))
-    if not any(len(word) >= MIN_SECRET_CHARS for word in text.split()):
+    if not any(len(word) >= MIN_FORMAT_CHARS for word in text.split()):
         return
     lowered = text.lower()
     for pattern in {pattern for keyword, pattern in _rules() if keyword in lowered}:
         for match in compiled(pattern).finditer(text):
             # A rule's first group is the secret, without what stands around it, or else a small part.
             first = match[1] if match.re.groups else None
-            yield match.span(1 if first and len(first) >= MIN_SECRET_CHARS else 0)
+            yield match.span(1 if first and len(first) >= MIN_FORMAT_CHARS else 0)
 
 
 @cache

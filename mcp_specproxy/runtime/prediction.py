@@ -15,7 +15,7 @@ from mcp_specproxy.errors import survive
 from mcp_specproxy.policy.decision import AllowedGuess
 from mcp_specproxy.policy.policy import Policy
 from mcp_specproxy.predictors.interface import Context, Predictor, SpeculationEnded, ToolsListed
-from mcp_specproxy.redaction import default_redactor
+from mcp_specproxy.redaction import load_rules
 from mcp_specproxy.runtime.observers import Observer
 from mcp_specproxy.runtime.services import Services, give_way, now
 
@@ -68,8 +68,7 @@ def stored_predictors(services: Services, policy: CurrentPolicy, user: str) -> l
     """The usual predictors, with the patterns in the store; or, if that fails, with none learned."""
     from mcp_specproxy.records.store.patterns import open_patterns
 
-    # The first text takes 50 ms, which no real call must wait for.
-    default_redactor()("-" * 100)
+    load_rules()
     server, scope, patterns = policy().server, services.scope, None
     with survive("the store"):
         patterns = open_patterns(

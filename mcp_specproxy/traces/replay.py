@@ -82,7 +82,7 @@ def learn(
 
 
 @dataclass(slots=True)
-class Allowance:
+class ModelBudget:
     """The real money that a replay's requests to models may still cost."""
 
     money: float = DEFAULT_MONEY_PER_DAY
@@ -92,10 +92,10 @@ class TimedModel:
     """The model predictor in a replay. Its answers take as long on the virtual clock as they really took."""
 
     def __init__(
-        self, model: ModelPredictor, loop: asyncio.Runner, latency_s: float | None, allowance: Allowance
+        self, model: ModelPredictor, loop: asyncio.Runner, latency_s: float | None, budget: ModelBudget
     ) -> None:
         self.name = model.name
-        self._allowance = allowance
+        self._budget = budget
         self._model = model
         self._loop = loop
         self._latency_s = latency_s
@@ -111,14 +111,14 @@ class TimedModel:
     def ask(self) -> tuple[Prediction, float] | None:
         if not self._model.ready():
             return None
-        if self._loop.run(self._model.ceiling(self._effort)) > self._allowance.money:
+        if self._loop.run(self._model.ceiling(self._effort)) > self._budget.money:
             warn_once(
                 "speculator", "budget.money_per_day has no room, so the replay goes on without the model"
             )
             return None
         began = time.monotonic()
         prediction = self._loop.run(self._model.predict(self._effort))
-        self._allowance.money = max(0.0, self._allowance.money - prediction.cost)
+        self._budget.money = max(0.0, self._budget.money - prediction.cost)
         return prediction, time.monotonic() - began if self._latency_s is None else self._latency_s
 
 
@@ -128,16 +128,16 @@ def timed_model(
     settings: Sequence[SpeculatorSettings],
     latency_s: float | None = None,
     outcomes: Outcomes | None = None,
-    allowance: Allowance | None = None,
+    budget: ModelBudget | None = None,
 ) -> Iterator[TimedModel]:
     """For one session. `latency_s` replaces the time that each answer really took.
 
-    Give all sessions the same `outcomes` and `allowance`, as a store would.
+    Give all sessions the same `outcomes` and `budget`, as a store would.
     """
     with asyncio.Runner() as loop:
         model = ModelPredictor(server, settings, outcomes=outcomes)
         try:
-            yield TimedModel(model, loop, latency_s, allowance or Allowance())
+            yield TimedModel(model, loop, latency_s, budget or ModelBudget())
         finally:
             loop.run(model.aclose())
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
 from mcp_specproxy.clients.claude_code.paths import ClaudePaths
-from mcp_specproxy.clients.claude_code.settings import Settings, value_at
-from mcp_specproxy.clients.json_files import JsonFiles, decoded
+from mcp_specproxy.clients.claude_code.settings import Settings
+from mcp_specproxy.clients.json_files import JsonFiles, decoded, value_at
 from mcp_specproxy.clients.user_hooks import BEFORE_TOOL, Hook, tool_hooks
 
 _FRONT_MATTER = re.compile(r"---\s(.*?)\n---", re.DOTALL)

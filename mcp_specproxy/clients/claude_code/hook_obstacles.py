@@ -8,9 +8,9 @@ from mcp_specproxy.clients.catalog import Target
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
 from mcp_specproxy.clients.claude_code.hook_switches import why_hooks_are_off, why_only_from_plugins
 from mcp_specproxy.clients.claude_code.server_lists import why_not_listed
-from mcp_specproxy.clients.claude_code.settings import Layer, SettingsFiles, value_at
+from mcp_specproxy.clients.claude_code.settings import Layer, SettingsFiles
 from mcp_specproxy.clients.entries import RECEIVER
-from mcp_specproxy.clients.json_files import JsonFiles
+from mcp_specproxy.clients.json_files import JsonFiles, value_at
 
 _CHANGE_IT = "change that setting, or ask whoever manages it"
 

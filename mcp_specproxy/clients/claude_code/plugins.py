@@ -8,8 +8,8 @@ from mcp_specproxy.calls import as_list, as_object
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
 from mcp_specproxy.clients.claude_code.hook_switches import Owner
 from mcp_specproxy.clients.claude_code.paths import ClaudePaths
-from mcp_specproxy.clients.claude_code.settings import Settings, managed, value_at
-from mcp_specproxy.clients.json_files import JsonFiles
+from mcp_specproxy.clients.claude_code.settings import Settings, managed
+from mcp_specproxy.clients.json_files import JsonFiles, value_at
 from mcp_specproxy.clients.user_hooks import Hook, declared_hooks, plugin_hooks
 
 MANIFEST = ".claude-plugin/plugin.json"

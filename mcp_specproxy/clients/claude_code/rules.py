@@ -24,10 +24,9 @@ from mcp_specproxy.clients.claude_code.settings import (
     SettingsFiles,
     managed,
     turning_on,
-    value_at,
 )
 from mcp_specproxy.clients.claude_code.tools import SHELL, rule_name
-from mcp_specproxy.clients.json_files import JsonFiles, Stamp, stamp
+from mcp_specproxy.clients.json_files import JsonFiles, Stamp, stamp, value_at
 from mcp_specproxy.clients.user_hooks import Hook, tool_hooks
 from mcp_specproxy.policy.decision import ASKS_BY_DEFAULT
 

@@ -11,7 +11,7 @@ from mcp_specproxy.clients.claude_code.device_policy import device_policies
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
 from mcp_specproxy.clients.claude_code.paths import ClaudePaths
 from mcp_specproxy.clients.editing import jsonc
-from mcp_specproxy.clients.json_files import decoded
+from mcp_specproxy.clients.json_files import decoded, value_at
 
 Source = Literal["user", "project", "local", "flag", "managed", "device", "remote"]
 """In rising order of authority."""
@@ -29,13 +29,6 @@ _TYPES = {
     "disableAllHooks": bool,
     "enabledPlugins": dict,
 }
-
-
-def value_at(data: Any, *keys: str) -> Any:
-    """The value at a path of keys in nested objects, or None."""
-    for key in keys:
-        data = as_object(data).get(key)
-    return data
 
 
 @dataclass(frozen=True, slots=True)
