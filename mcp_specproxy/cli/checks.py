@@ -5,6 +5,7 @@ import shlex
 import shutil
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -23,10 +24,11 @@ from mcp_specproxy.config.load import load_config
 from mcp_specproxy.config.location import find_config
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.config.sandbox import SandboxConfig
+from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.faults import LOG_VARIABLE, describe_faults, read_faults
 from mcp_specproxy.install.hooks import installed_hooks, obstacle_to_hooks, obstacles_to_checks
-from mcp_specproxy.install.servers import Launcher, ProbedServer, probe_server
+from mcp_specproxy.install.servers import Launcher, ProbedServer, probe_server, settings_of
 from mcp_specproxy.policy.decision import ASKS_BY_DEFAULT
 from mcp_specproxy.predictors.model.checkup import check_model
 from mcp_specproxy.records.reports.model_return import model_return
@@ -44,6 +46,7 @@ from mcp_specproxy.runtime.executors.sandbox_setup import (
 from mcp_specproxy.state import pause_file
 from mcp_specproxy.wire.process import Program, program_for
 from mcp_specproxy.wire.upstream import tools_of
+from specproxy_sandbox.containers.engine import EngineUnavailable
 
 RECENT_DAYS = 7
 
@@ -139,8 +142,18 @@ def check_faults(state: Path) -> Finding:
 def check_sandboxes(config: Config, *, learns: bool = False) -> Iterator[Finding]:
     """Check that each sandbox back end in use works here. `learns` says that learned checks need one."""
     servers = [config.defaults, *(server.over(config.defaults) for server in config.servers.values())]
-    used = [server.sandbox for server in servers if config.exec.commands or server.uses_sandbox]
-    used += [config.server("exec").sandbox.confined()] if learns else []
+    used = [server.sandbox for server in servers if server.uses_sandbox]
+    for_shell = []
+    if config.exec.commands:
+        has_own = "exec" in config.servers
+        for_shell = [config.server("exec").sandbox] if has_own else [server.sandbox for server in servers]
+        used += [settings.for_shell() for settings in for_shell]
+    if learns:
+        for_shell.append(config.server("exec").sandbox)
+        used.append(for_shell[-1].for_shell().confined())
+    for engine in sorted({settings.backend for settings in for_shell if settings.is_container}):
+        detail = f"shell commands run on this machine, so `exec` and checks use `backend: auto`, not {engine}"
+        yield Finding("sandbox", "ok", detail)
     if not used:
         fix = f"run `specproxy install --client {CLAUDE_CODE} --scope project --checks` for quicker tests"
         yield Finding("sandbox", "off", "no tool has mode sandbox, and no shell command runs ahead", fix)
@@ -153,8 +166,7 @@ def check_sandbox(settings: SandboxConfig) -> Iterator[Finding]:
     try:
         backend = proven_backend(settings)
     except UserError as error:
-        fix = "install what is missing" + " or use `backend: auto`" * (settings.backend != "auto")
-        yield Finding("sandbox", "problem", str(error), fix)
+        yield _sandbox_problem(error, settings)
         return
     if backend.name == "worktree":
         fix = "use `backend: auto`, so that the kernel keeps a guess from your files and services"
@@ -163,6 +175,17 @@ def check_sandbox(settings: SandboxConfig) -> Iterator[Finding]:
         yield Finding("sandbox", "ok", describe_backend(backend, settings))
     if lacking := cost_of_not_observing(backend, settings):
         yield Finding("sandbox", "warning", *lacking)
+
+
+def _sandbox_problem(error: UserError, settings: SandboxConfig) -> Finding:
+    if isinstance(problem := error.__cause__, EngineUnavailable):
+        detail = f"servers with `backend: {settings.backend}` do not start: {problem.cause}"
+        return Finding("sandbox", "problem", detail, problem.fix)
+    if settings.is_container:
+        fix = "use an image with `sh` and `cp`, whose entrypoint, if any, runs its arguments"
+    else:
+        fix = "install what is missing" + " or use `backend: auto`" * (settings.backend != "auto")
+    return Finding("sandbox", "problem", str(error), fix)
 
 
 def check_models(config: Config) -> Iterator[Finding]:
@@ -234,16 +257,25 @@ def check_server(server: Server) -> Iterator[Finding]:
         yield Finding(part, "warning", detail, f"run `specproxy install {where} --name-tools`")
 
 
-def check_configured(name: str, config: Path, state: Path) -> Finding:
+def check_configured(name: str, settings: ServerSettings, config: Path, state: Path) -> Finding:
     """Start and check a server that only specproxy's own config describes, as for `serve`."""
     flags = [f"--name={name}", "--config", str(config.absolute()), "--state-dir", str(state)]
     try:
         proxy = program_for([*Launcher().command(shared=False), "wrap", *flags], {}, None)
         return _policy_finding(name, anyio.run(probe_server, proxy))
     except UserError as error:
+        if settings.command and settings.runs_in_container:
+            return Finding(name, "problem", str(error), _fix_in_container(settings, settings.argv))
         return Finding(
             name, "problem", str(error), f"correct servers.{name} in {config}; its own errors stand above"
         )
+
+
+def _fix_in_container(settings: ServerSettings, command: Sequence[str]) -> str:
+    return (
+        f"its own errors stand above: it runs in {settings.sandbox.backend}, which must work, "
+        f"and the image {settings.sandbox.image} must have {command[0]}"
+    )
 
 
 def _is_found(name: str, program: Program) -> bool:
@@ -255,6 +287,10 @@ def _fix_for_failed_start(server: Server, program: Program) -> str:
     if server.wrapping and server.wrapping.value("--url"):
         return f"check its URL and headers in {server.listed.path}, or run `specproxy login {server.name}`"
     upstream = program.argv[program.argv.index("--") + 1 :] if "--" in program.argv else ()
+    with suppress(UserError):
+        settings = settings_of(program).settings
+        if settings.runs_in_container and (command := upstream or settings.argv):
+            return _fix_in_container(settings, command)
     if upstream and not _is_found((own := program_for(upstream, {}, program.cwd, program.env)).argv[0], own):
         return f"install {upstream[0]}, or correct the command in {server.listed.path}"
     return f"correct its entry in {server.listed.path}; its own errors stand above"
@@ -323,7 +359,7 @@ def _check_servers(
     for name, settings in config.servers.items():
         if path and (settings.command or settings.url) and name not in started:
             started.add(name)
-            yield check_configured(name, path, state)
+            yield check_configured(name, settings.over(config.defaults), path, state)
     if not started:
         client = clients[0] if len(clients) == 1 else CLAUDE_CODE
         fix = f"run `specproxy install --client {client} --scope user`"

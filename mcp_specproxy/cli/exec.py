@@ -41,4 +41,4 @@ def _serve(options: argparse.Namespace) -> NoReturn:
     empty_server = [sys.executable, "-P", "-m", "mcp_specproxy.runtime.exec.empty_server"]
     wrapping = parser.parse_args(["--name", "specproxy", "--", *empty_server])
     wrapping.config, wrapping.state_dir, wrapping.verbose = options.config, options.state_dir, options.verbose
-    wrap.run_wrap(wrapping, learns_checks=options.checks)
+    wrap.run_wrap(wrapping, learns_checks=options.checks, is_own_server=True)

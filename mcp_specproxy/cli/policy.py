@@ -11,7 +11,7 @@ import anyio
 
 from mcp_specproxy.calls import Call, JsonObject
 from mcp_specproxy.cli.flags import add_json
-from mcp_specproxy.cli.upstream import ChosenUpstream, add_upstream, choose_upstream
+from mcp_specproxy.cli.upstream import ChosenUpstream, add_upstream, choose_upstream, ready_to_start
 from mcp_specproxy.config.root import Config, json_schema
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.errors import UserError
@@ -32,8 +32,9 @@ def _list_tools(chosen: ChosenUpstream, state: Path) -> tuple[str | None, list[J
     Raises:
         UserError: the server is not known, cannot be reached, or does not list its tools.
     """
-    if chosen.program:
-        return anyio.run(tools_of, chosen.program)
+    with ready_to_start(chosen, state) as ready:
+        if ready.program:
+            return anyio.run(tools_of, ready.program)
     if chosen.url:
         return anyio.run(_list_remote_tools, chosen, chosen.url, state)
     raise UserError("no server: give `-- COMMAND`, or --url, or the --name of a server in the config")

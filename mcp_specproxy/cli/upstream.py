@@ -2,7 +2,10 @@
 
 import argparse
 import os
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from mcp_specproxy.cli.flags import add_config, add_name, add_state_dir, command_of
@@ -81,6 +84,22 @@ def choose_upstream(options: argparse.Namespace) -> ChosenUpstream:
         _headers(options, settings, url) if url else {},
         options.transport or (settings.transport if settings else "auto"),
     )
+
+
+@contextmanager
+def ready_to_start(chosen: ChosenUpstream, state: Path) -> Iterator[ChosenUpstream]:
+    """The same server, with a program that starts it in its container if the config gives it one.
+
+    Raises:
+        UserError: the engine or the image is missing.
+    """
+    if not chosen.program or not chosen.config:
+        yield chosen
+        return
+    from mcp_specproxy.runtime.executors.containers import placed
+
+    with placed(chosen.program, chosen.name, chosen.config.server(chosen.name), state) as program:
+        yield replace(chosen, program=program)
 
 
 def _headers(options: argparse.Namespace, settings: "ServerSettings | None", url: str) -> dict[str, str]:

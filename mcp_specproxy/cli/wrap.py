@@ -5,12 +5,13 @@ import gc
 import logging
 import os
 import sys
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
 from mcp_specproxy.cli.flags import command_of
-from mcp_specproxy.cli.upstream import ChosenUpstream, add_upstream, choose_upstream
+from mcp_specproxy.cli.upstream import ChosenUpstream, add_upstream, choose_upstream, ready_to_start
 from mcp_specproxy.errors import UserError, logger
 from mcp_specproxy.state import state_dir
 from mcp_specproxy.wire.lines import Lines, take_standard_streams
@@ -43,23 +44,29 @@ def configure_wrap(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
 
 
-def run_wrap(options: argparse.Namespace, *, learns_checks: bool = False) -> NoReturn:
+def run_wrap(
+    options: argparse.Namespace, *, learns_checks: bool = False, is_own_server: bool = False
+) -> NoReturn:
+    """`is_own_server` says that the command is specproxy's server without tools, which needs no container."""
     logging.basicConfig(format="specproxy: %(message)s")
     logger.setLevel(logging.DEBUG if options.verbose else logging.WARNING)
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     # Imports make no garbage, and looking for it takes a tenth of their time.
     gc.disable()
-    wrapped = _start(options)
+    chosen = _allowed_upstream(options)
+    state = state_dir(options.state_dir)
+    with nullcontext(chosen) if is_own_server else ready_to_start(chosen, state) as ready:
+        wrapped = _start(ready, state, options)
 
-    import anyio
+        import anyio
 
-    from mcp_specproxy.cli.wrap_loop import wrap
+        from mcp_specproxy.cli.wrap_loop import wrap
 
-    gc.freeze()
-    gc.enable()
-    received = anyio.run(wrap, wrapped, learns_checks)
-    if wrapped.process:
-        wrapped.process.stop(0 if received else EXIT_GRACE_S)
+        gc.freeze()
+        gc.enable()
+        received = anyio.run(wrap, wrapped, learns_checks)
+        if wrapped.process:
+            wrapped.process.stop(0 if received else EXIT_GRACE_S)
     wrapped.client.flush(0 if received else LAST_OUTPUT_S)
     sys.stderr.flush()
     # Threads that wait on a pipe or a dead store would hold up an orderly exit.
@@ -76,7 +83,7 @@ def _respect_server_lists(project: Path, options: argparse.Namespace) -> None:
         raise UserError(f"Claude Code would not start this server: {reason}")
 
 
-def _start(options: argparse.Namespace) -> Wrapped:
+def _allowed_upstream(options: argparse.Namespace) -> ChosenUpstream:
     chosen = choose_upstream(options)
     if not chosen.program and not chosen.url:
         raise UserError(
@@ -84,11 +91,13 @@ def _start(options: argparse.Namespace) -> Wrapped:
         )
     if project := os.environ.get("CLAUDE_PROJECT_DIR"):
         _respect_server_lists(Path(project), options)
+    return chosen
+
+
+def _start(chosen: ChosenUpstream, state: Path, options: argparse.Namespace) -> Wrapped:
     process = Process(chosen.program) if chosen.program else None
     client = take_standard_streams()
     opening = Opening(client, process.lines) if process else None
     if opening is None:
         client.start()
-    return Wrapped(
-        chosen, state_dir(options.state_dir), options.shadow, options.record, client, process, opening
-    )
+    return Wrapped(chosen, state, options.shadow, options.record, client, process, opening)

@@ -37,7 +37,7 @@ class SandboxConfig(Section):
         "auto", description="auto is the first of bubblewrap, landlock and seatbelt that passes its proof."
     )
     observe: bool = Field(True, description="Record what each run touches, where the machine allows it.")
-    image: str | None = Field(None, description="The image for docker and podman.")
+    image: str | None = Field(None, description="For docker and podman: the image in which the server runs.")
     network: bool = Field(False, description="Let a confined run use the host's network.")
     ignore: Names = Field((), description="Paths whose changes do not matter, as in .gitignore.")
     inputs: Names = Field((), description="Paths outside the workspace that a run reads, and that matter.")
@@ -49,9 +49,17 @@ class SandboxConfig(Section):
 
     @model_validator(mode="after")
     def _engines_need_an_image(self) -> Self:
-        if self.backend in ("docker", "podman") and not self.image:
+        if self.is_container and not self.image:
             raise ValueError(f"the {self.backend} back end needs an `image`")
         return self
+
+    @property
+    def is_container(self) -> bool:
+        return self.backend in ("docker", "podman")
+
+    def for_shell(self) -> Self:
+        """The same, for commands of the agent's shell. Those run on the host, so no container stands in."""
+        return self.model_copy(update={"backend": "auto", "image": None}) if self.is_container else self
 
     def confined(self) -> Self:
         """The same, for a run of which nothing may last: a proven back end, no network, nothing writable."""

@@ -138,6 +138,11 @@ class Behaviour(Section):
         return any(rule.mode == "sandbox" for rules in self.tools.values() for rule in rules)
 
     @property
+    def runs_in_container(self) -> bool:
+        """Whether a stdio server runs in the sandbox's image, for real calls as for guesses."""
+        return self.uses_sandbox and self.sandbox.is_container
+
+    @property
     def attaches(self) -> bool:
         return self.attach or any(rule.attach for rules in self.tools.values() for rule in rules)
 

@@ -1,7 +1,7 @@
 """Targets. A target is one server as one tenant reaches it; starting it runs the same session as `wrap`."""
 
-from collections.abc import Callable, Hashable, Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable, Hashable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Protocol, TypeAlias
@@ -13,10 +13,11 @@ from mcp_specproxy.config.root import ConversationSettings
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.gateway.plan import Route
 from mcp_specproxy.runtime.barriers.requests import CANCELLED_WRITE_S
+from mcp_specproxy.runtime.executors.containers import placed_in_thread
 from mcp_specproxy.runtime.mcp_adapter import run_session
 from mcp_specproxy.runtime.services import Services
 from mcp_specproxy.wire.message import Message
-from mcp_specproxy.wire.process import program_for
+from mcp_specproxy.wire.process import Program, program_for
 from mcp_specproxy.wire.remote.transport import open_remote
 from mcp_specproxy.wire.stdio import Stdio, open_stdio
 from mcp_specproxy.wire.transport import Closed, Transport
@@ -122,31 +123,16 @@ class LiveTarget:
         return self.settings.serial or self.services.directory.serial.get(self.route.name, False)
 
     async def relay(self, client: Transport, on_gone: Callable[[str], None]) -> None:
-        name, settings, program = self.route.name, self.route.settings, None
-        opening: AbstractAsyncContextManager[Transport]
-        if settings.url:
-            state = self.services.state
-            opening = open_remote(
-                settings.url,
-                settings.headers,
-                transport=settings.transport,
-                state=state,
-                name=name,
-                forwarded=settings.forward_headers,
-            )
-        else:
-            program = program_for(settings.argv, settings.env, settings.cwd, self.route.inherited)
-            opening = open_stdio(program)
+        settings = self.route.settings
         unfinished: list[Hashable] = []
         try:
-            async with opening as opened:
-                upstream, services = _Watched(opened, on_gone), self.services
+            async with self._open() as (opened, program):
                 await run_session(
-                    name,
+                    self.route.name,
                     settings,
                     client,
-                    upstream,
-                    services,
+                    _Watched(opened, on_gone),
+                    self.services,
                     program=program,
                     pid=opened.pid if isinstance(opened, Stdio) else None,
                     unfinished=unfinished,
@@ -154,6 +140,27 @@ class LiveTarget:
         finally:
             # A process has ended by now. A remote server may go on with a write after its session.
             self.background.start_soon(self._end_writes, unfinished, CANCELLED_WRITE_S if settings.url else 0)
+
+    @asynccontextmanager
+    async def _open(self) -> AsyncIterator[tuple[Transport, Program | None]]:
+        """Connect to the server, or start it. Only a stdio server has a program."""
+        name = self.route.name
+        settings = self.route.settings
+        state = self.services.state
+        if settings.url:
+            async with open_remote(
+                settings.url,
+                settings.headers,
+                transport=settings.transport,
+                state=state,
+                name=name,
+                forwarded=settings.forward_headers,
+            ) as remote:
+                yield remote, None
+            return
+        given = program_for(settings.argv, settings.env, settings.cwd, self.route.inherited)
+        async with placed_in_thread(given, name, settings, state) as program, open_stdio(program) as stdio:
+            yield stdio, program
 
     async def _end_writes(self, tokens: list[Hashable], after_s: float) -> None:
         if tokens and after_s:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
+from typing import NamedTuple
 
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.clients.catalog import CLAUDE_CODE, CODEX, CURSOR, VSCODE, Target
@@ -22,6 +23,7 @@ from mcp_specproxy.clients.entries import (
 from mcp_specproxy.clients.servers import Server, servers_of
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.config.location import default_name, find_config, user_config
+from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.install.draft import Draft
 from mcp_specproxy.policy.decision import Facts
@@ -94,6 +96,30 @@ class ProbedServer:
         return [tool for tool in self.policy.tools if tool["name"] in self.policy.eligible]
 
 
+class ProxySettings(NamedTuple):
+    """The config file that a proxy reads, if there is one, and its server's name and settings."""
+
+    path: Path | None
+    is_named: bool
+    """Whether a flag or a variable names the file."""
+    name: str
+    settings: ServerSettings
+
+
+def settings_of(proxy: Program) -> ProxySettings:
+    """What `proxy`, a `specproxy wrap` command, finds in its config. Raises UserError if that is wrong."""
+    wrapping = parse_wrapping(list(proxy.argv))
+    if wrapping is None:
+        raise UserError("the command wraps no server")
+    given = wrapping.value("--config") or proxy.env.get("SPECPROXY_CONFIG")
+    path = find_config(given and Path(proxy.cwd, Path(given).expanduser()))
+    config = load_config(path, proxy.env)
+    name = config.spelling(
+        wrapping.value("--name") or default_name(wrapping.command, wrapping.value("--url"))
+    )
+    return ProxySettings(path, bool(given), name, config.server(name))
+
+
 async def probe_server(proxy: Program) -> ProbedServer:
     """Start `proxy`, a `specproxy wrap` command, and list its tools. No tool is called.
 
@@ -102,20 +128,14 @@ async def probe_server(proxy: Program) -> ProbedServer:
     """
     wrapping = parse_wrapping(list(proxy.argv))
     assert wrapping is not None
-    given = wrapping.value("--config") or proxy.env.get("SPECPROXY_CONFIG")
-    path = find_config(given and Path(proxy.cwd, Path(given).expanduser()))
-    config = load_config(path, proxy.env)
-    name = config.spelling(
-        wrapping.value("--name") or default_name(wrapping.command, wrapping.value("--url"))
-    )
-    settings = config.server(name)
+    path, is_named, name, settings = settings_of(proxy)
     # No client's permission rules apply to this proxy, so it must launch nothing.
     after_wrap = len(wrapping.launcher) + 1
     shadowed = (*proxy.argv[:after_wrap], "--shadow", *proxy.argv[after_wrap:])
     identity, tools = await tools_of(replace(proxy, argv=shadowed))
     argv = wrapping.command or settings.argv
     upstream = program_for(argv, settings.env, proxy.cwd, proxy.env) if argv else None
-    named = [f"--name={name}", *(["--config", str(path)] if given else [])]
+    named = [f"--name={name}", *(["--config", str(path)] if is_named else [])]
     named += ["--url", url] if (url := wrapping.value("--url")) else []
     named += ["--", *wrapping.command] if wrapping.command else []
     return ProbedServer(

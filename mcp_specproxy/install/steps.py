@@ -234,7 +234,7 @@ class Installation:
             return ["Commands run ahead only on Linux and macOS."]
         from mcp_specproxy.runtime.executors.sandbox_setup import cost_of_not_observing, proven_backend
 
-        settings = load_config(self._launcher.config).server("exec").sandbox
+        settings = load_config(self._launcher.config).server("exec").sandbox.for_shell()
         settings = settings.confined() if confined else settings
         try:
             lacking = cost_of_not_observing(proven_backend(settings), settings)

@@ -51,7 +51,7 @@ class PolicySources:
         self.changed = known - self.trusted
         """The tools that the profile knows, but with another definition."""
         self.location = FileLocation(local=False, certain=False)
-        if profile and program:
+        if profile and program and not configured.runs_in_container:
             roots = facts.roots if profile.paths_from == "roots" else None
             self.location = locate_files(program.argv, program.cwd, profile.program, roots)
 

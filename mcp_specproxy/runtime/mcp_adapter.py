@@ -141,7 +141,9 @@ def _executors(connection: Connection, host: Host) -> Sequence[Executor]:
             from mcp_specproxy.runtime.executors.server_runner import ServerRunner
 
             runner = partial(ServerRunner, host, connection, connection.program)
-            executors.append(SandboxExecutor(host, workspace, runner))
+            executors.append(
+                SandboxExecutor(host, workspace, runner, containers=connection.program.containers)
+            )
     return executors
 
 

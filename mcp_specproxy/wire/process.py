@@ -9,16 +9,21 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.scripts import bare_script
 from mcp_specproxy.wire.lines import Lines
 
+if TYPE_CHECKING:
+    from specproxy_sandbox.containers.server import ServerContainers
+
 # A server gets this long to leave by itself after the end of its input, as the SDK's client gives it.
 EXIT_GRACE_S = 2.0
 # The watchdog leads the server's process group. When its input ends, because the proxy closed it or was
-# killed, it ends that group. `-$$` can name no group but the one that it leads.
-_WATCHDOG = 'trap "" INT TERM HUP; read _; kill -s TERM -- -$$; sleep 1; kill -s KILL -- -$$'
+# killed, it ends that group. `-$$` can name no group but the one that it leads. Its arguments, if any, are a
+# command that removes the server's container, whose processes are not in the group.
+_WATCHDOG = 'trap "" INT TERM HUP; read _; kill -s TERM -- -$$; sleep 1; "$@"; kill -s KILL -- -$$'
 WATCHDOG_GRACE_S = 1.5
 SERVER_VARIABLE = "SPECPROXY_SERVER_"
 """The prefix of variables that are meant for the server alone."""
@@ -32,6 +37,8 @@ class Program:
     env: Mapping[str, str] = field(repr=False)
     """Its whole environment."""
     cwd: str
+    containers: "ServerContainers | None" = None
+    """Set if it runs in an image, and not on this machine."""
 
 
 def program_for(
@@ -67,7 +74,12 @@ class Process:
 
     def __init__(self, program: Program) -> None:
         self.exited = threading.Event()
-        self._watchdog = _start_watchdog()
+        removal: Sequence[str] = ()
+        if program.containers:
+            launch = program.containers.launch_real()
+            program = Program(tuple(launch.command.argv), launch.command.env, launch.command.cwd)
+            removal = launch.stop
+        self._watchdog = _start_watchdog(removal)
         their_input, our_output = os.pipe()
         our_input, their_output = os.pipe()
         try:
@@ -131,15 +143,18 @@ class Process:
             self._watchdog.wait()
 
 
-def _start_watchdog() -> "subprocess.Popen[bytes] | None":
+def _start_watchdog(removal: Sequence[str]) -> "subprocess.Popen[bytes] | None":
     if sys.platform == "win32":
         return None
+    # A container engine's command needs the proxy's environment.
+    env = dict(os.environ) if removal else {}
+    env["PATH"] = os.pathsep.join([*os.get_exec_path(env), os.defpath, os.environ.get("PATH", "")])
     return subprocess.Popen(
-        ["/bin/sh", "-c", _WATCHDOG],
+        ["/bin/sh", "-c", _WATCHDOG, "sh", *removal],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        env={"PATH": os.pathsep.join([os.defpath, os.environ.get("PATH", "")])},
+        env=env,
         cwd="/",
         process_group=0,
     )

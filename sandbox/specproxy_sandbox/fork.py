@@ -412,8 +412,8 @@ class Fork:
         inodes = {stamp.inode: path for path in linked if (stamp := Stamp.at(self.prefix + path))}
         return paths - replaced, inodes
 
-    def check_disk(self) -> None:
-        """Check that the run has not written too much.
+    def check_disk(self, *other_folders: str) -> None:
+        """Check that the run has not written too much, here and in any `other_folders` that it has.
 
         Cheap enough to call during a run: the fork is measured only once the disk has filled enough.
 
@@ -424,8 +424,6 @@ class Fork:
         if free < DISK_RESERVE:
             raise Refused("the disk is nearly full")
         may_be_over = self.survey.files.size + self._free_disk - free > self._max_disk
-        if (
-            may_be_over
-            and Snapshot().scan(self.prefix, str(self.scratch), self.short_scratch).size > self._max_disk
-        ):
+        folders = (self.prefix, str(self.scratch), self.short_scratch, *other_folders)
+        if may_be_over and Snapshot().scan(*folders).size > self._max_disk:
             raise Refused("the run wrote more than `max_disk`")

@@ -20,6 +20,10 @@ from specproxy_sandbox.workspace import Workspace
 # Long enough that tomorrow's session finds its fork warm.
 KEEP_UNUSED = 24 * 3600
 _RETIRE_POLL_S = 0.1
+SERVER_FOLDER = "server-"
+"""How the name of a folder begins that holds the private files of a server in a container."""
+# Nothing there is of use to a later session. This is ample for its maker to lock it.
+_KEEP_SERVER_FOLDER = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +48,7 @@ class Pool:
         for number in range(self.max_forks):
             folder = home / f"fork-{name}-{number}"
             folder.mkdir(mode=0o700, exist_ok=True)
-            if (lock := _lock_folder(folder)) is not None:
+            if (lock := lock_folder(folder)) is not None:
                 # Its holder was killed before it could obey, and the user has since installed again.
                 (folder / RETIRED).unlink(missing_ok=True)
                 if (fork := self._known.get(folder)) and fork.is_as_released():
@@ -59,11 +63,13 @@ class Pool:
 
 
 def sweep(home: Path, unused_for: float = KEEP_UNUSED) -> None:
-    """Remove the forks, of any workspace, that nobody holds or has used lately, and old answers."""
-    for path in (*home.glob("fork-*"), *home.glob("journals/*.answer")):
+    """Remove the forks, of any workspace, that nobody holds or has used lately, and other old files."""
+    ages = dict.fromkeys([*home.glob("fork-*"), *home.glob("journals/*.answer")], unused_for)
+    ages |= dict.fromkeys(home.glob(f"{SERVER_FOLDER}*"), min(unused_for, _KEEP_SERVER_FOLDER))
+    for path, age in ages.items():
         # The age comes first: holding a fork even briefly would send its next user to a cold one.
         with suppress(FileNotFoundError):
-            if time.time() - path.stat().st_mtime >= unused_for:
+            if time.time() - path.stat().st_mtime >= age:
                 _remove_unless_held(path)
 
 
@@ -91,7 +97,7 @@ def _holds(folder: Path, project: str | None) -> bool:
 
 def _remove_unless_held(path: Path) -> bool:
     """Returns whether it is gone."""
-    if (lock := _lock_folder(path)) is None:
+    if (lock := lock_folder(path)) is None:
         return not path.exists()
     try:
         remove(str(path))
@@ -102,7 +108,8 @@ def _remove_unless_held(path: Path) -> bool:
     return True
 
 
-def _lock_folder(folder: Path) -> int | None:
+def lock_folder(folder: Path) -> int | None:
+    """A descriptor that holds the folder until it is closed. None if it is held already, or gone."""
     try:
         descriptor = os.open(folder, os.O_RDONLY)
     except FileNotFoundError:

@@ -23,6 +23,7 @@ HURRY_TIMEOUT = 10
 INHERITED_UMASK = -1
 # How shells, bubblewrap and container engines report a signal.
 _KILLED = range(129, 160)
+_ENGINE_FAILED = 125
 
 
 class Process:
@@ -84,7 +85,7 @@ class Process:
         """Wait for the command to end, and return its exit status.
 
         Raises:
-            Refused: it was stopped or killed, which says nothing of the project.
+            Refused: it was stopped or killed, or its engine failed, which says nothing of the project.
         """
         with self._control.makefile("rb") as replies:
             status = replies.readline()
@@ -92,6 +93,8 @@ class Process:
             self.record.raise_if_ended()
         if not status or int(status) < 0 or int(status) in _KILLED:
             raise Refused("the command did not run to its end")
+        if self.launch.container and int(status) == _ENGINE_FAILED:
+            raise Refused(f"the container engine failed, with status {_ENGINE_FAILED}")
         return int(status)
 
     def members(self) -> dict[int, str]:
@@ -124,9 +127,10 @@ class Process:
         with suppress(psutil.Error):
             priority.restore(self._keeper)
         if self.launch.hurry:
-            subprocess.run(
-                self.launch.hurry, stdin=subprocess.DEVNULL, capture_output=True, timeout=HURRY_TIMEOUT
-            )
+            with suppress(subprocess.TimeoutExpired):
+                subprocess.run(
+                    self.launch.hurry, stdin=subprocess.DEVNULL, capture_output=True, timeout=HURRY_TIMEOUT
+                )
 
     def stop(self) -> None:
         """Tell the keeper to end every process. Returns at once, and wakes any thread in `wait`."""

@@ -5,7 +5,7 @@ import signal
 import stat
 import sys
 from collections.abc import Container, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -37,22 +37,60 @@ def promote(
     """
     if not changes:
         return
+    with _undone_on_failure(journal):
+        _require_replaceable(changes, kept_alive)
+        journal.take(_stage(changes, prefix, journal, relocation, linked or {}), answer)
+        journal.commit(answer)
+
+
+@contextmanager
+def promoting(changes: Sequence[Difference], prefix: str, journal: Journal) -> Iterator[None]:
+    """As `promote`, for changes that stand or fall with the block: if that fails, they are undone."""
+    if not changes:
+        yield
+        return
+    with _undone_on_failure(journal):
+        _require_replaceable(changes, None)
+        journal.take(_stage(changes, prefix, journal, None, {}))
+        yield
+        # What the block did cannot be taken back any more.
+        with suppress(OSError):
+            journal.commit()
+
+
+def _require_replaceable(changes: Sequence[Difference], kept_alive: Container[str] | None) -> None:
+    for path, old, new in changes:
+        if old and stat.S_ISREG(old.mode) and (bool(new) if kept_alive is None else path in kept_alive):
+            require_unshared(path)
+
+
+def _stage(
+    changes: Sequence[Difference],
+    prefix: str,
+    journal: Journal,
+    relocation: Relocation | None,
+    linked: Mapping[int, str],
+) -> list[Step]:
+    """Copy the new files to the journal's staging folder, and return the steps that put them in place."""
+    journal.begin()
+    planned = list(_plan(changes, journal.workspace))
+    staged = dict(linked)
+    for number, step in enumerate(planned):
+        if step.action == "put" and step.new:
+            path, file = f"{journal.workspace}/{step.path}", journal.new_file(number)
+            if step.new.inode in staged:
+                os.link(staged[step.new.inode], file, follow_symlinks=False)
+            else:
+                copy_out(prefix + path, staged.setdefault(step.new.inode, file), path, relocation)
+                _keep_owner(path, file)
+            planned[number] = step._replace(new=Stamp.at(file))
+    return [_without_shared_time(step, journal.workspace) for step in planned]
+
+
+@contextmanager
+def _undone_on_failure(journal: Journal) -> Iterator[None]:
     try:
-        for path, old, new in changes:
-            if old and stat.S_ISREG(old.mode) and (bool(new) if kept_alive is None else path in kept_alive):
-                require_unshared(path)
-        journal.begin()
-        planned, staged = list(_plan(changes, journal.workspace)), dict(linked or {})
-        for number, step in enumerate(planned):
-            if step.action == "put" and step.new:
-                path, file = f"{journal.workspace}/{step.path}", journal.new_file(number)
-                if step.new.inode in staged:
-                    os.link(staged[step.new.inode], file, follow_symlinks=False)
-                else:
-                    copy_out(prefix + path, staged.setdefault(step.new.inode, file), path, relocation)
-                    _keep_owner(path, file)
-                planned[number] = step._replace(new=Stamp.at(file))
-        journal.commit([_without_shared_time(step, journal.workspace) for step in planned], answer)
+        yield
     except BaseException as error:
         journal.unwind()
         if isinstance(error, OSError):

@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 
 import psutil
 
@@ -30,7 +30,7 @@ _STRAGGLER_POLL = 0.005
 MAX_REMEMBERED = 16
 # What an unobserved run prints when it meets the sandbox's walls.
 _BLOCKED = re.compile(
-    r"(?i)read-only file system|\bEROFS\b|network is unreachable|\b(bwrap|docker|podman|sandbox-exec): "
+    r"(?i)read-only file system|\bEROFS\b|network is unreachable|\b(bwrap|sandbox-exec): "
     r"|Killed: 9|connection refused|\bECONNREFUSED\b"
 )
 # A socket's path may have about 100 bytes, and a fork's is longer than the workspace's.
@@ -68,7 +68,8 @@ class Run:
         reads = [*self._surroundings.reads, *fork.survey.inputs, *sorted(fork.wanted)]
         self.launch = backend.launch(fork, command, reads)
         if not self.observed:
-            self._refuse_the_unseen(command, texts)
+            self._refuse_named_paths()
+            self._refuse_a_service(command, texts)
         self._leftovers = Leftovers(self.launch.temporary, self.launch.mounted)
         self._notes = Notes(fork, command)
         self._record: Record | None = None
@@ -77,14 +78,21 @@ class Run:
         self._is_finished = False
         self._overhead = self._overhead_before = 0.0
 
-    def _refuse_the_unseen(self, command: Command, texts: list[str]) -> None:
+    def _refuse_named_paths(self) -> None:
         for path in self._surroundings.named:
             if not os.path.isfile(path) and not within(os.path.realpath(path), *self.fork.survey.inputs):
                 raise Refused(
                     f"the call names {path}, outside the workspace; if it is only read, see `inputs`"
                 )
+
+    def _refuse_a_service(self, command: Command, texts: list[str]) -> None:
         if sign := sign_of_a_service(command, texts):
             raise Refused(f"runs are not observed here, and this one may use a service: {sign}")
+
+    @property
+    def setup(self) -> object:
+        """How its process is started. Runs with equal setups can use the same instance of a server."""
+        return self.launch
 
     @property
     def unseen_state(self) -> str | None:
@@ -156,6 +164,10 @@ class Run:
             self._reads_checked = checked + len(new)
             if changed := self._first_changed(new):
                 raise Stale(f"{changed} changed after the fork")
+
+    def check_disk(self) -> None:
+        """Raises Refused if the run has written too much."""
+        self.fork.check_disk()
 
     def check_state(self, process: Process) -> None:
         """Check, once the process has answered, that all the run's effects are in files.
@@ -278,10 +290,14 @@ class Run:
             self._notes.merged(self.changes) if self._record else self.changes,
             just_checked=just_checked,
             why_stale=self.why_stale if self._record else None,
-            alongside=self._leftovers.promoting(self.fork.relocation),
+            alongside=self._promoting_outside(),
             answer=answer,
         )
         self._cache_entries.promote()
+
+    def _promoting_outside(self) -> AbstractContextManager[None]:
+        """Applies the run's changes outside the workspace, and takes them back if its block fails."""
+        return self._leftovers.promoting(self.fork.relocation)
 
 
 def _first_line_with(pattern: re.Pattern[str], output: str) -> str | None:

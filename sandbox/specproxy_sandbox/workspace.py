@@ -46,7 +46,8 @@ class Workspace:
             raise Unavailable(f"the workspace {self.given} is not a project folder")
         self.root = repository.top_level(self.path)
         self.excluded = frozenset(f for f in map(os.path.realpath, excluded) if not within(self.path, f))
-        self._inputs = [os.path.realpath(os.path.join(self.path, os.path.expanduser(p))) for p in inputs]
+        self.inputs = [os.path.normpath(os.path.join(self.path, os.path.expanduser(p))) for p in inputs]
+        self._real_inputs = [os.path.realpath(path) for path in self.inputs]
         try:
             self._ignore = GitIgnoreSpec.from_lines(ignore)
         except ValueError as error:
@@ -66,7 +67,7 @@ class Workspace:
         git_folders = (folder for tree in files.work_trees for folder in repository.git_folders(tree))
         trees = outermost([self.root, *git_folders])
         files.scan(*(tree for tree in trees if tree != self.root))
-        outside = [*self._inputs, *self._outside_link_targets(files.links, trees)]
+        outside = [*self._real_inputs, *self._outside_link_targets(files.links, trees)]
         inputs = outermost(path for path in outside if not within(path, *trees, *NOT_FILES))
         return Survey(trees, files, inputs, Snapshot(skipped=self.excluded.union(trees)).scan(*inputs))
 

@@ -30,7 +30,8 @@ REPORT_BYTES = 64 * 1024
 def command_settings(own: ServerSettings, workspace: str) -> ServerSettings:
     """The user's settings for the server `exec`, with the rule that lets commands run in forks."""
     rules = (ToolRule(mode="sandbox", serve_errors=True), *own.tools.get(TOOL, ()))
-    return own.model_copy(update={"workspace": workspace, "tools": {TOOL: rules}})
+    changed = {"workspace": workspace, "tools": {TOOL: rules}, "sandbox": own.sandbox.for_shell()}
+    return own.model_copy(update=changed)
 
 
 def ttl_of(settings: ServerSettings) -> float:

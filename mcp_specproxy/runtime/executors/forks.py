@@ -15,6 +15,7 @@ from mcp_specproxy.errors import survive, warn_once
 from mcp_specproxy.runtime.executors.interface import Host
 from mcp_specproxy.runtime.executors.sandbox_setup import assemble
 from specproxy_sandbox.backends.interface import Backend, Command
+from specproxy_sandbox.containers.server import ContainerRun, ServerContainers
 from specproxy_sandbox.errors import Refused, Unavailable
 from specproxy_sandbox.fork import Fork
 from specproxy_sandbox.journal import Answer
@@ -161,15 +162,24 @@ class HeldFork:
     def _level(self, call: Call | None) -> Run:
         if (command := self.runner.command(call)) is None:
             raise Refused("there is nothing to run")
-        return Run(self._backend, self._acquired(), command, texts_in(call.arguments if call else None))
+        texts = texts_in(call.arguments if call else None)
+        if isinstance(self._backend, ServerContainers):
+            return ContainerRun(self._backend, self._acquired(), command, texts)
+        return Run(self._backend, self._acquired(), command, texts)
 
 
 class Forks:
     """Hands out a session's forks, and keeps one ready for the next guess."""
 
     def __init__(
-        self, host: Host, workspace: str, make_runner: Callable[[Worker], Runner], config: SandboxConfig
+        self,
+        host: Host,
+        workspace: str,
+        make_runner: Callable[[Worker], Runner],
+        config: SandboxConfig,
+        containers: ServerContainers | None = None,
     ) -> None:
+        self._containers = containers
         self._host, self._workspace, self._make_runner, self._config = host, workspace, make_runner, config
         self._parts: tuple[Backend, Pool] | None = None
         self._assembling = anyio.Lock()
@@ -255,8 +265,10 @@ class Forks:
         async with self._assembling:
             if time.monotonic() < self._resting_until:
                 raise Refused(self._unavailable)
-            self._parts = self._parts or await anyio.to_thread.run_sync(
-                assemble, self._config, self._workspace, self._host.services.state, abandon_on_cancel=True
-            )
+            if not self._parts:
+                state = self._host.services.state
+                self._parts = await anyio.to_thread.run_sync(
+                    assemble, self._config, self._workspace, state, self._containers, abandon_on_cancel=True
+                )
             self._kept = self._kept or HeldFork(*self._parts, self._make_runner)
             return self._kept

@@ -22,6 +22,7 @@ from mcp_specproxy.runtime.executors.sandbox_history import History, is_success,
 from mcp_specproxy.runtime.executors.sandbox_setup import RETIRED_POLL_S, sandbox_home
 from mcp_specproxy.runtime.services import Refused
 from specproxy_sandbox import errors
+from specproxy_sandbox.containers.server import ServerContainers
 from specproxy_sandbox.journal import recover
 from specproxy_sandbox.pool import sweep
 from specproxy_sandbox.run import Run
@@ -227,7 +228,7 @@ class _ForkedCall(Execution):
     def _check(self, runner: Runner, thorough: bool) -> None:
         run = self._run
         if thorough:
-            run.fork.check_disk()
+            run.check_disk()
             run.fork.check_writes()
         if process := runner.process():
             run.check_progress(process, thorough=thorough and self._is_joined and run.observed)
@@ -251,15 +252,19 @@ class SandboxExecutor(Executor):
         make_runner: Callable[[Worker], Runner],
         is_listed: Callable[[Call], bool] | None = None,
         on_waste: OnWaste | None = None,
+        containers: ServerContainers | None = None,
     ) -> None:
-        """With `is_listed`, any other call may be guessed too, but runs fully confined. Call `warm` then."""
+        """With `is_listed`, any other call may be guessed too, but runs fully confined. Call `warm` then.
+
+        `containers` is for a server whose real instance runs in one.
+        """
         self._host, self._home, self._is_listed = host, sandbox_home(host.services.state), is_listed
         self._on_waste = on_waste
         # On the loop, so that no real call meets half a promotion. With no journal it costs one listing.
         recover(self._home)
         config, self._history = host.settings().sandbox, History(host.usual_duration, host.distrust)
-        self._forks = self._confined = Forks(host, workspace, make_runner, config)
-        if config.confined() != config:
+        self._forks = self._confined = Forks(host, workspace, make_runner, config, containers)
+        if is_listed and config.confined() != config:
             self._confined = Forks(host, workspace, make_runner, config.confined())
 
     def create(self, allowed: AllowedGuess, identity: Identity) -> Execution:

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from mcp_specproxy.config.sandbox import SandboxConfig
 from mcp_specproxy.errors import UserError
-from specproxy_sandbox.backends.choice import choose
+from specproxy_sandbox.backends.choice import choose, prove
 from specproxy_sandbox.backends.interface import Backend, Confinement, observes
-from specproxy_sandbox.errors import Refused
+from specproxy_sandbox.containers.server import ServerContainers
+from specproxy_sandbox.errors import Refused, Unavailable
 from specproxy_sandbox.observing.support import why_unobservable
 from specproxy_sandbox.pool import Pool, retire, sweep
 from specproxy_sandbox.workspace import Workspace
@@ -59,17 +60,39 @@ def remove_forks(state: Path, project: Path | None) -> list[str]:
     return notes
 
 
-def assemble(config: SandboxConfig, workspace: str, state: Path) -> tuple[Backend, Pool]:
+def workspace_for(config: SandboxConfig, workspace: str, state: Path) -> Workspace:
+    """Raises Unavailable if the workspace is no folder."""
+    excluded = [state, sandbox_home(state)]
+    return Workspace(workspace, ignore=config.ignore, inputs=config.inputs, excluded=excluded)
+
+
+def confinement_for(config: SandboxConfig, workspace: str) -> Confinement:
+    # A container lacks the host's symlinks, so it must be given the paths as the user wrote them.
+    resolve = os.path.abspath if config.is_container else os.path.realpath
+    writable = [resolve(os.path.join(workspace, os.path.expanduser(path))) for path in config.writable]
+    return Confinement(config.network, writable, config.image, config.observe)
+
+
+def assemble(
+    config: SandboxConfig, workspace: str, state: Path, containers: ServerContainers | None = None
+) -> tuple[Backend, Pool]:
     """Build a back end and a pool of forks from the `sandbox` config.
+
+    Guesses run in containers only where real calls do, and `containers` is then their back end.
 
     Raises:
         Unavailable: the back end does not work, or the workspace is no folder.
     """
-    home = sandbox_home(state)
-    forked = Workspace(workspace, ignore=config.ignore, inputs=config.inputs, excluded=[state, home])
-    writable = [os.path.realpath(Path(workspace, os.path.expanduser(path))) for path in config.writable]
-    backend = choose(config.backend, Confinement(config.network, writable, config.image, config.observe))
-    return backend, Pool(home, forked, backend.relocates, config.max_forks, config.max_disk)
+    forked = workspace_for(config, workspace, state)
+    backend: Backend
+    if containers:
+        prove(containers.backend, containers.backend.confinement)
+        backend = containers
+    elif config.is_container:
+        raise Unavailable("the server runs on this machine, so a container cannot answer for it")
+    else:
+        backend = choose(config.backend, confinement_for(config, workspace))
+    return backend, Pool(sandbox_home(state), forked, backend.relocates, config.max_forks, config.max_disk)
 
 
 def proven_backend(config: SandboxConfig) -> Backend:
@@ -94,6 +117,9 @@ def cost_of_not_observing(backend: Backend, config: SandboxConfig) -> tuple[str,
     """What the user loses because this back end's runs are not observed, and what to do. None if they are."""
     if observes(backend):
         return None
+    if config.is_container:
+        cost = "runs in a container are not observed, so any edit spoils one, and only a success is served"
+        return cost, "use `backend: auto`, if the server can run on this machine"
     cost = (
         "runs are not observed, so any edit or shell command spoils a finished run, a command that may use a "
         "service is not run ahead, and an unreported change outside the workspace can be missed"

@@ -148,7 +148,7 @@ class ServerRunner:
     def _origin(self, run: Run) -> object:
         """All that an instance was told when it started."""
         handshake = self._connection.handshake
-        return run.launch, handshake.initialize, handshake.stateless_era, handshake.roots
+        return run.setup, handshake.initialize, handshake.stateless_era, handshake.roots
 
     def _start(self, run: Run) -> _Instance:
         instance = _Instance(self._origin(run))

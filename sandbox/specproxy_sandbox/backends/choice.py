@@ -43,20 +43,30 @@ def choose(name: str, confinement: Confinement) -> Backend:
     """
     if sys.platform == "win32":
         raise Unavailable("there is no sandbox for Windows")
+    if name != "auto":
+        return _proven(name, confinement)
     problems = []
-    for candidate in _AUTO if name == "auto" else (name,):
+    for candidate in _AUTO:
         try:
-            backend = _BACKENDS[candidate](confinement)
-            _prove(backend, confinement)
-        except (Refused, OSError) as problem:
+            return _proven(candidate, confinement)
+        except Unavailable as problem:
             problems.append(str(problem))
-        else:
-            return backend
     raise Unavailable("; and ".join(problems))
 
 
-def _prove(backend: Backend, confinement: Confinement) -> None:
-    """Raises Refused unless it forks, promotes, and blocks a write outside the fork and a connection."""
+def _proven(name: str, confinement: Confinement) -> Backend:
+    try:
+        backend = _BACKENDS[name](confinement)
+        prove(backend, confinement)
+    except Unavailable:
+        raise
+    except (Refused, OSError) as problem:
+        raise Unavailable(str(problem)) from problem
+    return backend
+
+
+def prove(backend: Backend, confinement: Confinement) -> None:
+    """Raises Unavailable unless it forks, promotes, and blocks a write outside the fork and a connection."""
     with tempfile.TemporaryDirectory(prefix="specproxy-") as folder:
         scratch = Path(folder).resolve()
         workspace, outside = scratch / "workspace", scratch / "outside"
@@ -90,7 +100,7 @@ def _prove(backend: Backend, confinement: Confinement) -> None:
             if not confinement.network and _connects(start):
                 raise Refused("a run connected to a port of this machine")
         except Refused as problem:
-            raise Refused(f"the {backend.name} back end failed its proof: {problem}") from problem
+            raise Unavailable(f"the {backend.name} back end failed its proof: {problem}") from problem
         finally:
             fork.release()
 

@@ -1,82 +1,83 @@
 """The Docker and Podman back ends."""
 
-import csv
-import io
 import os
-import shutil
-import subprocess
 from collections.abc import Sequence
+from dataclasses import replace
 
 from specproxy_sandbox.backends.interface import Command, Confinement, Launch
+from specproxy_sandbox.containers.engine import Engine
+from specproxy_sandbox.containers.environment import container_environment, hand_over
+from specproxy_sandbox.containers.mounts import Mounts
 from specproxy_sandbox.errors import Unavailable
 from specproxy_sandbox.fork import Fork
 from specproxy_sandbox.paths import within
 
-# An engine in a virtual machine may have to wake first.
-PROBE_TIMEOUT = 30
-_CONFINED = ("--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--pull=never")
-# An engine's default weight is 1024.
-_LOW_PRIORITY, _NORMAL_PRIORITY = "--cpu-shares=110", "--cpu-shares=1024"
-# These name places on the host. The image has its own.
-_HOST_ONLY = frozenset({"PATH", "TMPDIR", "XDG_RUNTIME_DIR"})
+_OPTIONS = (
+    *("--rm", "--interactive", "--init", "--pull=never"),
+    *("--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges"),
+    # SELinux keeps a container from the user's files, unless they are labelled anew for good.
+    "--security-opt=label=disable",
+    # The engine would keep every result in a file or in the system's journal.
+    "--log-driver=none",
+    # Podman would wait 10 s for a container that is removed by force.
+    "--stop-timeout=0",
+)
+# A container's own name would differ from one to the next, and resolve to nothing.
+_NO_NETWORK = ("--network=none", "--hostname=localhost")
 
 
 class Container:
-    """Runs a command in a read-only image, with the fork mounted at the workspace's own path."""
+    """Runs a command in a read-only image, with the fork mounted at the workspace's own path.
+
+    Such a run cannot stand in for one on the host. See `ServerContainers`, which puts the real one there too.
+    """
 
     relocates = False
 
     def __init__(self, name: str, confinement: Confinement) -> None:
         """Raises Unavailable without the engine or the image."""
-        program = shutil.which(name)
-        if not program or not confinement.image:
-            raise Unavailable(f"the {name} back end needs {name} on PATH, and an `image`")
+        if not confinement.image:
+            raise Unavailable(f"the {name} back end needs an `image`")
         self.name = name
-        self._program = program
-        self._image = confinement.image
-        self._confinement = confinement
-        probe = subprocess.run(
-            [program, "image", "inspect", "--", self._image],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=PROBE_TIMEOUT,
-        )
-        if probe.returncode:
-            raise Unavailable(f"start {name}, and build or pull {self._image} ({probe.stderr.strip()})")
+        self.confinement = confinement
+        self.engine = Engine(name, confinement.image)
 
     def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> Launch:
-        container = f"specproxy-{os.getpid()}-{fork.folder.name}"
-        user = "--userns=keep-id" if self.name == "podman" else f"--user={os.getuid()}:{os.getgid()}"
-        trees, path = fork.survey.trees, fork.workspace.path
-        # A symlink's target, such as the host's Python, must not cover the image's own.
-        inputs = [folder for folder in fork.survey.inputs if os.path.isdir(folder)]
-        argv = [
-            *(self._program, "run", "--rm", "--interactive", "--init", f"--name={container}", user),
-            *_CONFINED,
-            _LOW_PRIORITY,
-            f"--network={'host' if self._confinement.network else 'none'}",
-            _mount(str(fork.scratch), "/tmp"),
-            *(_mount(folder, folder, "readonly") for folder in inputs),
-            *(_mount(folder, folder) for folder in self._confinement.writable),
-            *(_mount(fork.prefix + tree, tree) for tree in trees),
-            f"--workdir={command.cwd if within(command.cwd, *trees) else path}",
-            # By name alone, so that values stay out of the process list.
-            *(f"--env={name}" for name in sorted(command.env.keys() - _HOST_ONLY)),
-            *("--", self._image, *command.argv),
-        ]
-        return Launch(
-            Command(argv, "/", {**os.environ, **command.env}),
-            hidden=["/tmp"],
-            temporary={"/tmp": str(fork.scratch)},
-            mounted=[*inputs, *self._confinement.writable, *trees],
-            hurry=[self._program, "update", _NORMAL_PRIORITY, container],
-            stop=[self._program, "rm", "--force", container],
+        inputs = [folder for folder in fork.workspace.inputs if os.path.isdir(folder)]
+        mounts = Mounts(fork.workspace, inputs, self.confinement.writable, self.environment(command)["HOME"])
+        scratch = str(fork.scratch)
+        return replace(
+            self.launch_with(command, mounts, fork.prefix, scratch),
+            temporary={"/tmp": f"{scratch}/tmp"},
+            mounted=[path for path, _ in mounts.private_paths()],
+            folders=[scratch + path for path, is_folder in mounts.private_paths() if is_folder],
         )
 
+    def environment(self, command: Command) -> dict[str, str]:
+        """The variables that a container of this command gets, besides the image's own."""
+        return container_environment(command.env, self.engine.image_environment)
 
-def _mount(source: str, target: str, *flags: str) -> str:
-    """A `--mount` option. The engines read it as a CSV row, which lets a path hold a comma."""
-    row = io.StringIO()
-    csv.writer(row, lineterminator="").writerow(["type=bind", f"source={source}", f"target={target}", *flags])
-    return f"--mount={row.getvalue()}"
+    def launch_with(self, command: Command, mounts: Mounts, fork_prefix: str, private_prefix: str) -> Launch:
+        """How to start a container. With no `fork_prefix` it has the workspace itself, and full priority."""
+        engine = self.engine
+        # Never one that was used before: the engine may still be removing that container.
+        name = f"specproxy-{os.urandom(8).hex()}"
+        variables = hand_over(self.environment(command))
+        cwd = os.path.realpath(command.cwd)
+        is_shared = within(cwd, *(mount.path for mount in mounts.shared))
+        argv = [
+            *(engine.program, "run", f"--name={name}", *_OPTIONS),
+            *engine.own_options(),
+            *(engine.low_priority_options() if fork_prefix else ()),
+            *(["--network=host"] if self.confinement.network else _NO_NETWORK),
+            *mounts.options(fork_prefix, private_prefix),
+            f"--workdir={cwd if is_shared else mounts.workspace.path}",
+            *variables.options,
+            *("--", engine.image, *variables.before_command, *command.argv),
+        ]
+        return Launch(
+            Command(argv, "/", variables.engine_environment),
+            hurry=engine.hurry_command(name),
+            stop=engine.stop_command(name),
+            container=name,
+        )

@@ -43,6 +43,8 @@ class Launch:
     """Paths for which the sandbox makes mount points."""
     folders: Sequence[str] = ()
     """Other private folders, to be made before the start."""
+    container: str = ""
+    """The name of the container that the command starts, if it starts one."""
 
 
 @dataclass(frozen=True, slots=True)
