@@ -366,7 +366,8 @@ class Engine:
         """Whether any tool that may run ahead is slow enough to be worth guessing."""
         least = self.policy.settings.min_duration
         return (
-            self.policy.facts.names is not None
+            # A sandboxed command is timed under its own name. Its tool's time is that of the other commands.
+            self.policy.settings.uses_sandbox
             or self._attaches
             or any(self.scheduler.timings.duration(tool) > least for tool in self.policy.eligible)
         )

@@ -7,6 +7,7 @@ from mcp_specproxy.engine.engine import Engine
 from mcp_specproxy.engine.records import SpeculationRecord
 from mcp_specproxy.engine.states import Compare, Forward, Join, Launch, Serve
 from mcp_specproxy.policy.probation import Verdict
+from tests.engine.simulation import Simulation
 from tests.policy.building import policy_of
 
 GOOD, BAD = {"content": []}, {"content": [], "isError": True}
@@ -250,3 +251,11 @@ def test_time_asleep_with_a_speculation_in_flight_counts_against_its_ttl(asleep,
     bench.tell("replied", speculation, Reply(GOOD))
     bench.now += later
     assert (Serve in bench.call()) == served
+
+
+def test_a_tools_quick_commands_do_not_stop_the_guessing_of_its_sandboxed_ones():
+    rule = {"mode": "sandbox", "when": {"id": ["tests"]}}
+    simulation = Simulation(0.001, rule=rule)
+    for _ in range(5):
+        simulation.call("ls")
+    assert simulation.engine.could_pay()
