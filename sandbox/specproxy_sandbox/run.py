@@ -45,8 +45,17 @@ class Run:
     on its `Surroundings`.
     """
 
-    def __init__(self, backend: Backend, fork: Fork, command: Command, texts: Iterable[str]) -> None:
-        """Sync `fork`, and work out how to launch `command`. `texts` are the arguments of the guess.
+    def __init__(
+        self,
+        backend: Backend,
+        fork: Fork,
+        command: Command,
+        texts: Iterable[str],
+        visible: Sequence[str] = ("/",),
+    ) -> None:
+        """Sync `fork`, and work out how to launch `command`.
+
+        `texts` are the arguments of the guess. `visible` is what the command can see of this machine.
 
         Raises:
             Refused: the fork failed; or nothing would show what the guess does with a folder, an output or a
@@ -64,7 +73,9 @@ class Run:
         self._cache_entries = CacheEntries(fork)
         self._name = (tuple(command.argv), command.cwd, tuple(texts))
         self._confined = backend.name != "worktree"
-        self._surroundings = Surroundings(command, texts, fork.survey.trees, watch=not self.observed)
+        self._surroundings = Surroundings(
+            command, texts, fork.survey.trees, watch=not self.observed, visible=visible
+        )
         reads = [*self._surroundings.reads, *fork.survey.inputs, *sorted(fork.wanted)]
         self.launch = backend.launch(fork, command, reads)
         if not self.observed:

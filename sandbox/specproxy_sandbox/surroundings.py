@@ -52,10 +52,20 @@ class Surroundings:
     """Watches what a command may read outside the workspace: programs, packages and named files."""
 
     def __init__(
-        self, command: Command, texts: Iterable[str], trees: Sequence[str], *, watch: bool = True
+        self,
+        command: Command,
+        texts: Iterable[str],
+        trees: Sequence[str],
+        *,
+        watch: bool = True,
+        visible: Sequence[str] = ("/",),
     ) -> None:
-        """`texts` are a call's arguments, in which paths are looked for. `trees` are watched elsewhere."""
+        """`texts` are a call's arguments, in which paths are looked for. `trees` are watched elsewhere.
+
+        `visible` is what the command can see of this machine.
+        """
         self._trees = trees
+        self._visible = visible
         self.named = self._outside(_paths_in(texts, command.cwd))
         """The paths outside the workspace that the call names."""
         programs = _program_folders(command, self.named)
@@ -85,7 +95,10 @@ class Surroundings:
 
     def _outside(self, paths: Iterable[str]) -> list[str]:
         absolute = {os.path.normpath(path) for path in paths} - {"/"}
-        return sorted(p for p in absolute if not within(os.path.realpath(p), *self._trees, *NOT_FILES))
+        return sorted(path for path in absolute if self._is_outside(os.path.realpath(path)))
+
+    def _is_outside(self, real_path: str) -> bool:
+        return within(real_path, *self._visible) and not within(real_path, *self._trees, *NOT_FILES)
 
     def _read(self) -> dict[str, Stamp | None]:
         modules = (module for folder in self._sources for module in self._modules(folder))

@@ -71,7 +71,7 @@ def test_hooks_are_added_once_and_follow_which_servers_are_wrapped(user):
     ("sandbox", "said"),
     [
         ("{backend: worktree, observe: false}", "To change that: remove `observe: false`"),
-        ("{backend: docker, image: no-such-image}", "For now, nothing is run ahead in a sandbox"),
+        ("{backend: landlock, observe: false}", "For now, nothing is run ahead in a sandbox"),
     ],
 )
 def test_install_says_what_keeps_commands_from_running_ahead(user, sandbox, said):

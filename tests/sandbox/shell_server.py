@@ -35,7 +35,9 @@ def main():
     calls = 0
     for request in map(json.loads, sys.stdin):
         params, result = request.get("params", {}), {"tools": TOOLS}
-        if params.get("name") == "run":
+        if request.get("method") == "initialize":
+            result = {"protocolVersion": params["protocolVersion"], "capabilities": {"tools": {}}}
+        elif params.get("name") == "run":
             result = run(params, calls := calls + 1)
         elif params.get("name") == "cd":
             os.chdir(params["arguments"]["path"])

@@ -64,14 +64,13 @@ class Container:
         name = f"specproxy-{os.urandom(8).hex()}"
         variables = hand_over(self.environment(command))
         cwd = os.path.realpath(command.cwd)
-        is_shared = within(cwd, *(mount.path for mount in mounts.shared))
         argv = [
             *(engine.program, "run", f"--name={name}", *_OPTIONS),
             *engine.own_options(),
             *(engine.low_priority_options() if fork_prefix else ()),
             *(["--network=host"] if self.confinement.network else _NO_NETWORK),
             *mounts.options(fork_prefix, private_prefix),
-            f"--workdir={cwd if is_shared else mounts.workspace.path}",
+            f"--workdir={cwd if within(cwd, *mounts.host_paths) else mounts.workspace.path}",
             *variables.options,
             *("--", engine.image, *variables.before_command, *command.argv),
         ]

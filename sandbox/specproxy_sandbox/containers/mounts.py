@@ -44,16 +44,16 @@ class Mounts:
                 self._by_target[real] = Mount(named[path], real, real)
         # A symlink that no mount brings along is replaced by a second mount.
         for path, real in real_paths.items():
-            if not self.shows(path):
+            if not self._shows(path):
                 kind = "workspace" if within(real, *self.trees) else named[path]
                 self._by_target[path] = Mount(kind, real, path)
-        self.shared = list(self._by_target.values())
-        """All but the private folders."""
-        self.private = [folder for folder in ("/tmp", "/var/tmp", home) if not self.shows(folder)]
-        for folder in outermost(self.private):
+        self.host_paths = [mount.path for mount in self._by_target.values()]
+        """All that a container sees of the host."""
+        self._private = [folder for folder in ("/tmp", "/var/tmp", home) if not self._shows(folder)]
+        for folder in outermost(self._private):
             self._by_target[folder] = Mount("private", folder, folder)
 
-    def shows(self, path: str) -> bool:
+    def _shows(self, path: str) -> bool:
         return within(path, *self._by_target)
 
     def options(self, workspace_prefix: str, private_prefix: str) -> list[str]:
@@ -69,9 +69,9 @@ class Mounts:
 
         They must exist before a container starts. Docker would make them as root, which the user cannot undo.
         """
-        yield from ((folder, True) for folder in self.private)
-        for mount in self.shared:
-            if within(mount.target, *self.private):
+        yield from ((folder, True) for folder in self._private)
+        for mount in self._by_target.values():
+            if mount.kind != "private" and within(mount.target, *self._private):
                 yield mount.target, os.path.isdir(mount.path)
 
 

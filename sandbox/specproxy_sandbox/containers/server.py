@@ -42,7 +42,7 @@ class ServerContainers:
         """The name of the first container that `launch_real` gave, to which real calls go."""
         self._command = command
         user_home = backend.environment(command)["HOME"]
-        self._mounts = Mounts(workspace, workspace.inputs, backend.confinement.writable, user_home)
+        self.mounts = Mounts(workspace, workspace.inputs, backend.confinement.writable, user_home)
         self._inodes = self._mounted_inodes()
         self._copies: dict[Path, PrivateCopy] = {}
 
@@ -51,7 +51,7 @@ class ServerContainers:
         self._lock = lock_folder(self._folder)
         self._private = str(self._folder / "real")
         os.mkdir(self._private)
-        for path, is_folder in self._mounts.private_paths():
+        for path, is_folder in self.mounts.private_paths():
             place = Path(self._private + path)
             place.parent.mkdir(parents=True, exist_ok=True)
             if is_folder:
@@ -61,17 +61,17 @@ class ServerContainers:
 
     def launch_real(self) -> Launch:
         """How to start an instance on the workspace itself."""
-        launch = self.backend.launch_with(self._command, self._mounts, "", self._private)
+        launch = self.backend.launch_with(self._command, self.mounts, "", self._private)
         self.real_container = self.real_container or launch.container
         return launch
 
     def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> Launch:
         """Raises Unavailable if a new container would not see what the real instance sees."""
         replaced = [path for path, _ in self._inodes.items() - self._mounted_inodes().items()]
-        replaced += [tree for tree in self._mounts.trees if not within(tree, *fork.survey.trees)]
+        replaced += [tree for tree in self.mounts.trees if not within(tree, *fork.survey.trees)]
         if replaced:
             raise Unavailable(f"{min(replaced)} was replaced after the server started; restart the server")
-        return self.backend.launch_with(command, self._mounts, fork.prefix, self.private_copy(fork).path)
+        return self.backend.launch_with(command, self.mounts, fork.prefix, self.private_copy(fork).path)
 
     def private_copy(self, fork: Fork) -> PrivateCopy:
         if fork.folder not in self._copies:
@@ -88,9 +88,9 @@ class ServerContainers:
     def _mounted_inodes(self) -> dict[str, int]:
         """A mount keeps showing the file or folder that its path had when the container started."""
         inodes = {}
-        for mount in self._mounts.shared:
+        for path in self.mounts.host_paths:
             with suppress(OSError):
-                inodes[mount.path] = os.stat(mount.path).st_ino
+                inodes[path] = os.stat(path).st_ino
         return inodes
 
 
@@ -102,7 +102,7 @@ class ContainerRun(Run):
         self._engine = server.backend.engine
         self._private = server.private_copy(fork)
         self._idle: Inside | None = None
-        super().__init__(server, fork, command, texts)
+        super().__init__(server, fork, command, texts, server.mounts.host_paths)
         self._private.sync()
 
     @property
