@@ -255,7 +255,7 @@ def test_time_asleep_with_a_speculation_in_flight_counts_against_its_ttl(asleep,
 
 def test_a_tools_quick_commands_do_not_stop_the_guessing_of_its_sandboxed_ones():
     rule = {"mode": "sandbox", "when": {"id": ["tests"]}}
-    simulation = Simulation(0.001, rule=rule)
+    simulation = Simulation(0.001, rule=rule, trust_annotations=False)
     for _ in range(5):
         simulation.call("ls")
     assert simulation.engine.could_pay()
