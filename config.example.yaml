@@ -52,7 +52,7 @@ servers:
     tools:
       run_tests: {mode: sandbox, serve_errors: true}  # a red run is a result too
     sandbox:
-      backend: auto               # bubblewrap where it works, else worktree
+      backend: auto               # the first of bubblewrap, landlock and seatbelt that works
       ignore: [.pytest_cache/, __pycache__/]
 
 exec:                             # what `specproxy exec -- COMMAND` may find already running

@@ -87,16 +87,20 @@ class Journal:
         """Where the file for the step with this number is staged."""
         return f"{self.staging}/{number}.new"
 
+    def commit(self, planned: Sequence[Step], answer: Answer | None = None) -> None:
+        """Record the steps, take them, and mark the promotion as done."""
+        self.take(planned, answer)
+        if answer:
+            answer.file.write_bytes(answer.content)
+        self.mark_done()
+
     def take(self, planned: Sequence[Step], answer: Answer | None = None) -> None:
-        """Record the steps, and take them."""
+        """Record the steps and take them. Until `mark_done`, `unwind` undoes them."""
         self._write(planned, answer)
         for number, step in enumerate(planned):
             steps.apply(step, self.workspace, self.new_file(number), self._old_file(number))
 
-    def commit(self, answer: Answer | None = None) -> None:
-        """Keep the answer, and mark the promotion as done."""
-        if answer:
-            answer.file.write_bytes(answer.content)
+    def mark_done(self) -> None:
         self._write([])
 
     def unwind(self) -> None:

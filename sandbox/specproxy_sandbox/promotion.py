@@ -39,8 +39,7 @@ def promote(
         return
     with _undone_on_failure(journal):
         _require_replaceable(changes, kept_alive)
-        journal.take(_stage(changes, prefix, journal, relocation, linked or {}), answer)
-        journal.commit(answer)
+        journal.commit(_stage(changes, prefix, journal, relocation, linked or {}), answer)
 
 
 @contextmanager
@@ -55,7 +54,7 @@ def promoting(changes: Sequence[Difference], prefix: str, journal: Journal) -> I
         yield
         # What the block did cannot be taken back any more.
         with suppress(OSError):
-            journal.commit()
+            journal.mark_done()
 
 
 def _require_replaceable(changes: Sequence[Difference], kept_alive: Container[str] | None) -> None:

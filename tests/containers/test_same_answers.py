@@ -64,6 +64,19 @@ def test_the_home_and_temporary_folders_pass_between_real_calls_and_served_guess
     assert not os.path.exists(os.path.expanduser(f"~/{name}"))
 
 
+@on("docker")
+def test_with_a_network_both_reach_the_host(engine, tmp_path, workspace, monkeypatch):
+    # The engine's address is no sign that a command uses a service. This test's name would be one.
+    monkeypatch.setenv("DOCKER_HOST", "unix:///run/user/1000/docker.sock")
+    monkeypatch.delenv("PYTEST_CURRENT_TEST")
+    with socket.create_server(("127.0.0.1", 0)) as service:
+        code = f"import socket; print(socket.socket().connect_ex({service.getsockname()}))"
+        (workspace / "reach.py").write_text(code)
+        script = SLOW + "python3 reach.py"
+        with serving(engine, tmp_path, workspace, network=True) as agent:
+            assert agent.shell(script)[1] == hit(agent, script) == "0\n"
+
+
 @on_every_engine
 def test_a_run_that_leaves_a_process_is_not_served_nor_any_while_the_real_server_has_one(
     engine, tmp_path, workspace

@@ -97,7 +97,7 @@ class Engine:
         return as_user
 
     def low_priority_options(self) -> list[str]:
-        """None where the user may not set a weight: Podman would fail, and Docker warn."""
+        """Empty where the user may not set a weight: Podman would fail, and Docker warn."""
         if self._is_podman:
             may_weigh = "cpu" in (self._info.get("host", {}).get("cgroupControllers") or ())
         else:
@@ -117,9 +117,8 @@ class Engine:
         columns = ("pid", "args") if self._is_podman else ("-eo", "pid,args")
         try:
             processes = _process_table(self._ask("top", container, *columns))
-            if _are_on_this_machine(processes):
-                links = list(_links_of(processes))
-            else:
+            links = list(_links_of(processes)) if _are_on_this_machine(processes) else []
+            if not links:
                 links = _LISTED_LINK.findall(self._ask("exec", container, "sh", "-c", _LIST_LINKS))
         except Refused as problem:
             raise Refused(f"{self.name} does not say what runs in a container: {problem}") from None
