@@ -16,7 +16,7 @@ from mcp_specproxy.scripts import bare_script
 from mcp_specproxy.wire.lines import Lines
 
 if TYPE_CHECKING:
-    from specproxy_sandbox.containers.server import ServerContainers
+    from specproxy_sandbox.container_server import ServerContainers
 
 # A server gets this long to leave by itself after the end of its input, as the SDK's client gives it.
 EXIT_GRACE_S = 2.0

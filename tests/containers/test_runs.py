@@ -8,8 +8,8 @@ import pytest
 
 from specproxy_sandbox.backends.container import Container
 from specproxy_sandbox.backends.interface import Command, Confinement
+from specproxy_sandbox.container_server import ContainerRun, ServerContainers
 from specproxy_sandbox.containers.private_files import PrivateCopy
-from specproxy_sandbox.containers.server import ContainerRun, ServerContainers
 from specproxy_sandbox.errors import Refused, Stale
 from specproxy_sandbox.pool import Pool, sweep
 from specproxy_sandbox.process import Process

@@ -28,7 +28,7 @@ def placed(program: Program, name: str, settings: ServerSettings, state: Path) -
     from mcp_specproxy.runtime.executors.sandbox_setup import confinement_for, sandbox_home, workspace_for
     from specproxy_sandbox.backends.container import Container
     from specproxy_sandbox.backends.interface import Command
-    from specproxy_sandbox.containers.server import ServerContainers
+    from specproxy_sandbox.container_server import ServerContainers
     from specproxy_sandbox.errors import Refused
 
     config = settings.sandbox

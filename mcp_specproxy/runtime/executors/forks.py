@@ -15,7 +15,7 @@ from mcp_specproxy.errors import survive, warn_once
 from mcp_specproxy.runtime.executors.interface import Host
 from mcp_specproxy.runtime.executors.sandbox_setup import assemble
 from specproxy_sandbox.backends.interface import Backend, Command
-from specproxy_sandbox.containers.server import ContainerRun, ServerContainers
+from specproxy_sandbox.container_server import ContainerRun, ServerContainers
 from specproxy_sandbox.errors import Refused, Unavailable
 from specproxy_sandbox.fork import Fork
 from specproxy_sandbox.journal import Answer

@@ -22,7 +22,7 @@ from mcp_specproxy.runtime.executors.sandbox_history import History, is_success,
 from mcp_specproxy.runtime.executors.sandbox_setup import RETIRED_POLL_S, sandbox_home
 from mcp_specproxy.runtime.services import Refused
 from specproxy_sandbox import errors
-from specproxy_sandbox.containers.server import ServerContainers
+from specproxy_sandbox.container_server import ServerContainers
 from specproxy_sandbox.journal import recover
 from specproxy_sandbox.pool import sweep
 from specproxy_sandbox.run import Run

@@ -8,7 +8,7 @@ from mcp_specproxy.config.sandbox import SandboxConfig
 from mcp_specproxy.errors import UserError
 from specproxy_sandbox.backends.choice import choose, prove
 from specproxy_sandbox.backends.interface import Backend, Confinement, observes
-from specproxy_sandbox.containers.server import ServerContainers
+from specproxy_sandbox.container_server import ServerContainers
 from specproxy_sandbox.errors import Refused, Unavailable
 from specproxy_sandbox.observing.support import why_unobservable
 from specproxy_sandbox.pool import Pool, retire, sweep

@@ -1,1 +1,1 @@
-"""Running a server in a Docker or Podman image: its real instance, and the guesses that stand in for it."""
+"""The parts of a Docker or Podman container: its engine, mounts, variables and private files."""
