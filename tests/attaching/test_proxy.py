@@ -69,6 +69,8 @@ def test_the_next_call_or_a_cancellation_lets_a_held_reply_go(server):
         assert attachments(client.reply_to(held)["result"]) == {}
         cancelled = client.begin_call("list", ids=["gated-2", "kept"])
         server.await_guess("gated-2")
+        # No reply is held for a running guess that an earlier one was held for in vain.
+        server.await_answer(server.await_guess("kept"))
         client.send(method="notifications/cancelled", params={"requestId": cancelled})
         client.request("ping")
         assert listed(client, "kept") == {"kept": "first"} and client.others == []
