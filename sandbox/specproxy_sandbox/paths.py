@@ -26,6 +26,17 @@ def outermost(paths: Iterable[str]) -> list[str]:
     return sorted(path for path in distinct if distinct.isdisjoint(ancestors(path)))
 
 
+def configured_path(folder: str, written: str) -> str:
+    """The absolute form of a path in the config, which may start with `~` or be relative to `folder`.
+
+    Its symlinks are kept, unless a `..` follows one.
+    """
+    joined = os.path.join(folder, os.path.expanduser(written))
+    plain = os.path.abspath(joined)
+    real = os.path.realpath(joined)
+    return plain if os.path.realpath(plain) == real else real
+
+
 def remove(path: str) -> None:
     """Remove whatever is at `path`, read-only folders too, and follow no symlink."""
     with suppress(FileNotFoundError):

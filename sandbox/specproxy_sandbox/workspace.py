@@ -8,7 +8,7 @@ from pathspec import GitIgnoreSpec
 
 from specproxy_sandbox import repository
 from specproxy_sandbox.errors import Unavailable
-from specproxy_sandbox.paths import NOT_FILES, ancestors, outermost, within
+from specproxy_sandbox.paths import NOT_FILES, ancestors, configured_path, outermost, within
 from specproxy_sandbox.snapshot import Snapshot
 
 
@@ -46,7 +46,7 @@ class Workspace:
             raise Unavailable(f"the workspace {self.given} is not a project folder")
         self.root = repository.top_level(self.path)
         self.excluded = frozenset(f for f in map(os.path.realpath, excluded) if not within(self.path, f))
-        self.inputs = [os.path.normpath(os.path.join(self.path, os.path.expanduser(p))) for p in inputs]
+        self.inputs = [configured_path(self.path, path) for path in inputs]
         self._real_inputs = [os.path.realpath(path) for path in self.inputs]
         try:
             self._ignore = GitIgnoreSpec.from_lines(ignore)

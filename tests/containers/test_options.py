@@ -12,6 +12,8 @@ from http.server import BaseHTTPRequestHandler
 import psutil
 import pytest
 
+from mcp_specproxy.config.sandbox import SandboxConfig
+from mcp_specproxy.runtime.executors.sandbox_setup import confinement_for, workspace_for
 from specproxy_sandbox.backends.container import Container
 from specproxy_sandbox.backends.interface import Command, Confinement
 from specproxy_sandbox.containers.engine import Engine, EngineUnavailable
@@ -64,6 +66,16 @@ def test_a_workspace_behind_a_symlink_is_at_both_paths_and_the_users_mounts_come
         "--mount=type=bind,source=/private/tmp,target=/tmp",
         "--mount=type=bind,source=/var/tmp,target=/var/tmp",
     ]
+
+
+@pytest.mark.parametrize("backend", ["auto", "docker"])
+def test_two_dots_after_a_symlink_lead_where_the_system_takes_them(tmp_path, backend):
+    root = tmp_path.resolve()
+    (root / "real/project").mkdir(parents=True)
+    (root / "link").symlink_to("real/project")
+    config = SandboxConfig(backend=backend, image=IMAGE, inputs=[f"{root}/link/../data"], writable=["../out"])
+    assert workspace_for(config, f"{root}/link", root / "state").survey().inputs == [f"{root}/real/data"]
+    assert confinement_for(config, f"{root}/link").writable == [f"{root}/real/out"]
 
 
 class MockDaemon(BaseHTTPRequestHandler):

@@ -11,6 +11,7 @@ from specproxy_sandbox.backends.interface import Backend, Confinement, observes
 from specproxy_sandbox.container_server import ServerContainers
 from specproxy_sandbox.errors import Refused, Unavailable
 from specproxy_sandbox.observing.support import why_unobservable
+from specproxy_sandbox.paths import configured_path
 from specproxy_sandbox.pool import Pool, retire, sweep
 from specproxy_sandbox.workspace import Workspace
 
@@ -67,9 +68,10 @@ def workspace_for(config: SandboxConfig, workspace: str, state: Path) -> Workspa
 
 
 def confinement_for(config: SandboxConfig, workspace: str) -> Confinement:
+    writable = [configured_path(workspace, path) for path in config.writable]
     # A container lacks the host's symlinks, so it must be given the paths as the user wrote them.
-    resolve = os.path.abspath if config.is_container else os.path.realpath
-    writable = [resolve(os.path.join(workspace, os.path.expanduser(path))) for path in config.writable]
+    if not config.is_container:
+        writable = [os.path.realpath(path) for path in writable]
     return Confinement(config.network, writable, config.image, config.observe)
 
 
