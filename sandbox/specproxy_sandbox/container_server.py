@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -19,7 +18,7 @@ from specproxy_sandbox.fork import Fork
 from specproxy_sandbox.paths import remove, within
 from specproxy_sandbox.pool import SERVER_FOLDER, lock_folder
 from specproxy_sandbox.process import Process
-from specproxy_sandbox.run import STRAGGLER_GRACE, Run
+from specproxy_sandbox.run import Run, await_stragglers
 from specproxy_sandbox.workspace import Workspace
 
 # Each look is a request to the engine.
@@ -129,12 +128,10 @@ class ContainerRun(Run):
 
     def check_state(self, process: Process) -> None:
         super().check_state(process)
-        assert self._idle
-        deadline = time.monotonic() + STRAGGLER_GRACE
-        while why := _left_behind(self._idle, self._engine.look_inside(process.launch.container)):
-            if time.monotonic() > deadline:
-                raise Refused(why)
-            time.sleep(_STRAGGLER_POLL)
+        idle = self._idle
+        assert idle
+        name = process.launch.container
+        await_stragglers(lambda: _left_behind(idle, self._engine.look_inside(name)), _STRAGGLER_POLL)
 
     def collect(self, output: str) -> None:
         super().collect(output)

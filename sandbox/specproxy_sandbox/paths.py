@@ -37,6 +37,17 @@ def configured_path(folder: str, written: str) -> str:
     return plain if os.path.realpath(plain) == real else real
 
 
+def links_in_proc(pids: Iterable[int]) -> Iterator[tuple[str, str]]:
+    """The processes' links in /proc, `cwd` and `fd/N`, each with its target. Only Linux has any."""
+    for pid in pids:
+        names = ["cwd"]
+        with suppress(OSError):
+            names += [f"fd/{number}" for number in os.listdir(f"/proc/{pid}/fd")]
+        for name in names:
+            with suppress(OSError):
+                yield name, os.readlink(f"/proc/{pid}/{name}")
+
+
 def remove(path: str) -> None:
     """Remove whatever is at `path`, read-only folders too, and follow no symlink."""
     with suppress(FileNotFoundError):

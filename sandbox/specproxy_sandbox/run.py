@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 
 import psutil
@@ -17,7 +17,7 @@ from specproxy_sandbox.journal import Answer
 from specproxy_sandbox.notes import Notes
 from specproxy_sandbox.observing.harmless import is_bytecode
 from specproxy_sandbox.observing.record import Read, Record
-from specproxy_sandbox.paths import within
+from specproxy_sandbox.paths import links_in_proc, within
 from specproxy_sandbox.process import Process
 from specproxy_sandbox.reads import changed_reads
 from specproxy_sandbox.snapshot import Difference
@@ -153,13 +153,11 @@ class Run:
             raise Stale(f"{replaced} has changed since the server opened it")
 
     def _replaced_under(self, members: Iterable[int]) -> Iterator[str]:
-        for pid in members if psutil.LINUX else ():
-            with suppress(OSError):
-                for number in os.listdir(f"/proc/{pid}/fd"):
-                    target = os.readlink(f"/proc/{pid}/fd/{number}").removeprefix(self.fork.prefix)
-                    path = target.removesuffix(" (deleted)")
-                    if path != target and self.fork.survey.files.stamp(path):
-                        yield path
+        for name, link in links_in_proc(members):
+            target = link.removeprefix(self.fork.prefix)
+            path = target.removesuffix(" (deleted)")
+            if name != "cwd" and path != target and self.fork.survey.files.stamp(path):
+                yield path
 
     def check_progress(self, process: Process, *, thorough: bool = False) -> None:
         """Raises Refused as soon as a run in flight cannot be served.
@@ -189,16 +187,15 @@ class Run:
         self.follow(process)
         self._check_walls(process)
         self._overhead = process.overhead() - self._overhead_before
-        deadline = time.monotonic() + STRAGGLER_GRACE
-        while left := dict(process.members().items() - self._members.items()):
-            if time.monotonic() > deadline:
-                raise Refused(
-                    f"the run left a process running, or in another directory: {_name_of(max(left))}"
-                )
-            time.sleep(_STRAGGLER_POLL)
+        await_stragglers(lambda: self._why_straggling(process), _STRAGGLER_POLL)
         if process.record:
             process.record.update()
             self._cache_entries.collect(process.record.cache_entries)
+
+    def _why_straggling(self, process: Process) -> str | None:
+        if left := dict(process.members().items() - self._members.items()):
+            return f"the run left a process running, or in another directory: {_name_of(max(left))}"
+        return None
 
     def _check_walls(self, process: Process) -> None:
         if process.record:
@@ -309,6 +306,15 @@ class Run:
     def _promoting_outside(self) -> AbstractContextManager[None]:
         """Applies the run's changes outside the workspace, and takes them back if its block fails."""
         return self._leftovers.promoting(self.fork.relocation)
+
+
+def await_stragglers(why_not_done: Callable[[], str | None], poll_s: float) -> None:
+    """Wait for a run's last processes to end. Raises Refused, with the reason, if they take too long."""
+    deadline = time.monotonic() + STRAGGLER_GRACE
+    while why := why_not_done():
+        if time.monotonic() > deadline:
+            raise Refused(why)
+        time.sleep(poll_s)
 
 
 def _first_line_with(pattern: re.Pattern[str], output: str) -> str | None:

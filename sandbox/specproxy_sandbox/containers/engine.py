@@ -9,7 +9,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +17,7 @@ from typing import Any
 import psutil
 
 from specproxy_sandbox.errors import Refused, Unavailable
+from specproxy_sandbox.paths import links_in_proc
 
 # An engine in a virtual machine may have to wake first.
 TIMEOUT_S = 30
@@ -117,7 +118,7 @@ class Engine:
         columns = ("pid", "args") if self._is_podman else ("-eo", "pid,args")
         try:
             processes = _process_table(self._ask("top", container, *columns))
-            links = list(_links_of(processes)) if _are_on_this_machine(processes) else []
+            links = list(links_in_proc(processes)) if _are_on_this_machine(processes) else []
             if not links:
                 links = _LISTED_LINK.findall(self._ask("exec", container, "sh", "-c", _LIST_LINKS))
         except Refused as problem:
@@ -202,14 +203,3 @@ def _are_on_this_machine(processes: Mapping[int, str]) -> bool:
             if " ".join(psutil.Process(pid).cmdline()).split() == line.split():
                 return True
     return False
-
-
-def _links_of(pids: Iterable[int]) -> Iterator[tuple[str, str]]:
-    """The processes' links in /proc, `cwd` and `fd/N`, each with its target."""
-    for pid in pids:
-        names = ["cwd"]
-        with suppress(OSError):
-            names += [f"fd/{number}" for number in os.listdir(f"/proc/{pid}/fd")]
-        for name in names:
-            with suppress(OSError):
-                yield name, os.readlink(f"/proc/{pid}/{name}")
