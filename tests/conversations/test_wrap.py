@@ -9,7 +9,7 @@ from mcp_specproxy.identity import Origin
 from mcp_specproxy.wire.message import Message
 from mcp_specproxy.wire.meta_keys import MetaKeys
 from mcp_specproxy.wire.naming import identify
-from tests.conversations.talking import NAME, call, prefetch
+from tests.conversations.talking import NAME, call, prefetch, process_of
 from tests.observe.collector import over_http
 from tests.support.scripted import GET_EACH, Scripted
 from tests.support.wire import OLDER, STATELESS, eventually
@@ -133,7 +133,11 @@ def test_sibling_proxies_of_one_server_do_not_run_each_others_guesses(tmp_path):
             call(searcher, {NAME: name}, "list", ids=[f"for-{name}"])
             return server.guesses("get", f"for-{name}")
 
-        eventually(lambda: guessed("1") and guessed("2"))
+        def both_have_guessed():
+            return len(process_of(server, "for-1") | process_of(server, "for-2")) == 2
+
+        # One proxy can make both guesses before the other has begun to listen for siblings.
+        eventually(lambda: guessed("1") and guessed("2") and both_have_guessed())
         call(searcher, {}, "list", ids=["for-anyone"])
         call(searcher, {NAME: "1"}, "list", ids=["last"])
         server.await_guess("last")
