@@ -1,9 +1,7 @@
 """A drop-in MCP proxy that runs an agent's next tool calls while the model thinks."""
 
-import sys
 from typing import TYPE_CHECKING
 
-from mcp_specproxy.moved import MovedModules
 from mcp_specproxy.version import __version__
 
 if TYPE_CHECKING:
@@ -11,8 +9,6 @@ if TYPE_CHECKING:
     from mcp_specproxy.library.proxy import SpecProxy
 
 __all__ = ["Conversation", "SpecProxy", "__version__"]
-
-sys.meta_path.append(MovedModules())
 
 if not TYPE_CHECKING:
 
