@@ -12,10 +12,10 @@ from collections import Counter
 from pathlib import Path
 from unittest import mock
 
+from mcp_specproxy.checks.prediction import knowledge
 from mcp_specproxy.config.root import Config
-from mcp_specproxy.predictors.checks import knowledge
-from mcp_specproxy.traces.estimate.checks import ProjectReplay, by_project, estimate_checks
-from mcp_specproxy.traces.transcripts import read_transcripts
+from mcp_specproxy.estimate.checks import ProjectReplay, by_project, estimate_checks
+from mcp_specproxy.replay.transcripts import read_transcripts
 
 EPOCHS = 6
 # A feature must occur this often, and in two folders, so that no project's own commands get into the priors.

@@ -19,11 +19,11 @@ from benchmarks.hit_rates import SERVER
 from benchmarks.model_speculator import parser_for, print_table, replayed, workloads
 from mcp_specproxy.calls import Guess, texts_in
 from mcp_specproxy.config.models import SpeculatorSettings
-from mcp_specproxy.predictors.interface import CallStarted, Prediction, ToolsListed, UserPrompt
-from mcp_specproxy.predictors.model.catalog import Catalog
-from mcp_specproxy.predictors.model.choice import is_sure
-from mcp_specproxy.predictors.model.prompt import Moment, Question, View
-from mcp_specproxy.predictors.model.reader import SessionReader
+from mcp_specproxy.context import CallStarted, Prediction, ToolsListed, UserPrompt
+from mcp_specproxy.predict.model.catalog import Catalog
+from mcp_specproxy.predict.model.choice import is_sure
+from mcp_specproxy.predict.model.prompt import Moment, Question, View
+from mcp_specproxy.predict.model.reader import SessionReader
 from mcp_specproxy.redaction import Redactor
 
 EMBEDDING = "sentence-transformers/all-MiniLM-L6-v2"

@@ -16,10 +16,10 @@ from unittest.mock import patch
 from benchmarks.hit_rates import SERVER, Workload
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.engine.guesses import least_worth_keeping
-from mcp_specproxy.predictors.patterns.knowledge import Knowledge
-from mcp_specproxy.traces.format import CallEvent
-from mcp_specproxy.traces.replay import Replay
-from mcp_specproxy.traces.timeline import Subject, call_of
+from mcp_specproxy.predict.patterns.knowledge import Knowledge
+from mcp_specproxy.replay.format import CallEvent
+from mcp_specproxy.replay.replay import Replay
+from mcp_specproxy.replay.timeline import Subject, call_of
 
 CAPS = (1, 2, 4)
 

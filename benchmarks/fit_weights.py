@@ -16,12 +16,12 @@ from unittest.mock import patch
 import numpy as np
 
 from mcp_specproxy.config.root import Config
-from mcp_specproxy.predictors.patterns.knowledge import Knowledge
-from mcp_specproxy.predictors.patterns.pending import PendingGuesses
-from mcp_specproxy.predictors.patterns.weights import FITTED_FILE
-from mcp_specproxy.traces.format import read_sessions, read_tools
-from mcp_specproxy.traces.replay import learn
-from mcp_specproxy.traces.timeline import Subject
+from mcp_specproxy.predict.patterns.knowledge import Knowledge
+from mcp_specproxy.predict.patterns.pending import PendingGuesses
+from mcp_specproxy.predict.patterns.weights import FITTED_FILE
+from mcp_specproxy.replay.format import read_sessions, read_tools
+from mcp_specproxy.replay.replay import learn
+from mcp_specproxy.replay.timeline import Subject
 
 SERVER = "server"
 # A few dozen tasks carry little evidence. With a weaker penalty, the server that is left out does worse.

@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median
 
 from mcp_specproxy.config.sandbox import SandboxConfig
-from mcp_specproxy.runtime.executors.sandbox_setup import assemble
+from mcp_specproxy.sandboxed.setup import assemble
 from specproxy_sandbox.backends.interface import Command, observes
 from specproxy_sandbox.capture import capture
 from specproxy_sandbox.run import Run

@@ -18,10 +18,10 @@ from statistics import fmean
 
 from benchmarks.fit_weights import SERVER, declared, fit, knowledge_with, outcomes
 from mcp_specproxy.config.root import Config
-from mcp_specproxy.predictors.patterns.knowledge import Knowledge
-from mcp_specproxy.traces.format import read_sessions, read_tools
-from mcp_specproxy.traces.replay import Replay, learn
-from mcp_specproxy.traces.timeline import Subject
+from mcp_specproxy.predict.patterns.knowledge import Knowledge
+from mcp_specproxy.replay.format import read_sessions, read_tools
+from mcp_specproxy.replay.replay import Replay, learn
+from mcp_specproxy.replay.timeline import Subject
 
 # What one wasted second costs, in seconds saved. The default's price follows the record.
 PRICES = (2.0, 0.6, 0.2, 0.08, 0.03)

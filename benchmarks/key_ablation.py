@@ -14,10 +14,10 @@ from pathlib import Path
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.policy.policy import Policy
 from mcp_specproxy.policy.profiles import BUILT_IN, read_profile
-from mcp_specproxy.predictors.patterns.knowledge import Knowledge
-from mcp_specproxy.traces.format import read_sessions, read_tools
-from mcp_specproxy.traces.replay import Replay, learn
-from mcp_specproxy.traces.timeline import Subject
+from mcp_specproxy.predict.patterns.knowledge import Knowledge
+from mcp_specproxy.replay.format import read_sessions, read_tools
+from mcp_specproxy.replay.replay import Replay, learn
+from mcp_specproxy.replay.timeline import Subject
 
 SQL_READS = {"mode": "full", "when": {"sql": {"sql": "read"}}}
 

@@ -19,10 +19,10 @@ from unittest.mock import patch
 from benchmarks.hit_rates import SERVER, Workload
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.engine.track_record import Bandit
-from mcp_specproxy.predictors.model.connection import Connection, RequestFailed
-from mcp_specproxy.predictors.patterns.knowledge import Knowledge
-from mcp_specproxy.traces.replay import ModelBudget, Replay, timed_model
-from mcp_specproxy.traces.timeline import pause_before, turns
+from mcp_specproxy.predict.model.connection import Connection, RequestFailed
+from mcp_specproxy.predict.patterns.knowledge import Knowledge
+from mcp_specproxy.replay.replay import ModelBudget, Replay, timed_model
+from mcp_specproxy.replay.timeline import pause_before, turns
 
 STORES = ("trained", "empty")
 

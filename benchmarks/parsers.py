@@ -19,19 +19,19 @@ from mcp_specproxy.calls import Call, Guess, Reply
 from mcp_specproxy.clients.editing import jsonc
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.config.syntax import expand
+from mcp_specproxy.context import CallEnded, CallStarted, ToolsListed, UserPrompt
 from mcp_specproxy.engine.rate_limits import wait_asked
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.gateway.front.http import Refused
 from mcp_specproxy.gateway.front.limits import check_nesting
 from mcp_specproxy.policy.policy import Policy
-from mcp_specproxy.predictors.interface import CallEnded, CallStarted, ToolsListed, UserPrompt
-from mcp_specproxy.predictors.model.answers import calls_in
-from mcp_specproxy.predictors.model.catalog import Catalog
-from mcp_specproxy.predictors.model.digest import digest
-from mcp_specproxy.predictors.patterns.knowledge import Knowledge
-from mcp_specproxy.predictors.patterns.predictor import PatternPredictor
+from mcp_specproxy.predict.model.answers import calls_in
+from mcp_specproxy.predict.model.catalog import Catalog
+from mcp_specproxy.predict.model.digest import digest
+from mcp_specproxy.predict.patterns.knowledge import Knowledge
+from mcp_specproxy.predict.patterns.predictor import PatternPredictor
 from mcp_specproxy.redaction import Redactor
-from mcp_specproxy.runtime.executors.sandbox_history import same_ending
+from mcp_specproxy.sandboxed.history import same_ending
 from mcp_specproxy.wire.message import Message
 from mcp_specproxy.wire.meta_keys import MetaKeys
 from mcp_specproxy.wire.remote import headers

@@ -13,9 +13,9 @@ from statistics import median
 import psutil
 
 from mcp_specproxy.calls import Call
-from mcp_specproxy.predictors.interface import CallEnded, CallStarted, ToolsListed, UserPrompt
-from mcp_specproxy.predictors.patterns.knowledge import Knowledge
-from mcp_specproxy.predictors.patterns.predictor import PatternPredictor
+from mcp_specproxy.context import CallEnded, CallStarted, ToolsListed, UserPrompt
+from mcp_specproxy.predict.patterns.knowledge import Knowledge
+from mcp_specproxy.predict.patterns.predictor import PatternPredictor
 
 ROW_BYTES = 100
 LATE_STEPS = 100

@@ -13,7 +13,7 @@ from tests.support.scripted import Scripted
 from tests.support.wire import eventually
 
 BREAK_A_PREDICTOR = """
-from mcp_specproxy.predictors.rules import RulePredictor
+from mcp_specproxy.predict.rules import RulePredictor
 RulePredictor.predict = lambda self: {}["a secret"]
 """
 

@@ -5,9 +5,9 @@ import re
 from functools import partial
 
 from benchmarks.tasks.trial import Call, Server, Turn, Workload
-from mcp_specproxy.records.reports.summary import summarize
-from mcp_specproxy.records.store.database import open_store
-from mcp_specproxy.records.store.ledger import Selection
+from mcp_specproxy.reports.summary import summarize
+from mcp_specproxy.store.database import open_store
+from mcp_specproxy.store.ledger import Selection
 from tests.sandbox.loop import PYTEST, make_project, shell_server, write_number
 
 ROUNDS = 5

@@ -9,8 +9,8 @@ from collections import defaultdict
 
 from benchmarks.tasks import recorded_server
 from benchmarks.tasks.trial import FIRST, NEW, RATIOS, REPEATED, Call, Server, Trial, Turn, Workload
-from mcp_specproxy.traces.format import CallEvent, UserEvent, read_sessions, read_tools
-from mcp_specproxy.traces.timeline import Batch, turns
+from mcp_specproxy.replay.format import CallEvent, UserEvent, read_sessions, read_tools
+from mcp_specproxy.replay.timeline import Batch, turns
 from tests.support.programs import SPECPROXY
 
 

@@ -13,6 +13,7 @@ from typing import Literal
 import anyio
 import sqlalchemy as sa
 
+from mcp_specproxy.checks.checks import why_no_project
 from mcp_specproxy.clients.catalog import CLAUDE_CODE, CODEX, Target
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
 from mcp_specproxy.clients.claude_code.hook_settings import learns_checks, routes_shell
@@ -30,20 +31,19 @@ from mcp_specproxy.faults import LOG_VARIABLE, describe_faults, read_faults
 from mcp_specproxy.install.hooks import installed_hooks, obstacle_to_hooks, obstacles_to_checks
 from mcp_specproxy.install.servers import Launcher, ProbedServer, probe_server, settings_of
 from mcp_specproxy.policy.decision import ASKS_BY_DEFAULT
-from mcp_specproxy.predictors.model.checkup import check_model
-from mcp_specproxy.records.reports.model_return import model_return
-from mcp_specproxy.records.reports.text import model_verdict
-from mcp_specproxy.records.store.database import FILE_NAME, open_store, opened_store
-from mcp_specproxy.records.store.ledger import Selection
-from mcp_specproxy.records.telemetry.export import check_collector
+from mcp_specproxy.predict.model.checkup import check_model
 from mcp_specproxy.redaction import default_redactor
-from mcp_specproxy.runtime.exec.checks import why_no_project
-from mcp_specproxy.runtime.executors.sandbox_setup import (
+from mcp_specproxy.reports.model_return import model_return
+from mcp_specproxy.reports.text import model_verdict
+from mcp_specproxy.sandboxed.setup import (
     cost_of_not_observing,
     describe_backend,
     proven_backend,
 )
 from mcp_specproxy.state import pause_file
+from mcp_specproxy.store.database import FILE_NAME, open_store, opened_store
+from mcp_specproxy.store.ledger import Selection
+from mcp_specproxy.telemetry.export import check_collector
 from mcp_specproxy.wire.process import Program, program_for
 from mcp_specproxy.wire.upstream import tools_of
 from specproxy_sandbox.containers.engine import EngineUnavailable

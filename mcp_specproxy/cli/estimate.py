@@ -15,9 +15,9 @@ from mcp_specproxy.cli import flags
 from mcp_specproxy.clients.catalog import CLAUDE_CODE, Target
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.errors import UserError
-from mcp_specproxy.traces.estimate.report import estimate, print_estimate
-from mcp_specproxy.traces.format import read_tools
-from mcp_specproxy.traces.transcripts import read_transcripts, transcript_files
+from mcp_specproxy.estimate.report import estimate, print_estimate
+from mcp_specproxy.replay.format import read_tools
+from mcp_specproxy.replay.transcripts import read_transcripts, transcript_files
 
 DAY_S = 24 * 3600
 # Replay takes some milliseconds a tool use for each server, and a long history has a million uses.

@@ -29,7 +29,7 @@ def run_exec(options: argparse.Namespace) -> NoReturn:
         raise UserError("give either `-- COMMAND` or --serve")
     if options.serve:
         _serve(options)
-    from mcp_specproxy.runtime.exec.client import execute
+    from mcp_specproxy.checks.client import execute
 
     execute(command, options.state_dir)
 
@@ -38,7 +38,7 @@ def _serve(options: argparse.Namespace) -> NoReturn:
     from mcp_specproxy.cli import wrap
 
     wrap.configure_wrap(parser := argparse.ArgumentParser())
-    empty_server = [sys.executable, "-P", "-m", "mcp_specproxy.runtime.exec.empty_server"]
+    empty_server = [sys.executable, "-P", "-m", "mcp_specproxy.checks.empty_server"]
     wrapping = parser.parse_args(["--name", "specproxy", "--", *empty_server])
     wrapping.config, wrapping.state_dir, wrapping.verbose = options.config, options.state_dir, options.verbose
     wrap.run_wrap(wrapping, learns_checks=options.checks, is_own_server=True)

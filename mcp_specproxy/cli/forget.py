@@ -12,9 +12,9 @@ from mcp_specproxy.config.load import load_config
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.faults import forget_faults
 from mcp_specproxy.install.steps import confirm
-from mcp_specproxy.records.store.database import FILE_NAME, opened_store
-from mcp_specproxy.runtime.executors.sandbox_setup import forget_forks
+from mcp_specproxy.sandboxed.setup import forget_forks
 from mcp_specproxy.state import state_dir
+from mcp_specproxy.store.database import FILE_NAME, opened_store
 
 
 def configure_forget(parser: argparse.ArgumentParser) -> None:

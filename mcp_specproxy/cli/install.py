@@ -13,7 +13,7 @@ from mcp_specproxy.install.git_ignore import stop_ignoring_settings
 from mcp_specproxy.install.hooks import installed_hooks, update_report_hooks
 from mcp_specproxy.install.servers import Launcher, chosen_servers
 from mcp_specproxy.install.steps import Dialog, Installation, InstallOptions
-from mcp_specproxy.runtime.executors.sandbox_setup import remove_forks
+from mcp_specproxy.sandboxed.setup import remove_forks
 from mcp_specproxy.state import state_dir
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import anyio
 
+from mcp_specproxy.barriers.domains import FileDomains
+from mcp_specproxy.barriers.reach import EVERYTHING
 from mcp_specproxy.cli import flags
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.errors import UserError
-from mcp_specproxy.runtime.barriers.domains import FileDomains
-from mcp_specproxy.runtime.barriers.reach import EVERYTHING
 from mcp_specproxy.state import state_dir
 from mcp_specproxy.wire.remote.login import Record, record_path
 

@@ -13,10 +13,10 @@ from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.cli import flags
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.errors import UserError
-from mcp_specproxy.predictors.patterns.export import Export, impersonal, patterns_of, value_free
-from mcp_specproxy.records.store.database import opened_store
-from mcp_specproxy.records.store.patterns import PatternStore, stored_servers
+from mcp_specproxy.predict.patterns.export import Export, impersonal, patterns_of, value_free
+from mcp_specproxy.predict.patterns.storage import PatternStore, stored_servers
 from mcp_specproxy.state import private_opener, state_dir
+from mcp_specproxy.store.database import opened_store
 
 MAX_IMPORT_BYTES = 128 * 2**20
 

@@ -19,8 +19,8 @@ from mcp_specproxy.policy.decision import Facts
 from mcp_specproxy.policy.draft import draft, propose
 from mcp_specproxy.policy.explanation import explain
 from mcp_specproxy.policy.policy import Policy
+from mcp_specproxy.replay.format import read_tools
 from mcp_specproxy.state import private_opener, state_dir
-from mcp_specproxy.traces.format import read_tools
 from mcp_specproxy.wire.upstream import survey, tools_of
 
 NO_TOOL_LIST = "the config alone: give `-- COMMAND`, --url or --tools to add the schema, hints and profile"

@@ -19,13 +19,13 @@ from mcp_specproxy.config.load import load_config
 from mcp_specproxy.config.values import Seconds
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.faults import describe_faults, read_faults
-from mcp_specproxy.records.entries import DIGEST_MARK, Entry
-from mcp_specproxy.records.reports.page import render
-from mcp_specproxy.records.reports.summary import real_total, summarize
-from mcp_specproxy.records.reports.text import duration, print_summary, printable, status_line
-from mcp_specproxy.records.store.database import opened_store
-from mcp_specproxy.records.store.ledger import Selection, latest_sessions, proxy_calls
+from mcp_specproxy.reports.page import render
+from mcp_specproxy.reports.summary import real_total, summarize
+from mcp_specproxy.reports.text import duration, print_summary, printable, status_line
 from mcp_specproxy.state import private_opener, state_dir
+from mcp_specproxy.store.database import opened_store
+from mcp_specproxy.store.entries import DIGEST_MARK, Entry
+from mcp_specproxy.store.ledger import Selection, latest_sessions, proxy_calls
 
 FOLLOW_POLL_S = 0.25
 LOG_FIELDS = "server tool kind mode outcome predictor probability started ended wasted_s money session scope"

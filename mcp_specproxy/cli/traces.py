@@ -21,20 +21,20 @@ from mcp_specproxy.config.location import server_name
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.engine.timings import PRIOR_DURATION_S, PRIOR_WINDOW_S
 from mcp_specproxy.errors import UserError
-from mcp_specproxy.predictors.model.answers import Outcomes
-from mcp_specproxy.predictors.patterns.export import patterns_of
-from mcp_specproxy.predictors.patterns.knowledge import Knowledge
-from mcp_specproxy.records.store.database import FILE_NAME, opened_store
-from mcp_specproxy.records.store.patterns import PatternStore
+from mcp_specproxy.estimate.servers import tool_lists, unknown_as_reads
+from mcp_specproxy.predict.model.answers import Outcomes
+from mcp_specproxy.predict.patterns.export import patterns_of
+from mcp_specproxy.predict.patterns.knowledge import Knowledge
+from mcp_specproxy.predict.patterns.storage import PatternStore
+from mcp_specproxy.replay.format import CallEvent, Session, read_sessions, read_tools
+from mcp_specproxy.replay.recorder import tools_file
+from mcp_specproxy.replay.replay import ModelBudget, Replay, learn, timed_model
+from mcp_specproxy.replay.tally import ATTACH_ASSUMES
+from mcp_specproxy.replay.timeline import Subject
+from mcp_specproxy.replay.transcript_rows import is_transcript
+from mcp_specproxy.replay.transcripts import read_transcripts, session_of
 from mcp_specproxy.state import state_dir
-from mcp_specproxy.traces.estimate.servers import tool_lists, unknown_as_reads
-from mcp_specproxy.traces.format import CallEvent, Session, read_sessions, read_tools
-from mcp_specproxy.traces.recorder import tools_file
-from mcp_specproxy.traces.replay import ModelBudget, Replay, learn, timed_model
-from mcp_specproxy.traces.tally import ATTACH_ASSUMES
-from mcp_specproxy.traces.timeline import Subject
-from mcp_specproxy.traces.transcript_rows import is_transcript
-from mcp_specproxy.traces.transcripts import read_transcripts, session_of
+from mcp_specproxy.store.database import FILE_NAME, opened_store
 
 # Where there is no terminal to redraw, as in a log, progress is a line for this many sessions.
 SESSIONS_PER_LINE = 100

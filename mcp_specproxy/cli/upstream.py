@@ -96,7 +96,7 @@ def ready_to_start(chosen: ChosenUpstream, state: Path) -> Iterator[ChosenUpstre
     if not chosen.program or not chosen.config:
         yield chosen
         return
-    from mcp_specproxy.runtime.executors.containers import placed
+    from mcp_specproxy.sandboxed.containers import placed
 
     with placed(chosen.program, chosen.name, chosen.config.server(chosen.name), state) as program:
         yield replace(chosen, program=program)

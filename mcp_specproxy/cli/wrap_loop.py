@@ -9,16 +9,16 @@ from pathlib import Path
 
 import anyio
 
+from mcp_specproxy.barriers.domains import FileDomains
 from mcp_specproxy.cli.wrap import Wrapped
 from mcp_specproxy.config.root import Config
+from mcp_specproxy.core.directory import Directory
+from mcp_specproxy.core.observers import Observer
+from mcp_specproxy.core.peers import Peers
+from mcp_specproxy.core.services import Services, Store, now
 from mcp_specproxy.errors import report_thread_faults, surviving
 from mcp_specproxy.faults import count_faults_in
-from mcp_specproxy.runtime.barriers.domains import FileDomains
-from mcp_specproxy.runtime.directory import Directory
-from mcp_specproxy.runtime.mcp_adapter import run_session
-from mcp_specproxy.runtime.observers import Observer
-from mcp_specproxy.runtime.peers import Peers
-from mcp_specproxy.runtime.services import Services, Store, now
+from mcp_specproxy.proxy.adapter import run_session
 from mcp_specproxy.wire.stdio import Stdio, transport_of
 from mcp_specproxy.wire.transport import Transport
 
@@ -67,7 +67,7 @@ async def wrap(wrapped: Wrapped, learns_checks: bool = False) -> int | None:
 def _recorder(path: Path | None, server: str) -> list[Observer]:
     if path is None:
         return []
-    from mcp_specproxy.traces.recorder import Recorder
+    from mcp_specproxy.replay.recorder import Recorder
 
     return [Recorder(path, server)]
 
@@ -97,8 +97,8 @@ async def _upstream(wrapped: Wrapped) -> AsyncIterator[Transport]:
 
 
 async def _serve_exec(services: Services, server: str, learns: bool) -> None:
+    from mcp_specproxy.checks.adapter import serve_exec
     from mcp_specproxy.clients.entries import RECEIVER
-    from mcp_specproxy.runtime.exec.adapter import serve_exec
 
     await serve_exec(services, services.config.server(server), routes=server == RECEIVER, learns=learns)
 

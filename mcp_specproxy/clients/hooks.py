@@ -9,8 +9,8 @@ from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.clients.catalog import CODEX
 from mcp_specproxy.clients.claude_code.tools import SHELL, tool_prefix, writes
 from mcp_specproxy.clients.permissions import CODEX_IN_HANDSHAKE
+from mcp_specproxy.context import PERMISSION_EVENT, STOP_EVENT, ClientAction, UserPrompt
 from mcp_specproxy.identity import Identity
-from mcp_specproxy.predictors.interface import PERMISSION_EVENT, STOP_EVENT, ClientAction, UserPrompt
 
 # These fire before the permission prompt: the user may yet refuse the call.
 _BEFORE_PERMISSION = {"PreToolUse", PERMISSION_EVENT}

@@ -18,9 +18,10 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from mcp_specproxy.attach.choice import HEADING_CHARS, Attachments, Hold, Offer
+from mcp_specproxy.attach.wording import attachable_text, shown_text
 from mcp_specproxy.calls import STREAM, Branch, Call, JsonObject, Reply
 from mcp_specproxy.engine.accounting import Accounting
-from mcp_specproxy.engine.attachments import HEADING_CHARS, Attachments, Hold, Offer
 from mcp_specproxy.engine.freshness import Doubt, Elsewhere, Freshness, can_go_stale, is_covered
 from mcp_specproxy.engine.guesses import CurrentGuesses, least_worth_keeping, too_much
 from mcp_specproxy.engine.pauses import Pause
@@ -39,7 +40,6 @@ from mcp_specproxy.engine.states import (
     Speculation,
 )
 from mcp_specproxy.engine.track_record import TrackRecord
-from mcp_specproxy.policy.attaching import attachable_text, shown_text
 from mcp_specproxy.policy.decision import AllowedGuess, Decision
 from mcp_specproxy.policy.doubts import DOUBTED
 from mcp_specproxy.policy.parts import first_items

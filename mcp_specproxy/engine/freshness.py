@@ -11,12 +11,12 @@ from typing import Literal, TypeAlias
 
 from mcp_specproxy.bounded import remember
 from mcp_specproxy.calls import STREAM, Call
+from mcp_specproxy.context import STOP_EVENT, CallEnded, CallStarted, ClientAction
 from mcp_specproxy.engine.late_writes import LateWrites
 from mcp_specproxy.engine.pauses import AFTER_PROMPT, Pause, PauseTimer, UsualPauses
 from mcp_specproxy.engine.states import RealCall, Speculation
 from mcp_specproxy.policy.decision import AllowedGuess, Decision
 from mcp_specproxy.policy.policy import Policy
-from mcp_specproxy.predictors.interface import STOP_EVENT, CallEnded, CallStarted, ClientAction
 
 # A call that comes again after this many different ones is no poll.
 MAX_ASKED = 10_000

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from mcp_specproxy.calls import Call, Guess
+from mcp_specproxy.context import Timing
 from mcp_specproxy.engine.scheduler import Refusal
 from mcp_specproxy.policy.decision import Decision
 from mcp_specproxy.policy.probation import Verdict
-from mcp_specproxy.predictors.interface import Timing
 
 CHARS_PER_TOKEN = 4
 FIX_MARK = "; fix: "

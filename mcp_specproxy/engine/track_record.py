@@ -4,9 +4,9 @@ import itertools
 from dataclasses import astuple, dataclass
 from random import Random
 
+from mcp_specproxy.attach.habits import Habits
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.engine.breadth import Breadth
-from mcp_specproxy.engine.habits import Habits
 from mcp_specproxy.engine.load import Load
 from mcp_specproxy.engine.pauses import UsualPauses
 from mcp_specproxy.engine.rate_limits import Allowance

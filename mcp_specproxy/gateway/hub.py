@@ -12,18 +12,18 @@ import anyio
 from anyio.abc import TaskGroup
 from prometheus_client import CollectorRegistry
 
+from mcp_specproxy.barriers.domains import FileDomains
+from mcp_specproxy.barriers.replicas import Link, SharedDomains, open_link
+from mcp_specproxy.barriers.roster import Replica
 from mcp_specproxy.config.root import Config
+from mcp_specproxy.core.directory import Directory
+from mcp_specproxy.core.services import Services, Store, now
 from mcp_specproxy.gateway.merged.routing import Merged
 from mcp_specproxy.gateway.pacing import Pacer, Turns
 from mcp_specproxy.gateway.plan import Plan, Route
 from mcp_specproxy.gateway.tally import Counters, Tally
 from mcp_specproxy.gateway.targets import Backend, LiveTarget, Sink
 from mcp_specproxy.gateway.upstreams import Switch, Upstreams
-from mcp_specproxy.runtime.barriers.domains import FileDomains
-from mcp_specproxy.runtime.barriers.replicas import Link, SharedDomains, open_link
-from mcp_specproxy.runtime.barriers.roster import Replica
-from mcp_specproxy.runtime.directory import Directory
-from mcp_specproxy.runtime.services import Services, Store, now
 
 _EVERY_INTERFACE = ("0.0.0.0", "::")
 # How late an upstream may be ended that no conversation needs any more.

@@ -18,7 +18,7 @@ from mcp_specproxy.config.root import Config
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.errors import UserError, logger
 from mcp_specproxy.gateway.imports import REACHING, imported_servers
-from mcp_specproxy.records.store.patterns import COMMON_SCOPE
+from mcp_specproxy.predict.patterns.storage import COMMON_SCOPE
 
 # A shorter value, such as `1` or `main`, is part of a secret only by chance.
 SHORTEST_PART = 8

@@ -2,9 +2,9 @@
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
+from mcp_specproxy.core.observers import Observer
 from mcp_specproxy.engine.records import CallRecord, PredictionRecord, Record, SpeculationRecord
 from mcp_specproxy.policy.decision import UNLISTED
-from mcp_specproxy.runtime.observers import Observer
 
 CALL_BUCKETS_S = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 SAVING_BUCKETS_S = (-10, -1, -0.1, 0, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60)

@@ -9,13 +9,13 @@ from typing import Protocol, TypeAlias
 import anyio
 from anyio.abc import TaskGroup
 
+from mcp_specproxy.barriers.requests import CANCELLED_WRITE_S
 from mcp_specproxy.config.root import ConversationSettings
 from mcp_specproxy.config.servers import ServerSettings
+from mcp_specproxy.core.services import Services
 from mcp_specproxy.gateway.plan import Route
-from mcp_specproxy.runtime.barriers.requests import CANCELLED_WRITE_S
-from mcp_specproxy.runtime.executors.containers import placed_in_thread
-from mcp_specproxy.runtime.mcp_adapter import run_session
-from mcp_specproxy.runtime.services import Services
+from mcp_specproxy.proxy.adapter import run_session
+from mcp_specproxy.sandboxed.containers import placed_in_thread
 from mcp_specproxy.wire.message import Message
 from mcp_specproxy.wire.process import Program, program_for
 from mcp_specproxy.wire.remote.transport import open_remote

@@ -232,7 +232,7 @@ class Installation:
         """What keeps listed commands from running ahead on this machine, or from being served as often."""
         if os.name != "posix":
             return ["Commands run ahead only on Linux and macOS."]
-        from mcp_specproxy.runtime.executors.sandbox_setup import cost_of_not_observing, proven_backend
+        from mcp_specproxy.sandboxed.setup import cost_of_not_observing, proven_backend
 
         settings = load_config(self._launcher.config).server("exec").sandbox.for_shell()
         settings = settings.confined() if confined else settings

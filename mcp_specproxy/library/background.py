@@ -15,6 +15,12 @@ import anyio
 from mcp_specproxy.calls import Call, JsonObject
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.config.tools import ToolRule
+from mcp_specproxy.context import Predictor, UserPrompt
+from mcp_specproxy.core.conversations import Conversations, open_conversations
+from mcp_specproxy.core.core import Core, Setup
+from mcp_specproxy.core.executors import Execution
+from mcp_specproxy.core.observers import Observer
+from mcp_specproxy.core.services import Services, now
 from mcp_specproxy.errors import logger, survive
 from mcp_specproxy.identity import Identity
 from mcp_specproxy.library.admission import Admission
@@ -25,14 +31,8 @@ from mcp_specproxy.library.surroundings import note_frameworks
 from mcp_specproxy.library.tools import Tool
 from mcp_specproxy.policy.decision import Facts
 from mcp_specproxy.policy.policy import Policy
-from mcp_specproxy.predictors.interface import Predictor, UserPrompt
-from mcp_specproxy.runtime.conversations import Conversations, open_conversations
-from mcp_specproxy.runtime.core import Core, Setup
-from mcp_specproxy.runtime.executors.interface import Execution
-from mcp_specproxy.runtime.observers import Observer
-from mcp_specproxy.runtime.prediction import CurrentPolicy, stored_predictors
-from mcp_specproxy.runtime.services import Services, now
-from mcp_specproxy.runtime.statistics import UsualObservers
+from mcp_specproxy.predict.loop import CurrentPolicy, stored_predictors
+from mcp_specproxy.telemetry.statistics import UsualObservers
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
@@ -286,9 +286,6 @@ class Background:
 
     def _load(self) -> None:
         """Import and open all that is slow now, or it would take the interpreter from the first calls."""
-        import mcp_specproxy.records.store.experience
-        import mcp_specproxy.records.store.ledger
-        import mcp_specproxy.schemas  # noqa: F401
         from mcp_specproxy.regexes import compiled
 
         compiled("")

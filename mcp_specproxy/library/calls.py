@@ -14,6 +14,9 @@ from functools import partial
 from typing import Any, Self
 
 from mcp_specproxy.calls import Call, JsonObject, Reply
+from mcp_specproxy.core.caller import Forwarding
+from mcp_specproxy.core.core import Core
+from mcp_specproxy.core.services import finish_now, now
 from mcp_specproxy.errors import survive
 from mcp_specproxy.library.admission import depends_on_thread
 from mcp_specproxy.library.background import Background
@@ -24,9 +27,6 @@ from mcp_specproxy.library.results import failure_of, reply_of
 from mcp_specproxy.library.tools import Tool
 from mcp_specproxy.library.writes import PublishedWrite
 from mcp_specproxy.policy.decision import Decision
-from mcp_specproxy.runtime.caller import Forwarding
-from mcp_specproxy.runtime.core import Core
-from mcp_specproxy.runtime.services import finish_now, now
 
 # A call from another thread waits this long for the loop, which may itself be waiting for that thread.
 LOOP_PATIENCE_S = 0.05

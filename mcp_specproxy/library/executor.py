@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from mcp_specproxy.calls import JsonObject, Reply
+from mcp_specproxy.core.executors import Execution, Executor, Host, take_witness
+from mcp_specproxy.core.services import Refused, now
 from mcp_specproxy.engine.rate_limits import wait_asked
 from mcp_specproxy.identity import Identity
 from mcp_specproxy.library.admission import Admission, Offer
@@ -24,8 +26,6 @@ from mcp_specproxy.library.tools import Invocation, Tool
 from mcp_specproxy.policy.decision import AllowedGuess
 from mcp_specproxy.policy.probation import same_answer
 from mcp_specproxy.policy.witnesses.files import Witness
-from mcp_specproxy.runtime.executors.interface import Execution, Executor, Host, take_witness
-from mcp_specproxy.runtime.services import Refused, now
 
 NAME = "specproxy guess"
 _LOST = Reply(None, {"message": "the guess was cancelled"})

@@ -14,9 +14,11 @@ from weakref import WeakSet
 
 from pydantic import ValidationError
 
+from mcp_specproxy.barriers.domains import FileDomains
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.config.location import named_config
 from mcp_specproxy.config.root import Config
+from mcp_specproxy.core.services import Services, Store
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.faults import count_faults_in
 from mcp_specproxy.library.background import Background
@@ -24,8 +26,6 @@ from mcp_specproxy.library.calls import call_async, call_plain
 from mcp_specproxy.library.conversation import Conversation, current
 from mcp_specproxy.library.own_thread import OwnThread
 from mcp_specproxy.library.tools import Tool
-from mcp_specproxy.runtime.barriers.domains import FileDomains
-from mcp_specproxy.runtime.services import Services, Store
 from mcp_specproxy.state import state_dir as find_state_dir
 
 if TYPE_CHECKING:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
+from mcp_specproxy.attach.wording import imitates_framing, shown_text
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.config.syntax import matches_any
 from mcp_specproxy.library.admission import Offer
@@ -17,7 +18,6 @@ from mcp_specproxy.library.proxy import TOOL_ATTRIBUTE, SpecProxy
 from mcp_specproxy.library.results import UNREAD, fields_of, reply_of
 from mcp_specproxy.library.sharing import is_named_like_an_id
 from mcp_specproxy.library.tools import Tool
-from mcp_specproxy.policy.attaching import imitates_framing, shown_text
 
 
 class Declarations:

@@ -7,6 +7,9 @@ from opentelemetry import context as otel
 from opentelemetry import trace
 
 from mcp_specproxy.calls import JsonObject
+from mcp_specproxy.core.caller import Caller
+from mcp_specproxy.core.observers import Observer
+from mcp_specproxy.core.services import now
 from mcp_specproxy.engine.records import (
     AttachmentRecord,
     CallRecord,
@@ -16,18 +19,15 @@ from mcp_specproxy.engine.records import (
 )
 from mcp_specproxy.engine.states import Speculation
 from mcp_specproxy.identity import Identity
-from mcp_specproxy.records.entries import without_secrets
-from mcp_specproxy.records.telemetry.settings import captures_content
-from mcp_specproxy.records.telemetry.spans import (
+from mcp_specproxy.store.entries import without_secrets
+from mcp_specproxy.telemetry.settings import captures_content
+from mcp_specproxy.telemetry.spans import (
     Attributes,
     attachment_attributes,
     call_attributes,
     prediction_attributes,
     speculation_attributes,
 )
-from mcp_specproxy.runtime.caller import Caller
-from mcp_specproxy.runtime.observers import Observer
-from mcp_specproxy.runtime.services import now
 from mcp_specproxy.version import __version__
 
 

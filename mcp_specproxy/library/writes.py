@@ -7,12 +7,12 @@ from collections.abc import Coroutine
 from concurrent.futures import Future
 from typing import Any
 
+from mcp_specproxy.barriers.domains import FileDomains
+from mcp_specproxy.barriers.reach import Reach
+from mcp_specproxy.barriers.requests import CANCELLED_WRITE_S
 from mcp_specproxy.library.background import Background
 from mcp_specproxy.library.conversation import Conversation
 from mcp_specproxy.policy.decision import Decision
-from mcp_specproxy.runtime.barriers.domains import FileDomains
-from mcp_specproxy.runtime.barriers.reach import Reach
-from mcp_specproxy.runtime.barriers.requests import CANCELLED_WRITE_S
 
 
 class PublishedWrite:

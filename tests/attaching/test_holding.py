@@ -3,9 +3,9 @@
 import anyio
 import pytest
 
-from mcp_specproxy.engine.attachments import Hold
-from mcp_specproxy.runtime.attaching import Holding, Steps
-from mcp_specproxy.runtime.services import now
+from mcp_specproxy.attach.choice import Hold
+from mcp_specproxy.attach.holding import Holding, Steps
+from mcp_specproxy.core.services import now
 from tests.engine.simulation import Simulation
 
 

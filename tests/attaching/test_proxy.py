@@ -6,8 +6,8 @@ from random import Random
 
 import pytest
 
+from mcp_specproxy.attach.wording import attachable_text, attachment
 from mcp_specproxy.calls import Call
-from mcp_specproxy.policy.attaching import attachable_text, attachment
 from mcp_specproxy.wire.message import Message
 from tests.attaching.agent import ATTACH, attachments, listed, warmed
 from tests.conversations.talking import NAME, call, entry, session

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import pytest
 
 from mcp_specproxy import SpecProxy
+from mcp_specproxy.attach.wording import attachable_text
 from mcp_specproxy.calls import Call
 from mcp_specproxy.library.results import MAX_NODES, reply_of
 from mcp_specproxy.library.runs import Run
-from mcp_specproxy.policy.attaching import attachable_text
 from tests.attaching.agent import ATTACH
 from tests.library.running import until
 

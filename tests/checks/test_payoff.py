@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from mcp_specproxy.predictors.checks import payoff
-from mcp_specproxy.predictors.checks.knowledge import Knowledge
-from mcp_specproxy.records.store.checks import load_checks, save_checks
-from mcp_specproxy.records.store.database import opened_store
+from mcp_specproxy.checks.prediction import payoff
+from mcp_specproxy.checks.prediction.knowledge import Knowledge
+from mcp_specproxy.store.checks import load_checks, save_checks
+from mcp_specproxy.store.database import opened_store
 from tests.checks.coding import Coder
 from tests.checks.test_predictor import Agent
 from tests.clients.transcript import TranscriptWriter

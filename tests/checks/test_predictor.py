@@ -5,11 +5,11 @@ import json
 import pytest
 
 from mcp_specproxy.calls import Call
-from mcp_specproxy.predictors.checks.knowledge import Check, Knowledge
-from mcp_specproxy.predictors.checks.predictor import CheckPredictor
-from mcp_specproxy.predictors.checks.variants import variants
-from mcp_specproxy.predictors.interface import CallEnded, CallStarted, ClientAction
-from mcp_specproxy.runtime.exec.environments import Environments, Inheritance
+from mcp_specproxy.checks.environments import Environments, Inheritance
+from mcp_specproxy.checks.prediction.knowledge import Check, Knowledge
+from mcp_specproxy.checks.prediction.predictor import CheckPredictor
+from mcp_specproxy.checks.prediction.variants import variants
+from mcp_specproxy.context import CallEnded, CallStarted, ClientAction
 from specproxy_sandbox.capture import Setting
 from tests.clients.transcript import TranscriptWriter
 

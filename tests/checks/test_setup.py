@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
+from mcp_specproxy.checks.shell.commands import spellings
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
 from mcp_specproxy.clients.claude_code.paths import ClaudePaths
 from mcp_specproxy.clients.claude_code.rules import PermissionRules
-from mcp_specproxy.runtime.executors.sandbox_setup import sandbox_home
-from mcp_specproxy.shell.commands import spellings
+from mcp_specproxy.sandboxed.setup import sandbox_home
 from specproxy_sandbox.pool import Pool
 from specproxy_sandbox.workspace import Workspace
 from tests.checks.coding import INSTALL

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcp_specproxy.runtime.exec.routing import routed_programs
-from mcp_specproxy.shell import commands
-from mcp_specproxy.shell.filters import cutting_filter
-from mcp_specproxy.shell.lines import evaluated_line, steps_of
+from mcp_specproxy.checks.routing import routed_programs
+from mcp_specproxy.checks.shell import commands
+from mcp_specproxy.checks.shell.filters import cutting_filter
+from mcp_specproxy.checks.shell.lines import evaluated_line, steps_of
 
 
 def test_a_line_gives_each_command_its_folder_setup_and_filters():

@@ -9,7 +9,7 @@ from mcp_specproxy.clients.claude_code.hook_settings import (
     without_hooks,
 )
 from mcp_specproxy.clients.hooks import context_of
-from mcp_specproxy.predictors.interface import ClientAction, UserPrompt
+from mcp_specproxy.context import ClientAction, UserPrompt
 
 
 def report(**fields):

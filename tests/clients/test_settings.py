@@ -6,13 +6,13 @@ import sys
 
 import pytest
 
+from mcp_specproxy.checks.shell.commands import spellings
 from mcp_specproxy.cli.checks import check_hooks
 from mcp_specproxy.clients.catalog import Target
 from mcp_specproxy.clients.claude_code import paths
 from mcp_specproxy.clients.servers import servers_in_use
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.install.steps import Installation
-from mcp_specproxy.shell.commands import spellings
 from tests.clients.claude_code import SHOP, turn, write_json
 from tests.clients.test_permissions import rules_of
 from tests.support.programs import claude_code

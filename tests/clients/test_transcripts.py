@@ -1,7 +1,7 @@
 import pytest
 
-from mcp_specproxy.traces.transcript_rows import is_transcript
-from mcp_specproxy.traces.transcripts import read_transcripts, session_of
+from mcp_specproxy.replay.transcript_rows import is_transcript
+from mcp_specproxy.replay.transcripts import read_transcripts, session_of
 from tests.clients.transcript import TranscriptWriter
 
 

@@ -10,9 +10,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import yaml
 
-from mcp_specproxy.records.store.database import FILE_NAME, open_store
-from mcp_specproxy.records.store.experience import Experience, exchange
 from mcp_specproxy.state import pause_file
+from mcp_specproxy.store.database import FILE_NAME, open_store
+from mcp_specproxy.store.experience import Experience, exchange
 from tests.clients.claude_code import SHOP, write_json
 
 CLIENT = ["--client", "claude-code", "--scope", "project"]

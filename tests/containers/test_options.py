@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from mcp_specproxy.config.sandbox import SandboxConfig
-from mcp_specproxy.runtime.executors.sandbox_setup import confinement_for, workspace_for
+from mcp_specproxy.sandboxed.setup import confinement_for, workspace_for
 from specproxy_sandbox.backends.container import Container
 from specproxy_sandbox.backends.interface import Command, Confinement
 from specproxy_sandbox.containers.engine import Engine, EngineUnavailable

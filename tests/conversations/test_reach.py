@@ -4,11 +4,11 @@ from itertools import product
 
 import pytest
 
+from mcp_specproxy.barriers.domains import FileDomains
+from mcp_specproxy.barriers.reach import Reach, read_by, written_by
 from mcp_specproxy.calls import Call
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.policy.policy import Policy
-from mcp_specproxy.runtime.barriers.domains import FileDomains
-from mcp_specproxy.runtime.barriers.reach import Reach, read_by, written_by
 from tests.conversations.talking import NAME, call, prefetch
 from tests.support.scripted import SETTINGS
 

@@ -12,8 +12,8 @@ from starlette.routing import Route
 
 from benchmarks.agents.deployment import total
 from mcp_specproxy.config.servers import ServerSettings
-from mcp_specproxy.predictors.patterns.export import impersonal
-from mcp_specproxy.predictors.patterns.knowledge import Knowledge
+from mcp_specproxy.predict.patterns.export import impersonal
+from mcp_specproxy.predict.patterns.knowledge import Knowledge
 from tests.conversations.talking import NAME, ask, session
 from tests.gateway.running import eventually, serving
 from tests.remote.hosting import hosted

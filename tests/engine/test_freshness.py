@@ -6,11 +6,11 @@ import pytest
 
 from mcp_specproxy.calls import STREAM, Call
 from mcp_specproxy.config.servers import ServerSettings
+from mcp_specproxy.context import STOP_EVENT, CallEnded, CallStarted, ClientAction
 from mcp_specproxy.engine.late_writes import LateWrites
 from mcp_specproxy.engine.pauses import Pause, UsualPauses
 from mcp_specproxy.engine.track_record import TrackRecord
 from mcp_specproxy.policy.policy import Policy
-from mcp_specproxy.predictors.interface import STOP_EVENT, CallEnded, CallStarted, ClientAction
 from tests.engine.simulation import Simulation
 from tests.support.scripted_server import text
 

@@ -13,12 +13,12 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from mcp_specproxy import store
+from mcp_specproxy.barriers import roster  # noqa: F401  (it declares a table too)
 from mcp_specproxy.errors import UserError
-from mcp_specproxy.records import store
-from mcp_specproxy.records.reports.summary import summarize
-from mcp_specproxy.records.store.database import FILE_NAME, metadata, open_store
-from mcp_specproxy.records.store.ledger import Selection
-from mcp_specproxy.runtime.barriers import roster  # noqa: F401  (it declares a table too)
+from mcp_specproxy.reports.summary import summarize
+from mcp_specproxy.store.database import FILE_NAME, metadata, open_store
+from mcp_specproxy.store.ledger import Selection
 from tests.support.databases import *  # noqa: F403
 
 

@@ -3,9 +3,9 @@
 import asyncio
 
 from mcp_specproxy.library.conversation import Inside, inside
-from mcp_specproxy.records.reports.summary import summarize
-from mcp_specproxy.records.store.database import opened_store
-from mcp_specproxy.records.store.ledger import Selection
+from mcp_specproxy.reports.summary import summarize
+from mcp_specproxy.store.database import opened_store
+from mcp_specproxy.store.ledger import Selection
 from tests.support.wire import PATIENCE_S
 
 # Instant functions would otherwise be judged not worth a guess, and a busy machine makes pauses long.

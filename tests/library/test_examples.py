@@ -10,8 +10,8 @@ import pytest
 import sqlalchemy as sa
 
 from benchmarks.agents.deployment import FOLLOW_UPS, started
-from mcp_specproxy.records.store.database import opened_store
 from mcp_specproxy.state import state_dir
+from mcp_specproxy.store.database import opened_store
 from tests.conversations.test_frameworks import answer
 from tests.support.programs import ROOT
 

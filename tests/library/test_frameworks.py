@@ -16,7 +16,7 @@ from benchmarks.agents import deployment
 from examples import shop
 from examples.scripted_model import prompt, scripted_model
 from mcp_specproxy import SpecProxy
-from mcp_specproxy.runtime.core import Core
+from mcp_specproxy.core.core import Core
 from tests.conversations.test_frameworks import answer
 from tests.library.running import until, who
 from tests.support.programs import ROOT, missing

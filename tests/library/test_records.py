@@ -10,9 +10,9 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from mcp_specproxy import SpecProxy
-from mcp_specproxy.records.reports.summary import summarize
-from mcp_specproxy.records.store.database import opened_store
-from mcp_specproxy.records.store.ledger import Selection
+from mcp_specproxy.reports.summary import summarize
+from mcp_specproxy.store.database import opened_store
+from mcp_specproxy.store.ledger import Selection
 from tests.library.running import CONFIG, guesses, run_ahead, settle, who
 
 pytestmark = pytest.mark.anyio

@@ -10,13 +10,13 @@ from contextlib import closing
 
 import pytest
 
-from mcp_specproxy.records.store.database import FILE_NAME
-from mcp_specproxy.runtime.barriers.domains import FileDomains
+from mcp_specproxy.barriers.domains import FileDomains
+from mcp_specproxy.store.database import FILE_NAME
 from tests.support.scripted import Scripted
 
 WRITE_AND_WAIT = """
 import anyio, pathlib, sys
-from mcp_specproxy.runtime.barriers.domains import FileDomains
+from mcp_specproxy.barriers.domains import FileDomains
 print(anyio.run(FileDomains(pathlib.Path(sys.argv[1])).begin_write, []), flush=True)
 input()
 """

@@ -6,11 +6,11 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 
+from mcp_specproxy.barriers.domains import FileDomains
 from mcp_specproxy.config.root import Config
-from mcp_specproxy.runtime.barriers.domains import FileDomains
-from mcp_specproxy.runtime.executors.upstream import _UpstreamCall
-from mcp_specproxy.runtime.mcp_adapter import run_session
-from mcp_specproxy.runtime.services import Services, Store
+from mcp_specproxy.core.services import Services, Store
+from mcp_specproxy.proxy.adapter import run_session
+from mcp_specproxy.proxy.executor import _UpstreamCall
 from mcp_specproxy.wire.message import Message
 from mcp_specproxy.wire.transport import Mailbox
 from tests.support.scripted import SETTINGS, TOOLS

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
-from mcp_specproxy.runtime.barriers import requests
-from mcp_specproxy.runtime.barriers.domains import FileDomains
-from mcp_specproxy.runtime.barriers.reach import Reach
-from mcp_specproxy.runtime.barriers.requests import WritingRequests
-from mcp_specproxy.runtime.barriers.writes import Writes
+from mcp_specproxy.barriers import requests
+from mcp_specproxy.barriers.domains import FileDomains
+from mcp_specproxy.barriers.reach import Reach
+from mcp_specproxy.barriers.requests import WritingRequests
+from mcp_specproxy.barriers.writes import Writes
 from mcp_specproxy.wire.message import Message
 
 pytestmark = pytest.mark.anyio

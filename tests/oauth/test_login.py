@@ -7,8 +7,8 @@ import anyio
 import httpx
 import pytest
 
+from mcp_specproxy.barriers.domains import FileDomains
 from mcp_specproxy.cli import main
-from mcp_specproxy.runtime.barriers.domains import FileDomains
 from mcp_specproxy.state import state_dir
 from tests.oauth.issuer import Issuer
 from tests.remote.hosting import free_port, hosted

@@ -5,7 +5,7 @@ from collections import Counter
 
 from pytest import approx
 
-from mcp_specproxy.records.reports.text import duration
+from mcp_specproxy.reports.text import duration
 from tests.observe.commands import as_json, output
 from tests.observe.conftest import MARKUP, PRICE, SECRET
 

@@ -10,11 +10,11 @@ import yaml
 
 from mcp_specproxy.cli import main
 from mcp_specproxy.config.root import Config, StatisticsSettings
-from mcp_specproxy.records.batches import Batches
-from mcp_specproxy.records.entries import HIT, PENDING, Entry
-from mcp_specproxy.records.reports.page import timelines
-from mcp_specproxy.records.reports.summary import UNDECLARED, summarize
-from mcp_specproxy.records.store.ledger import Selection, latest_sessions, proxy_calls, write_entries
+from mcp_specproxy.reports.page import timelines
+from mcp_specproxy.reports.summary import UNDECLARED, summarize
+from mcp_specproxy.store.entries import HIT, PENDING, Entry
+from mcp_specproxy.store.ledger import Selection, latest_sessions, proxy_calls, write_entries
+from mcp_specproxy.telemetry.batches import Batches
 from tests.observe.commands import as_json, output
 from tests.support.databases import *  # noqa: F403
 from tests.support.programs import SPECPROXY

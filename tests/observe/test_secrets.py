@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from mcp_specproxy import redaction
-from mcp_specproxy.predictors.patterns.privacy import is_storable_value
-from mcp_specproxy.records.entries import MAX_CONTENT_CHARS, without_secrets
+from mcp_specproxy.predict.patterns.privacy import is_storable_value
+from mcp_specproxy.store.entries import MAX_CONTENT_CHARS, without_secrets
 from tests.observe.commands import as_json
 from tests.support.programs import SPECPROXY
 from tests.support.scripted import Scripted

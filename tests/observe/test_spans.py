@@ -3,9 +3,9 @@ import socket
 
 import pytest
 
-from mcp_specproxy.records.telemetry.export import check_collector
-from mcp_specproxy.records.telemetry.settings import exporter_names
-from mcp_specproxy.records.telemetry.spans import Place
+from mcp_specproxy.telemetry.export import check_collector
+from mcp_specproxy.telemetry.settings import exporter_names
+from mcp_specproxy.telemetry.spans import Place
 from mcp_specproxy.wire.message import Message
 from tests.observe.collector import over_grpc, over_http
 from tests.observe.commands import as_json
@@ -87,7 +87,7 @@ def test_without_variables_nothing_of_opentelemetry_is_imported_and_requests_kee
         client.write(line.encode())
         client.reply_to(77)
         eventually(lambda: as_json(tmp_path, "stats")["calls"])
-        assert "mcp_specproxy.records.store.ledger" in client.stderr and "opentelemetry" not in client.stderr
+        assert "mcp_specproxy.store.ledger" in client.stderr and "opentelemetry" not in client.stderr
     assert f"{line}\n" in [entry.get("raw") for entry in server.log()]
 
 

@@ -8,10 +8,10 @@ from mcp_specproxy.calls import Call
 from mcp_specproxy.clients.editing import jsonc
 from mcp_specproxy.config.syntax import expand
 from mcp_specproxy.config.tools import HandRule
-from mcp_specproxy.predictors.interface import CallEnded
-from mcp_specproxy.predictors.patterns import documents
-from mcp_specproxy.predictors.patterns.parameters import Tool
-from mcp_specproxy.predictors.rules import RulePredictor
+from mcp_specproxy.context import CallEnded
+from mcp_specproxy.predict.patterns import documents
+from mcp_specproxy.predict.patterns.parameters import Tool
+from mcp_specproxy.predict.rules import RulePredictor
 from mcp_specproxy.redaction import REDACTED, Redactor
 from specproxy_canonicalizers import Canonicalizer
 from specproxy_canonicalizers.sql.reads import why_not_a_read

@@ -1,7 +1,7 @@
 from mcp_specproxy.calls import Call
 from mcp_specproxy.config.tools import HandRule
-from mcp_specproxy.predictors.interface import CallEnded, CallStarted, UserPrompt
-from mcp_specproxy.predictors.rules import RulePredictor
+from mcp_specproxy.context import CallEnded, CallStarted, UserPrompt
+from mcp_specproxy.predict.rules import RulePredictor
 
 READ_LISTED = {
     "after": "list",

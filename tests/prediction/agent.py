@@ -5,9 +5,9 @@ import random
 import string
 
 from mcp_specproxy.calls import Call
-from mcp_specproxy.predictors.interface import CallEnded, CallStarted, ToolsListed, UserPrompt
-from mcp_specproxy.predictors.patterns.knowledge import Knowledge
-from mcp_specproxy.predictors.patterns.predictor import PatternPredictor
+from mcp_specproxy.context import CallEnded, CallStarted, ToolsListed, UserPrompt
+from mcp_specproxy.predict.patterns.knowledge import Knowledge
+from mcp_specproxy.predict.patterns.predictor import PatternPredictor
 
 # The default scheduler launches a guess at a half-second tool from about here.
 WORTH_LAUNCHING = 0.18

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from mcp_specproxy.predictors.interface import ClientAction
+from mcp_specproxy.context import ClientAction
 from tests.prediction.agent import after_practice, tool
 
 NUMBER = {"type": "integer"}

@@ -3,9 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mcp_specproxy.calls import Branch, Call
-from mcp_specproxy.predictors.interface import CallEnded, SpeculationEnded
-from mcp_specproxy.predictors.patterns import history
-from mcp_specproxy.predictors.patterns.knowledge import Knowledge
+from mcp_specproxy.context import CallEnded, SpeculationEnded
+from mcp_specproxy.predict.patterns import history
+from mcp_specproxy.predict.patterns.knowledge import Knowledge
 from tests.prediction.agent import SERVER, Agent, after_practice, result, taught, tool
 
 SHOP = [tool("list_orders"), tool("get_order", "order_id"), tool("get_weather", "city")]

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from mcp_specproxy.predictors.patterns.dispatch import Dispatcher
-from mcp_specproxy.predictors.patterns.knowledge import Knowledge
-from mcp_specproxy.predictors.patterns.weights import FITTED
+from mcp_specproxy.predict.patterns.dispatch import Dispatcher
+from mcp_specproxy.predict.patterns.knowledge import Knowledge
+from mcp_specproxy.predict.patterns.weights import FITTED
 from tests.prediction.agent import Agent, after_practice, taught, tool
 
 OBJECT, NUMBER = {"type": "object"}, {"type": "integer"}

@@ -2,11 +2,11 @@ import pytest
 
 from mcp_specproxy.calls import Call, Guess
 from mcp_specproxy.config.root import Config
-from mcp_specproxy.predictors.interface import CallEnded, Prediction, SpeculationEnded, UserPrompt
-from mcp_specproxy.predictors.patterns.knowledge import Knowledge
-from mcp_specproxy.traces.format import Session
-from mcp_specproxy.traces.replay import Replay
-from mcp_specproxy.traces.timeline import Subject
+from mcp_specproxy.context import CallEnded, Prediction, SpeculationEnded, UserPrompt
+from mcp_specproxy.predict.patterns.knowledge import Knowledge
+from mcp_specproxy.replay.format import Session
+from mcp_specproxy.replay.replay import Replay
+from mcp_specproxy.replay.timeline import Subject
 from tests.prediction.agent import SERVER, tool
 from tests.prediction.shop import TOOLS, browsing, call
 

@@ -3,10 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mcp_specproxy.predictors.patterns import knowledge as knowledge_module
-from mcp_specproxy.predictors.patterns.predictor import PatternPredictor
-from mcp_specproxy.records.store import patterns
-from mcp_specproxy.records.store.patterns import PatternStore, open_patterns
+from mcp_specproxy.predict.patterns import knowledge as knowledge_module
+from mcp_specproxy.predict.patterns import storage as patterns
+from mcp_specproxy.predict.patterns.predictor import PatternPredictor
+from mcp_specproxy.predict.patterns.storage import PatternStore, open_patterns
 from tests.prediction.agent import A_HANDFUL, SERVER, Agent, taught, tool
 from tests.support.databases import *  # noqa: F403
 

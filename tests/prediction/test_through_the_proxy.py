@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from mcp_specproxy.cli import main
-from mcp_specproxy.traces.format import CallEvent, UserEvent, read_sessions
+from mcp_specproxy.replay.format import CallEvent, UserEvent, read_sessions
 from tests.support.programs import program
 from tests.support.scripted import Scripted
 from tests.support.wire import Client, eventually, wrap_command

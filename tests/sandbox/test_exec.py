@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
+from mcp_specproxy.checks.sockets import nearest_first
 from mcp_specproxy.config.sandbox import ExecConfig
-from mcp_specproxy.runtime.exec.sockets import nearest_first
 from tests.sandbox.loop import FINISHED, STARTED, environment, proxied, run, script_loop
 from tests.sandbox.projects import only
 from tests.support.programs import SPECPROXY

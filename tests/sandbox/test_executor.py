@@ -12,8 +12,8 @@ import pytest
 from mcp_specproxy.calls import Call, Guess
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.policy.policy import Policy
-from mcp_specproxy.runtime.executors.sandbox_history import History, same_ending
-from mcp_specproxy.runtime.executors.sandbox_setup import remove_forks
+from mcp_specproxy.sandboxed.history import History, same_ending
+from mcp_specproxy.sandboxed.setup import remove_forks
 from tests.sandbox.loop import FINISHED, STARTED, script_loop
 from tests.sandbox.projects import every_trace, only, sh
 from tests.support.wire import STATELESS, eventually

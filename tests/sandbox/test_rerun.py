@@ -1,8 +1,8 @@
 import itertools
 
 from mcp_specproxy.calls import Call
-from mcp_specproxy.predictors.interface import CallEnded, CallStarted, ClientAction
-from mcp_specproxy.predictors.rerun import MAX_COMMANDS, RerunPredictor
+from mcp_specproxy.context import CallEnded, CallStarted, ClientAction
+from mcp_specproxy.predict.rerun import MAX_COMMANDS, RerunPredictor
 
 IDS = itertools.count()
 

@@ -8,9 +8,9 @@ import pytest
 
 from mcp_specproxy.config.servers import Budget
 from mcp_specproxy.policy.probation import Verdict
-from mcp_specproxy.records.store import spending
-from mcp_specproxy.records.store.experience import Experience, exchange
-from mcp_specproxy.records.store.spending import Expense, reserve, settle
+from mcp_specproxy.store import spending
+from mcp_specproxy.store.experience import Experience, exchange
+from mcp_specproxy.store.spending import Expense, reserve, settle
 from tests.support.databases import *  # noqa: F403
 from tests.support.scripted import Scripted
 from tests.support.wire import eventually

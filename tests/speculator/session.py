@@ -6,8 +6,8 @@ from itertools import count
 
 from mcp_specproxy.calls import Call
 from mcp_specproxy.config.models import SpeculatorSettings
-from mcp_specproxy.predictors.interface import CallEnded, CallStarted, ToolsListed, UserPrompt
-from mcp_specproxy.predictors.model.predictor import ModelPredictor
+from mcp_specproxy.context import CallEnded, CallStarted, ToolsListed, UserPrompt
+from mcp_specproxy.predict.model.predictor import ModelPredictor
 from tests.speculator.scripted import ScriptedServer
 
 

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from mcp_specproxy.calls import Call, Guess
+from mcp_specproxy.context import ClientAction
 from mcp_specproxy.engine.track_record import TrackRecord
-from mcp_specproxy.predictors.interface import ClientAction
 from tests.speculator.scripted import ScriptedServer, answer
 from tests.speculator.session import SEARCH, scripted_session, session_of, settings
 

@@ -2,7 +2,7 @@ import anyio
 import pytest
 
 from mcp_specproxy.calls import Branch
-from mcp_specproxy.predictors.interface import ClientAction, ToolsListed
+from mcp_specproxy.context import ClientAction, ToolsListed
 from tests.speculator.scripted import HANG, ScriptedServer, answer
 from tests.speculator.session import ITEM, SEARCH, TOOLS, scripted_session, session_of, settings, tool
 

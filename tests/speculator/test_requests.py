@@ -7,8 +7,8 @@ import anyio
 import pytest
 from pydantic import ValidationError
 
-from mcp_specproxy.predictors.interface import ToolsListed
-from mcp_specproxy.predictors.model.checkup import check_model
+from mcp_specproxy.context import ToolsListed
+from mcp_specproxy.predict.model.checkup import check_model
 from tests.remote.network import certificate, set_network
 from tests.speculator.scripted import HANG, Reply, ScriptedServer, answer
 from tests.speculator.session import ITEM, SEARCH, scripted_session, session_of, settings, tool

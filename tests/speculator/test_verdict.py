@@ -7,10 +7,10 @@ import pytest
 
 from mcp_specproxy.cli.checks import run_checks
 from mcp_specproxy.config.root import StatisticsSettings
-from mcp_specproxy.records.entries import HIT, Entry
-from mcp_specproxy.records.reports.summary import summarize
-from mcp_specproxy.records.store.database import opened_store
-from mcp_specproxy.records.store.ledger import Selection, write_entries
+from mcp_specproxy.reports.summary import summarize
+from mcp_specproxy.store.database import opened_store
+from mcp_specproxy.store.entries import HIT, Entry
+from mcp_specproxy.store.ledger import Selection, write_entries
 from tests.observe.commands import as_json, output
 from tests.speculator.scripted import HANG, ScriptedServer, answer
 from tests.speculator.session import ITEM, scripted_session

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import settings as examples
 from hypothesis import strategies as st
 
-from mcp_specproxy.predictors.interface import ClientAction, ToolsListed
-from mcp_specproxy.predictors.model.digest import byte_size, digest
+from mcp_specproxy.context import ClientAction, ToolsListed
+from mcp_specproxy.predict.model.digest import byte_size, digest
 from mcp_specproxy.redaction import Redactor
 from tests.speculator.scripted import answer
 from tests.speculator.session import ITEM, SEARCH, scripted_session, tool

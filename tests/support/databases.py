@@ -5,7 +5,7 @@ Import all that it needs: `from tests.support.databases import *  # noqa: F403`.
 
 import pytest
 
-from mcp_specproxy.records.store.database import open_store
+from mcp_specproxy.store.database import open_store
 from tests.support.postgres import postgres, postgres_cluster
 
 __all__ = ["database", "postgres", "postgres_cluster", "store_url"]

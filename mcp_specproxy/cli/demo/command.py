@@ -15,8 +15,8 @@ from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.cli.demo.runs import Comparison, DemoRun, Pace, compare
 from mcp_specproxy.cli.flags import add_json
 from mcp_specproxy.errors import UserError
-from mcp_specproxy.records.entries import HIT, Entry
-from mcp_specproxy.records.store.database import FILE_NAME
+from mcp_specproxy.store.database import FILE_NAME
+from mcp_specproxy.store.entries import HIT, Entry
 
 LABEL_WIDTH = 11
 MAX_WIDTH = 120

@@ -12,11 +12,11 @@ import anyio
 
 from mcp_specproxy.calls import result_text
 from mcp_specproxy.cli.demo import server
+from mcp_specproxy.core.services import now
 from mcp_specproxy.errors import UserError
-from mcp_specproxy.records.entries import Entry
-from mcp_specproxy.records.store.database import open_store
-from mcp_specproxy.records.store.ledger import Selection, latest_sessions
-from mcp_specproxy.runtime.services import now
+from mcp_specproxy.store.database import open_store
+from mcp_specproxy.store.entries import Entry
+from mcp_specproxy.store.ledger import Selection, latest_sessions
 from mcp_specproxy.version import __version__
 from mcp_specproxy.wire.handshake import Handshake
 from mcp_specproxy.wire.process import program_for

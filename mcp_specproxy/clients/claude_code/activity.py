@@ -17,7 +17,7 @@ from mcp_specproxy.bounded import remember
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.clients.claude_code.tools import SHELL, rule_name, writes
 from mcp_specproxy.clients.claude_code.transcript import LiveTranscript, blocks_of, text_of
-from mcp_specproxy.predictors.interface import STOP_EVENT, ClientAction, UserPrompt
+from mcp_specproxy.context import STOP_EVENT, ClientAction, UserPrompt
 
 # Rows come within this time. A transcript that lacks a call of ours for longer cannot be relied on.
 ROW_DELAY_S = 0.5

@@ -1,0 +1,310 @@
+"""The `exec` adapter: turns the commands that `specproxy exec` reports over a socket into calls for a core.
+
+So the engine, budgets, probation and statistics apply to commands as they do to tools. A command that is
+forwarded is run by `specproxy exec` itself.
+"""
+
+import base64
+import itertools
+import json
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import anyio
+import psutil
+from anyio.abc import SocketStream, TaskGroup, TaskStatus
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from mcp_specproxy.barriers.domains import FileDomains, WorkspaceDomains
+from mcp_specproxy.calls import Call, JsonObject, Reply
+from mcp_specproxy.checks.checks import Checks, idle_processors, why_no_project
+from mcp_specproxy.checks.commands import (
+    DEFINITION,
+    REPORT_BYTES,
+    SERVER,
+    TOOL,
+    command_names,
+    command_settings,
+    exec_result,
+    ttl_of,
+)
+from mcp_specproxy.checks.environments import Environments, Inheritance
+from mcp_specproxy.checks.routing import Router
+from mcp_specproxy.checks.runner import CommandRunner, Demand, Shell, served
+from mcp_specproxy.checks.shell.commands import without_timeout
+from mcp_specproxy.checks.sockets import (
+    ANCESTORS_NAMED,
+    lineage,
+    make_private,
+    place_name,
+    socket_folder,
+)
+from mcp_specproxy.config.servers import ServerSettings
+from mcp_specproxy.context import Predictor
+from mcp_specproxy.core.caller import Forwarding
+from mcp_specproxy.core.conversations import open_conversations
+from mcp_specproxy.core.core import Core, Setup
+from mcp_specproxy.core.executors import Executor, Host
+from mcp_specproxy.core.peers import client_pid
+from mcp_specproxy.core.services import Services
+from mcp_specproxy.errors import logger, surviving
+from mcp_specproxy.identity import Identity
+from mcp_specproxy.policy.decision import Facts
+from mcp_specproxy.predict.loop import CurrentPolicy
+from mcp_specproxy.predict.rerun import RerunPredictor
+from mcp_specproxy.sandboxed.executor import SandboxExecutor
+from mcp_specproxy.sandboxed.setup import sandbox_home, undo_promotions
+from mcp_specproxy.telemetry.statistics import UsualObservers
+from mcp_specproxy.wire.message import INTERNAL_ERROR
+from specproxy_sandbox.capture import Setting
+from specproxy_sandbox.journal import new_answer_file
+from specproxy_sandbox.paths import within
+
+# Arguments and environment together cannot pass a few megabytes on any system.
+MAX_LINE_BYTES = 16 * 2**20
+
+_GONE = (OSError, anyio.BrokenResourceError, anyio.IncompleteRead, anyio.DelimiterNotFound)
+
+
+async def serve_exec(
+    services: Services, wrapped: ServerSettings, *, routes: bool = False, learns: bool = False
+) -> None:
+    """Listen for `specproxy exec` until cancelled.
+
+    If it `routes`, the client's shell sends it the listed commands, and if it also `learns`, any check.
+    `wrapped` gives the workspace and the sandbox settings, where the config has none for `exec` itself.
+    """
+    config = services.config
+    named = config.exec.workspace or wrapped.workspace or os.environ.get("CLAUDE_PROJECT_DIR")
+    workspace, own = os.path.realpath(named or os.getcwd()), config.server(SERVER)
+    own = own.model_copy(update={"sandbox": own.sandbox if SERVER in config.servers else wrapped.sandbox})
+    if not own.domain and isinstance(services.domains, FileDomains):
+        own = own.model_copy(update={"domain": WorkspaceDomains.WORKSPACE})
+        services = replace(services, domains=WorkspaceDomains(services.domains))
+    if learns and (why := why_no_project(workspace)):
+        logger.warning("checks are not run ahead: %s", why)
+        learns = False
+    undo_promotions(services.state)
+    path = _socket_path(services.state, workspace)
+    try:
+        async with await anyio.create_unix_listener(path) as listener, anyio.create_task_group() as tasks:
+            adapter = ExecAdapter(services, command_settings(own, workspace), workspace, tasks)
+            if routes:
+                adapter.route_shell(path)
+            if learns:
+                await adapter.learn_checks()
+            logger.debug("exec: listening for commands in %s", workspace)
+            await listener.serve(lambda stream: surviving("specproxy exec", adapter.serve, stream))
+    finally:
+        Path(path).unlink(missing_ok=True)
+
+
+def _socket_path(state: Path, workspace: str) -> str:
+    folder = socket_folder()
+    make_private(folder)
+    for name in os.listdir(folder):
+        if not psutil.pid_exists(int(name.split("-")[1])):
+            Path(folder, name).unlink(missing_ok=True)
+    own, *ancestors = lineage()
+    return f"{folder}/{place_name(state, workspace)}-{own}-{'-'.join(ancestors[:ANCESTORS_NAMED])}"
+
+
+class _Command:
+    """One run of `specproxy exec`, as the core's `Caller`."""
+
+    may_match = True
+
+    def __init__(self, call: Call, number: int) -> None:
+        self.call = call
+        self.id: str | int = number
+        self.meta: JsonObject = {}
+        self.forwarding: Forwarding | None = None
+        self.reply: Reply | None = None
+        self.decided, self.answered = anyio.Event(), anyio.Event()
+
+    def forward(self, forwarding: Forwarding) -> None:
+        self.forwarding = forwarding
+        self.decided.set()
+
+    async def repeat(self) -> Reply:
+        raise AssertionError("a command may write, and a write is never repeated")
+
+    def progress(self, report: JsonObject) -> None:
+        """Commands report none."""
+
+    def answer(self, reply: Reply, similar: Call | None) -> None:
+        self.reply = reply
+        self.decided.set()
+        self.answered.set()
+
+
+class _Client:
+    """The socket to one `specproxy exec`, which carries lines of JSON."""
+
+    def __init__(self, stream: SocketStream) -> None:
+        self._stream, self._lines = stream, BufferedByteReceiveStream(stream)
+
+    async def receive(self) -> JsonObject:
+        return dict(json.loads(await self._lines.receive_until(b"\n", MAX_LINE_BYTES)))
+
+    async def send(self, answer: JsonObject) -> None:
+        await self._stream.send(json.dumps(answer).encode() + b"\n")
+
+    async def stays_until(self, event: anyio.Event) -> bool:
+        """Wait for the event. False if the client is killed first."""
+
+        async def watch() -> None:
+            with suppress(*_GONE):
+                await self.receive()
+            tasks.cancel_scope.cancel()
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(watch)
+            await event.wait()
+            tasks.cancel_scope.cancel()
+        return event.is_set()
+
+
+class ExecAdapter:
+    """Answers each `specproxy exec` in one workspace."""
+
+    def __init__(
+        self, services: Services, settings: ServerSettings, workspace: str, tasks: TaskGroup
+    ) -> None:
+        self._services, self._settings, self._workspace, self._tasks = services, settings, workspace, tasks
+        self._shell = Shell(Environments(services.config.exec.ignore_env))
+        self._checks: Checks | None = None
+        self._router: Router | None = None
+        self._core: Core | None = None
+        self._starting = anyio.Lock()
+        self._numbers = itertools.count(1)
+
+    def route_shell(self, socket: str) -> None:
+        """Have the client's shells send the commands that are watched to this adapter, at `socket`."""
+        self._router = Router(client_pid(), socket, self._watches)
+        self._tasks.start_soon(surviving, "routing shell lines", self._router.run)
+
+    async def learn_checks(self) -> None:
+        """Watch whatever may be a check, and not only the listed commands."""
+        ttl = ttl_of(self._settings)
+        self._checks = checks = Checks(self._services, self._workspace, self._shell.environments, ttl)
+        self._shell.why_not = checks.why_not
+        if self._router:
+            checks.switch_watching = self._router.switch
+        core = await self._started_core()
+        self._services.permission_listeners.append(partial(core.observe, shared=False))
+
+    def _watches(self, argv: Sequence[str]) -> bool:
+        return self._checks.watches(argv) if self._checks else self._services.config.exec.lists(argv)
+
+    async def serve(self, stream: SocketStream) -> None:
+        """Follow one command from its report to its end."""
+        client, home = _Client(stream), sandbox_home(self._services.state)
+        answer_file = new_answer_file(home)
+        with suppress(*_GONE):
+            async with stream:
+                await client.send({"sandboxes": str(home), "answer": str(answer_file)})
+                report = await client.receive()
+                if (demand := self._demand_of(report, answer_file)) is None:
+                    await client.send({"unlisted": True})
+                    return
+                self._delayed(demand.call, report["starting_s"])
+                self._shell.demands.append(demand)
+                try:
+                    await client.send(await self._run(await self._started_core(), demand, client))
+                finally:
+                    self._shell.demands.remove(demand)
+        # Not if this task is cancelled: the client has then yet to get its answer.
+        answer_file.unlink(missing_ok=True)
+
+    def _delayed(self, call: Call, seconds: float) -> None:
+        """Going through the proxy has cost the command this much, which the engine does not see."""
+        if self._checks:
+            self._checks.settle(call, -seconds, 0.0)
+
+    async def _run(self, core: Core, demand: Demand, client: _Client) -> JsonObject:
+        """Returns the last answer for the client."""
+        command = _Command(demand.call, next(self._numbers))
+        await core.start_call(command, core.policy.decide(command.call))
+        if not await client.stays_until(command.decided):
+            core.cancel_call(command)
+        if not (forwarding := command.forwarding):
+            return served(command.reply.original, merged=demand.merged) if command.reply else {}
+        reply = Reply(None, {"code": INTERNAL_ERROR, "message": "specproxy exec was killed"})
+        try:
+            # Only probation needs a real run's output.
+            await client.send({"run": {"keep": REPORT_BYTES if forwarding.is_compared else 0}})
+            ending = await client.receive()
+            reply = Reply(exec_result(ending["status"], *map(base64.b64decode, ending["streams"])))
+        finally:
+            forwarding.end_write()
+            core.end_call(command, reply)
+        ended = time.monotonic()
+        await command.answered.wait()
+        self._delayed(demand.call, time.monotonic() - ended)
+        return {}
+
+    def _demand_of(self, report: JsonObject, answer_file: Path) -> Demand | None:
+        """None for a command that is none of our business."""
+        argv, cwd, listed = report["argv"], report["cwd"], self._services.config.exec.lists
+        inner, limit = (argv, None) if listed(argv) else without_timeout(argv)
+        if self._router and report.get("line"):
+            pipelines = self._router.pipelines(report["line"], argv) if self._watches(inner) else None
+        else:
+            pipelines = [] if listed(inner) else None
+        if pipelines is None or not within(cwd, self._workspace):
+            return None
+        setting = Setting(**report["setting"])
+        digest = self._shell.environments.add(Inheritance.of(report["env"], setting, cwd))
+        call = Call(SERVER, TOOL, {"argv": list(inner), "cwd": cwd, "environment": digest})
+        return Demand(call, setting.merged, limit, pipelines, answer_file)
+
+    async def _started_core(self) -> Core:
+        """The first command starts the core, as most proxies never see one."""
+        async with self._starting:
+            core: Core = self._core or await self._tasks.start(self._keep_core)
+            self._core = core
+            return core
+
+    async def _keep_core(self, task_status: TaskStatus[Core]) -> None:
+        usual, checks = UsualObservers(self._services, SERVER), self._checks
+        setup = Setup(self._executors, usual, self._predictors, usual.flush, asks_model=False, is_single=True)
+        if checks:
+            setup = replace(
+                setup,
+                observers=lambda core: [*usual(core), checks],
+                processors=idle_processors,
+                why_not_guessed=checks.why_not_guessed,
+            )
+        async with open_conversations(SERVER, self._settings, self._services, setup) as conversations:
+            project, in_full = (
+                checks.project if checks else self._workspace,
+                self._services.config.statistics.names_commands,
+            )
+            names = partial(command_names, project, in_full=in_full)
+            conversations.set_tools([DEFINITION], Facts(names=names))
+            task_status.started(conversations.for_call(Identity()))
+            await anyio.sleep_forever()
+
+    def _predictors(self, policy: CurrentPolicy, user: str) -> list[Predictor]:
+        if self._checks:
+            return self._checks.open_predictors()
+        return [RerunPredictor(lambda call: call.server == SERVER)]
+
+    def _executors(self, host: Host) -> list[Executor]:
+        if host.services.shadow:
+            return []
+        lists, checks = self._services.config.exec.lists, self._checks
+        is_listed = (lambda call: lists(call.arguments["argv"])) if checks else None
+        make_runner = partial(CommandRunner, shell=self._shell)
+        executor = SandboxExecutor(
+            host, self._workspace, make_runner, is_listed, checks.wasted if checks else None
+        )
+        if checks:
+            checks.warm = executor.warm
+        return [executor]

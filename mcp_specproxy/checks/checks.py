@@ -1,0 +1,214 @@
+"""A session's learned checks: their predictor, what it keeps in the store, and what the client forbids."""
+
+import math
+import os
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from mcp_specproxy.calls import Call, JsonObject
+from mcp_specproxy.checks.commands import SERVER
+from mcp_specproxy.checks.environments import Environments, is_harmless
+from mcp_specproxy.checks.prediction.knowledge import Knowledge, family_of
+from mcp_specproxy.checks.prediction.predictor import CheckPredictor
+from mcp_specproxy.checks.shell import commands
+from mcp_specproxy.clients.claude_code.flags import read_client_flags
+from mcp_specproxy.clients.claude_code.paths import ClaudePaths
+from mcp_specproxy.clients.claude_code.rules import PermissionRules
+from mcp_specproxy.context import (
+    CallEnded,
+    Context,
+    Predictor,
+)
+from mcp_specproxy.core.observers import Observer
+from mcp_specproxy.core.services import Services
+from mcp_specproxy.engine.records import CallRecord, Miss, Record
+from mcp_specproxy.errors import survive
+from mcp_specproxy.redaction import MIN_SECRET_CHARS
+from mcp_specproxy.store.entries import redacted
+
+
+def why_no_project(workspace: str) -> str | None:
+    """Why learned checks do not run ahead in this folder. A fork of it would copy far more than a project."""
+    if Path(os.path.realpath(Path.home())).is_relative_to(workspace):
+        return f"{workspace} holds your home folder, so it is no project to fork"
+    return None
+
+
+def idle_processors() -> int:
+    """How many runs there is room for, by the load since the last time. One, on a battery."""
+    with suppress(OSError, AttributeError):
+        if (battery := psutil.sensors_battery()) and battery.power_plugged is False:
+            return 1
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else math.inf
+    idle = (os.cpu_count() or 1) * (1 - psutil.cpu_percent() / 100)
+    return max(1, round(min(usable, idle)))
+
+
+class Checks(Observer):
+    """Follows the session for the check predictor: tells it what watching and guessing came to."""
+
+    def __init__(self, services: Services, workspace: str, environments: Environments, ttl: float) -> None:
+        self._ttl = ttl
+        self._services, self._workspace, self._environments = services, workspace, environments
+        paths = ClaudePaths.find(os.environ, Path(workspace))
+        self._rules, self._reading_rules = PermissionRules(paths, read_client_flags()), threading.Lock()
+        self.project = _project_of(paths)
+        self._owner = {"scope": services.scope, "server": SERVER, "project": self.project}
+        self._knowledge = Knowledge()
+        self._predictor: CheckPredictor | None = None
+        self._saved: JsonObject = {}
+        self._recipes: dict[tuple[str, str | None], JsonObject | None] = {}
+        self._is_warm = False
+        self.warm: Callable[[], None] = lambda: None
+        """Makes the first fork, once there is an executor."""
+        self.switch_watching: Callable[[bool], None] = lambda is_on: None
+        """Says whether the shell's lines are worth looking at."""
+        self._last_saved_s = 0.0
+
+    # What may run
+
+    def watches(self, argv: Sequence[str]) -> bool:
+        """Whether a command should go through the proxy."""
+        settings = self._services.config.exec
+        may_be = self._predictor.watches(argv) if self._predictor else commands.may_be_a_check(argv)
+        return settings.lists(argv) or (may_be and not settings.excludes(argv))
+
+    def why_not(self, call: Call) -> str | None:
+        """Why this command may not run ahead now. Safe to call from any thread."""
+        argv, settings = call.arguments["argv"], self._services.config.exec
+        if settings.excludes(argv):
+            return "`exec.exclude` names it"
+        inheritance = self._environments.get(call.arguments.get("environment"))
+        variables = inheritance.env if inheritance else {}
+        with self._reading_rules:
+            return self._rules.command_restriction(
+                commands.spellings(argv), variables, is_listed=settings.lists(argv)
+            )
+
+    def why_not_guessed(self, call: Call) -> tuple[Miss, str] | None:
+        if why := self.why_not(call):
+            return "guarded", why
+        if self._knowledge.payoff.rests(family_of(tuple(call.arguments["argv"]))):
+            return "not_guessed", "running it ahead has not paid"
+        folder = os.path.relpath(call.arguments["cwd"], self._workspace)
+        if (check := self._knowledge.checks.get((folder, tuple(call.arguments["argv"])))) is None:
+            return "not_guessed", "it was new"
+        if check.environment != call.arguments["environment"]:
+            return "not_guessed", self._other_environment(check.environment, call.arguments["environment"])
+        return "not_guessed", "it seemed too unlikely just then to be worth the processor"
+
+    def _other_environment(self, old: str | None, new: str) -> str:
+        before, after = self._environments.get(old), self._environments.get(new)
+        if not before or not after:
+            names = ", ".join(sorted(self._environments.lacking)[:5]) or "a variable"
+            return f"{names} may be secret, and so was not kept; set it before you start Claude Code"
+        names = ", ".join(self._environments.differences(before, after)[:5]) or "stdin"
+        return f"it inherited another {names} than last time; see `exec.ignore_env`"
+
+    # The predictor and the store
+
+    def open_predictors(self) -> list[Predictor]:
+        """Called in a thread."""
+        from mcp_specproxy.store.checks import load_checks
+
+        with survive("the store"):
+            saved = load_checks(self._services.store.open(), self._owner)
+            for check in saved.get("checks", ()):
+                check["environment"] = self._environments.rebuild(check["environment"])
+            self._knowledge = Knowledge(saved)
+        self._saved = self._as_json()
+        self._predictor = CheckPredictor(
+            SERVER,
+            self._workspace,
+            self._knowledge,
+            ttl=self._ttl,
+            exists=lambda path: os.path.exists(os.path.join(self._workspace, path)),
+            is_listed=self._services.config.exec.lists,
+            may_run=lambda call: self.why_not(call) is None,
+            save=self._save,
+        )
+        return [self._predictor]
+
+    def _save(self) -> None:
+        from mcp_specproxy.store.checks import save_checks
+
+        if (known := self._as_json()) != self._saved and (known["checks"] or known["quick"]):
+            save_checks(self._services.store.open(), self._owner, known)
+            self._saved = known
+
+    def _as_json(self) -> JsonObject:
+        """What may be stored: recipes for environments, and no command that has a secret in its words."""
+        known = self._knowledge.as_json()
+        kept = [check for check in known["checks"] if not self._has_secret(check)]
+        names = {" ".join((check["folder"], *check["argv"])) for check in kept}
+        for check in kept:
+            check["environment"] = self._recipe(check["folder"], check["environment"])
+            for field in ("followers", "neighbours"):
+                check[field] = {name: count for name, count in check[field].items() if name in names}
+        # A family has a task's name in it, and so might have anything.
+        which = [_without_secrets(table) for table in known["which"]]
+        payoff = known["payoff"] | {"commands": _without_secrets(known["payoff"]["commands"])}
+        return known | {
+            "checks": kept,
+            "quick": _without_secrets(known["quick"]),
+            "which": which,
+            "payoff": payoff,
+        }
+
+    def _has_secret(self, check: JsonObject) -> bool:
+        words, inheritance = " ".join(check["argv"]), self._environments.get(check["environment"])
+        return redacted(words) != words or any(
+            len(value) >= MIN_SECRET_CHARS
+            and value in words
+            and not is_harmless(name, value, self._workspace)
+            for name, value in (inheritance.env.items() if inheritance else ())
+        )
+
+    def _recipe(self, folder: str, digest: str | None) -> JsonObject | None:
+        if (folder, digest) not in self._recipes:
+            found, cwd = self._environments.get(digest), os.path.join(self._workspace, folder)
+            self._recipes[folder, digest] = self._environments.recipe(found, cwd) if found else None
+        return self._recipes[folder, digest]
+
+    # Following the session
+
+    def saw(self, context: Context) -> None:
+        if isinstance(context, CallEnded) and context.call.server == SERVER:
+            self._note_cache(context)
+        is_resting = self._knowledge.payoff.rests()
+        self.switch_watching(not is_resting or bool(self._services.config.exec.commands))
+        if self._knowledge.checks and not self._is_warm and not is_resting:
+            self._is_warm = True
+            self.warm()
+
+    def record(self, record: Record) -> None:
+        if isinstance(record, CallRecord):
+            self._last_saved_s = record.saved_s
+            self.settle(record.call, record.saved_s - record.slowed_s, 0.0)
+
+    def wasted(self, call: Call, processor_s: float) -> None:
+        self.settle(call, 0.0, processor_s)
+
+    def settle(self, call: Call, saved_s: float, wasted_s: float) -> None:
+        self._knowledge.settle(call.arguments["argv"], saved_s, wasted_s)
+
+    def _note_cache(self, ended: CallEnded) -> None:
+        """The call's record has come just before."""
+        if (ended.result or {}).get("loses_cache"):
+            self._knowledge.payoff.lost_cache(
+                family_of(tuple(ended.call.arguments["argv"])), self._last_saved_s
+            )
+
+
+def _without_secrets(table: JsonObject) -> JsonObject:
+    return {name: value for name, value in table.items() if redacted(name) == name}
+
+
+def _project_of(paths: ClaudePaths) -> str:
+    """The workspace's path in the repository's main checkout, so that worktrees share what is learned."""
+    checkout = next((one for one in (paths.project, *paths.project.parents) if (one / ".git").exists()), None)
+    return str(paths.repository / paths.project.relative_to(checkout) if checkout else paths.project)

@@ -1,0 +1,204 @@
+"""What is known of one project's checks. It outlasts the session, as JSON in the store."""
+
+import json
+import math
+from collections import deque
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import TypeAlias
+
+from mcp_specproxy.bounded import remember
+from mcp_specproxy.calls import JsonObject
+from mcp_specproxy.checks.prediction.payoff import Payoff
+from mcp_specproxy.checks.shell import commands
+
+Features: TypeAlias = Mapping[str, float]
+Identity: TypeAlias = tuple[str, tuple[str, ...]]
+"""A check's folder, from the workspace, and its words."""
+
+PRIORS = Path(__file__).with_name("priors.json")
+MAX_CHECKS = 64
+MAX_FAMILIES = 256
+LEARNING_RATE = 0.12
+# The priors weigh as much as this many squared errors, so one surprise does not overturn them.
+PRIOR_EVIDENCE = 2.0
+# Per check that runs, so that about the last thirty count.
+MEMORY = 0.97
+PAUSES_KEPT = 32
+# Seconds from one of the agent's steps to a later one, until the project has shown its own.
+USUAL_PAUSES = (3.0, 5.0, 10.0, 40.0)
+
+# A wasted second costs `PRICE` saved ones while this many are wasted for each that is saved. The price falls
+# fast below that ratio and rises in step above it, so a project where guessing fails gets only sure guesses.
+WASTE_PER_SAVING, PRICE = 2.7, 0.22
+# Once a project has shown its habits, a good account is no reason to spend it on long shots.
+LEAST_PRICE, EXPERIENCED_RUNS = 0.12, 24
+# A new project starts with this account, which lets it learn. Each check moves the account back towards it.
+FIRST_SAVED_S, FIRST_WASTED_S, ACCOUNT_MEMORY = 20.0, 25.0, 0.993
+# Edits must settle and a fork be synced, and observing slows the run down.
+START_S, OBSERVING_SHARE = 0.6, 0.05
+# A check that was quicker than this may have found everything in its cache, as it will not after an edit.
+LEAST_SECONDS = 0.5
+
+family_of = lru_cache(1024)(commands.family)
+
+
+def overhead_of(seconds: float) -> float:
+    """How much longer than a real run one ahead takes: for edits to settle, its fork, and being observed."""
+    return START_S + OBSERVING_SHARE * seconds
+
+
+@cache
+def _priors() -> JsonObject:
+    return dict(json.loads(PRIORS.read_bytes()))
+
+
+class Chance:
+    """A logistic regression that learns from one example at a time, with AdaGrad."""
+
+    def __init__(self, weights: Features, evidence: Features | None = None) -> None:
+        self.weights, self.evidence = dict(weights), dict(evidence or {})
+
+    def of(self, features: Features) -> float:
+        weights = self.weights
+        odds = sum(weights.get(name, 0.0) * value for name, value in features.items())
+        return 1 / (1 + math.exp(-max(-30.0, min(30.0, odds))))
+
+    def learn(self, features: Features, happened: bool) -> None:
+        error = happened - self.of(features)
+        for name, value in features.items():
+            evidence = self.evidence[name] = self.evidence.get(name, PRIOR_EVIDENCE) + (error * value) ** 2
+            self.weights[name] = self.weights.get(name, 0.0) + LEARNING_RATE * error * value / evidence**0.5
+
+
+@dataclass(slots=True)
+class Check:
+    """One command that has shown itself worth running ahead."""
+
+    folder: str
+    argv: tuple[str, ...]
+    environment: str | None
+    """The digest of what it inherited last time. None where that cannot be had in this session."""
+    seconds: float
+    runs: float = 0.0
+    """With older runs counting for less."""
+    followers: dict[str, float] = field(default_factory=dict)
+    """How often each check was the next to run, by `name`."""
+    neighbours: dict[str, float] = field(default_factory=dict)
+    """The same, with no edit between the two."""
+
+    @property
+    def identity(self) -> Identity:
+        return self.folder, self.argv
+
+    @property
+    def name(self) -> str:
+        return " ".join((self.folder, *self.argv))
+
+    @property
+    def family(self) -> str:
+        return family_of(self.argv)
+
+
+class Knowledge:
+    """A project's checks, the models of when and which, and the account of waste against savings."""
+
+    def __init__(self, saved: JsonObject | None = None) -> None:
+        saved = saved or {}
+        checks = (Check(**{**one, "argv": tuple(one["argv"])}) for one in saved.get("checks", ()))
+        self.checks = {check.identity: check for check in checks}
+        """The latest to run comes last."""
+        self._runs = sum(check.runs for check in self.checks.values())
+        self.quick: dict[str, int] = dict(saved.get("quick", {}))
+        """How often in a row each family's commands have ended too soon to be checks."""
+        self.when = Chance(*saved.get("when", [_priors()["when"]]))
+        """That any check runs before the next edit."""
+        self.which = Chance(*saved.get("which", [_priors()["which"]]))
+        """That one check is among those that run."""
+        self.pauses = {name: deque(kept, PAUSES_KEPT) for name, kept in saved.get("pauses", {}).items()}
+        """By the kind of step and what followed, the seconds until then."""
+        self.saved_s, self.wasted_s = map(float, saved.get("account", (0, 0)))
+        """The recent figures, which set the price of waste."""
+        self.payoff = Payoff(saved.get("payoff"))
+
+    def as_json(self) -> JsonObject:
+        return {
+            "checks": [asdict(check) for check in self.checks.values()],
+            "quick": dict(self.quick),
+            "when": [self.when.weights, self.when.evidence],
+            "which": [self.which.weights, self.which.evidence],
+            "pauses": {name: list(kept) for name, kept in self.pauses.items()},
+            "account": [self.saved_s, self.wasted_s],
+            "payoff": self.payoff.as_json(),
+        }
+
+    def ran(self, folder: str, argv: tuple[str, ...], environment: str, seconds: float) -> Check:
+        """Count one run of a check."""
+        self.saved_s, self.wasted_s = self.saved_s * ACCOUNT_MEMORY, self.wasted_s * ACCOUNT_MEMORY
+        self._runs = self._runs * MEMORY + 1
+        for check in self.checks.values():
+            check.runs *= MEMORY
+        check = self.checks.get((folder, argv)) or Check(folder, argv, environment, seconds)
+        self.checks.pop(check.identity, None)
+        check.environment, check.seconds, check.runs = (
+            environment,
+            (check.seconds + seconds) / 2,
+            check.runs + 1,
+        )
+        self.checks[check.identity] = check
+        self.quick.pop(check.family, None)
+        if len(self.checks) > MAX_CHECKS:
+            del self.checks[min(self.checks.values(), key=lambda one: one.runs).identity]
+        return check
+
+    def was_quick(self, family: str) -> None:
+        remember(self.quick, family, self.quick.get(family, 0) + 1, MAX_FAMILIES)
+
+    def latest_of(self, family: str) -> Check | None:
+        return next((check for check in reversed(self.checks.values()) if check.family == family), None)
+
+    def settle(self, argv: Sequence[str], saved_s: float, wasted_s: float) -> None:
+        """Enter what watching a command, or running it ahead, has saved or wasted."""
+        self.saved_s += saved_s
+        self.wasted_s += wasted_s
+        self.payoff.settle(family_of(tuple(argv)), saved_s, wasted_s)
+
+    def paused(self, event: str, checked: bool, seconds: float) -> None:
+        """Note how long after this kind of step the next check came, or else the next edit."""
+        self._pauses(event, checked).append(round(seconds, 1))
+
+    @property
+    def price(self) -> float:
+        """What a wasted second costs now, in saved ones."""
+        ratio = (self.wasted_s + FIRST_WASTED_S) / (max(0.0, self.saved_s) + FIRST_SAVED_S)
+        price = PRICE * (ratio / WASTE_PER_SAVING) ** (2 if ratio < WASTE_PER_SAVING else 1)
+        return max(price, LEAST_PRICE * min(1.0, self._runs / EXPERIENCED_RUNS) ** 2)
+
+    def gain(self, event: str, chance: float, seconds: float, done_s: float, ttl: float) -> float:
+        """The seconds that a run ahead is expected to save, less the price of the waste that is yet to come.
+
+        `done_s` is how long it has already run. Its result is of no use `ttl` seconds after its end.
+        """
+        seconds = max(seconds, LEAST_SECONDS)
+        ahead = done_s - overhead_of(seconds)
+        pauses = self._pauses(event, True)
+        if not (in_time := [pause for pause in pauses if pause < seconds - ahead + ttl]):
+            return 0.0
+        chance *= len(in_time) / len(pauses)
+        saving = max(0.0, ahead + _overlap(seconds - ahead, in_time))
+        waste = _overlap(max(0.0, seconds - ahead), self._pauses(event, False))
+        return chance * saving - (1 - chance) * self.price * waste
+
+    def most_waste(self, event: str, seconds: float) -> float:
+        """How long a wrong guess may run, before it ends or an edit ends it."""
+        return min(seconds + overhead_of(seconds), max(self._pauses(event, False)))
+
+    def _pauses(self, event: str, checked: bool) -> deque[float]:
+        name = f"{event} to {'check' if checked else 'edit'}"
+        return self.pauses.get(name) or self.pauses.setdefault(name, deque(USUAL_PAUSES, PAUSES_KEPT))
+
+
+def _overlap(seconds: float, pauses: Collection[float]) -> float:
+    return sum(pause if pause < seconds else seconds for pause in pauses) / len(pauses)

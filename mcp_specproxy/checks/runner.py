@@ -1,0 +1,161 @@
+"""Running a guess at a shell command in a fork, and what a real command's line demands of that run."""
+
+import base64
+import json
+import shlex
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from mcp_specproxy.calls import Call, JsonObject, Reply
+from mcp_specproxy.checks.commands import exec_result
+from mcp_specproxy.checks.environments import Environments, Inheritance
+from mcp_specproxy.checks.shell.filters import cutting_filter
+from mcp_specproxy.checks.shell.lines import Step
+from mcp_specproxy.sandboxed.forks import Worker, in_background
+from specproxy_sandbox.backends.interface import Command
+from specproxy_sandbox.capture import Capture, Outcome
+from specproxy_sandbox.errors import Refused
+from specproxy_sandbox.journal import Answer
+from specproxy_sandbox.process import Process
+from specproxy_sandbox.run import Run
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Demand:
+    """What a real command's line does around it. That is no part of its key, but may rule out a result."""
+
+    call: Call
+    merged: bool
+    """Whether its stdout and stderr are one stream."""
+    limit_s: float | None = None
+    pipelines: Sequence[Sequence[Step]] = ()
+    """The filters after it: one list for each place in the line that it may be."""
+    answer_file: Path | None = None
+    """Where the command looks for its answer if the proxy dies."""
+
+    def why_unmet(self, outcome: Outcome, seconds: float, *, ran_merged: bool) -> str | None:
+        if self.limit_s is not None and seconds >= self.limit_s:
+            return f"the run ahead outlasted the line's timeout of {self.limit_s:g} s"
+        output = outcome.merged if self.merged else outcome.stdout
+        if output is None or (ran_merged and not self.merged and output):
+            return "its stdout and stderr could not be both told apart and kept in order"
+        for filters in self.pipelines:
+            if cutting := cutting_filter(filters, output):
+                return f"`{shlex.join(cutting.words)}` might have cut the run short; `tail` would not"
+        return None
+
+
+@dataclass(slots=True)
+class Shell:
+    """What the runners of one workspace share with its adapter."""
+
+    environments: Environments
+    why_not: Callable[[Call], str | None] = lambda call: None
+    """Why a command may not run ahead now."""
+    demands: list[Demand] = field(default_factory=list)
+    """Those of the real commands that have yet to be answered."""
+    tangled: set[tuple[str, ...]] = field(default_factory=set)
+    """The commands whose order of output was lost. They run with their streams as the agent had them last."""
+
+
+class CommandRunner:
+    """A `Runner` for plain commands."""
+
+    def __init__(self, worker: Worker, shell: Shell) -> None:
+        self._worker, self._shell = worker, shell
+        self._capture: Future[Capture] | None = None
+        self._call: Call | None = None
+        self._merged = False
+        self._started, self._ended = 0.0, float("inf")
+
+    def command(self, call: Call | None) -> Command | None:
+        if call is None:
+            return None
+        if why := self._shell.why_not(call):
+            raise Refused(why)
+        cwd = call.arguments["cwd"]
+        return Command(call.arguments["argv"], cwd, self._inheritance(call).env_in(cwd))
+
+    def is_ready(self, run: Run) -> bool:
+        return True
+
+    async def get_ready(self, run: Run) -> None:
+        """A command has nothing to start beforehand."""
+
+    async def call(self, run: Run, call: Call, meta: JsonObject) -> Reply:
+        self.reset()
+        setting, argv = self._inheritance(call).setting, tuple(call.arguments["argv"])
+        self._call, self._merged = call, setting.merged and (argv in self._shell.tangled or not run.observed)
+        self._started, self._ended = time.monotonic(), float("inf")
+        self._capture = capture = self._worker.submit(Capture, run, replace(setting, merged=self._merged))
+        outcome = await self._worker.do(lambda: capture.result().wait())
+        self._ended = time.monotonic()
+        if outcome.merged is None:
+            self._shell.tangled.add(argv)
+        result = exec_result(outcome.status, outcome.stdout, outcome.stderr)
+        result["seconds"] = max(0.0, self._ended - self._started - run.overhead)
+        result["loses_cache"] = run.loses_cache
+        return Reply(result, size=len(outcome.stdout) + len(outcome.stderr), original=outcome)
+
+    def process(self) -> Process | None:
+        return capture.process if (capture := self._running()) else None
+
+    def hurry(self, on_progress: Callable[[JsonObject], None] | None = None) -> None:
+        self._with_process(lambda process: in_background(process.hurry))
+
+    def stands_in(self) -> bool:
+        return True
+
+    def why_unfit(self) -> str | None:
+        demands = self._demands()
+        if not demands or not (capture := self._running()):
+            return None
+        outcome, seconds = capture.so_far(), min(self._ended, time.monotonic()) - self._started
+        if outcome.merged is None:
+            self._shell.tangled.add(tuple(demands[0].call.arguments["argv"]))
+        return next(
+            filter(None, (d.why_unmet(outcome, seconds, ran_merged=self._merged) for d in demands)), None
+        )
+
+    def answer(self, reply: Reply) -> Answer | None:
+        demand = next(iter(self._demands()), None)
+        if not demand or not demand.answer_file:
+            return None
+        return Answer(demand.answer_file, json.dumps(served(reply.original, merged=demand.merged)).encode())
+
+    def _demands(self) -> list[Demand]:
+        """Those of the real commands that are this run's, the earliest first."""
+        return [demand for demand in self._shell.demands.copy() if demand.call == self._call]
+
+    def reset(self) -> None:
+        self._with_process(Process.stop)
+        if capture := self._capture:
+            self._worker.do_later(lambda: None if capture.exception() else capture.result().process.close())
+        self._capture = None
+
+    def _running(self) -> Capture | None:
+        capture = self._capture
+        return capture.result() if capture and capture.done() and not capture.exception() else None
+
+    def _with_process(self, act: Callable[[Process], None]) -> None:
+        def once_started(capture: Future[Capture]) -> None:
+            if not capture.exception():
+                act(capture.result().process)
+
+        if self._capture:
+            self._capture.add_done_callback(once_started)
+
+    def _inheritance(self, call: Call) -> Inheritance:
+        if found := self._shell.environments.get(call.arguments["environment"]):
+            return found
+        raise Refused("the command's environment is no longer known")
+
+
+def served(outcome: Outcome, *, merged: bool) -> JsonObject:
+    """The answer that has the client replay a promoted run."""
+    streams = (outcome.merged or b"", b"") if merged else (outcome.stdout, outcome.stderr)
+    encoded = [base64.b64encode(stream).decode() for stream in streams]
+    return {"result": {"structuredContent": {"exit_status": outcome.status}, "streams": encoded}}

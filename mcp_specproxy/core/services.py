@@ -1,0 +1,204 @@
+"""What the sessions of one process share: the clock, the config, the store, budgets and barriers."""
+
+import threading
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+
+from mcp_specproxy.barriers.domains import Domains
+from mcp_specproxy.calls import JsonObject
+from mcp_specproxy.config.models import DEFAULT_MONEY_PER_DAY
+from mcp_specproxy.config.root import Config
+from mcp_specproxy.config.servers import Budget
+from mcp_specproxy.context import ClientAction
+from mcp_specproxy.core.directory import Directory
+from mcp_specproxy.core.observers import Observer
+from mcp_specproxy.engine.records import Loss
+from mcp_specproxy.errors import survive
+from mcp_specproxy.policy.policy import Policy
+from mcp_specproxy.policy.probation import Verdict
+
+if TYPE_CHECKING:
+    import sqlalchemy as sa
+
+    from mcp_specproxy.core.peers import Peers
+    from mcp_specproxy.store.experience import Experience
+
+# An entry in the budgets that is not settled by then lapses by itself.
+STORE_PATIENCE_S = 3.0
+
+_offset = time.time() - time.monotonic()
+
+
+def now() -> float:
+    """Seconds since the epoch. It never goes back, and unlike a monotonic clock it counts time asleep."""
+    global _offset
+    monotonic = time.monotonic()
+    _offset = max(_offset, time.time() - monotonic)
+    return monotonic + _offset
+
+
+def give_way() -> None:
+    """In a thread, let the event loop have the interpreter. Unasked, Python hands it over only every 5 ms."""
+    time.sleep(0)
+
+
+def finish_now(work: Coroutine[object, None, None]) -> None:
+    """Run a coroutine that has nothing to wait for, as a core's work has not when barriers are in files."""
+    try:
+        work.send(None)
+    except StopIteration:
+        return
+    work.close()
+    raise RuntimeError("work that must be done at once had to wait")
+
+
+async def _with_patience(work: Callable[[], str | None]) -> str | None:
+    """Do work on the store in a thread. A cancellation waits for it, but nothing waits long for a lock."""
+    with anyio.move_on_after(STORE_PATIENCE_S, shield=True):
+        return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
+    return None
+
+
+class Store:
+    """The database, opened on first use because SQLAlchemy is slow to import."""
+
+    def __init__(self, state: Path, url: str | None = None) -> None:
+        self._state, self._url = state, url
+        self._database: sa.Engine | None = None
+        self._lock = threading.Lock()
+        self.keeps_connections = True
+        """False once it has been closed. A proxy that starts again sets it."""
+
+    def open(self) -> "sa.Engine":
+        """The open database. Blocks; if it raises, the next call tries again."""
+        import sqlalchemy as sa
+
+        from mcp_specproxy.store.database import open_store
+
+        with self._lock:
+            if self._database is None:
+                self._database = open_store(self._state, self._url)
+                sa.event.listen(self._database, "checkin", self._on_checkin)
+            return self._database
+
+    def close(self) -> None:
+        """Close its connections. One that a thread still uses is closed when that is done with it."""
+        self.keeps_connections = False
+        if self._database:
+            self._database.dispose()
+
+    def _on_checkin(self, _: object, entry: "sa.pool.ConnectionPoolEntry") -> None:
+        if not self.keeps_connections:
+            entry.close()
+
+
+class Refused(Exception):
+    """A speculation cannot run, or cannot be used. A real call that counted on it is forwarded."""
+
+    def __init__(self, loss: Loss = "failed", detail: str = "") -> None:
+        self.loss, self.detail = loss, detail
+
+
+@dataclass(slots=True)
+class Bill:
+    """What a piece of work leaves in the budgets. Change it once the true figures are known."""
+
+    money: float
+    running_for: float = 0.0
+    """How much longer the server may be working on it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    """What a core needs from its process. The sessions of one user or tenant share it."""
+
+    config: Config
+    state: Path
+    store: Store
+    domains: Domains
+    scope: str = ""
+    """Whose sessions these are: a tenant's name, or nothing for the local user."""
+    scope_budget: Budget = field(default_factory=Budget)
+    share_patterns: bool = False
+    """Whether value-free patterns are exchanged with the other scopes that set this."""
+    peers: "Peers | None" = None
+    """The other proxies of the same client."""
+    directory: Directory = field(default_factory=lambda: Directory(now), compare=False)
+    wait_turn: Callable[[], Awaitable[None]] = anyio.lowlevel.checkpoint
+    """Comes before each round of predicting and saving. A gateway under load makes it wait."""
+    shadow: bool = False
+    permission_listeners: list[Callable[[ClientAction], None]] = field(default_factory=list, compare=False)
+    """Told when the client asks its user about a shell command, which may yet be refused."""
+    more_observers: Callable[[str], Sequence[Observer]] = field(default=lambda server: (), compare=False)
+    """Observers that a command adds to each conversation, given the server's name."""
+
+    @asynccontextmanager
+    async def spending(
+        self, policy: Policy, *, calls: int, money: float, longest_s: float
+    ) -> AsyncIterator[Bill]:
+        """Reserve room in the budgets for one piece of work, and settle its bill afterwards.
+
+        A request to a model has no `calls`.
+
+        Raises:
+            Refused: a budget has no room, or the store cannot say whether it has.
+        """
+        every = [
+            (policy.settings.budget, "server"),
+            (self.scope_budget, "scope"),
+            (self.config.budget, "all"),
+        ]
+        budgets = [(budget, extent) for budget, extent in every if budget.model_fields_set]
+        is_for_a_model = not calls
+        if is_for_a_model and all(budget.money_per_day is None for budget, _ in budgets):
+            budgets.append((Budget(money_per_day=DEFAULT_MONEY_PER_DAY), "models"))
+        bill = Bill(money)
+        if not budgets or not (calls or money):
+            yield bill
+            return
+
+        def reserve() -> str | None:
+            from mcp_specproxy.store import spending
+
+            with survive("the budget"):
+                expense = spending.Expense(self.scope, policy.server, calls, money, longest_s)
+                return spending.reserve(self.store.open(), expense, budgets)
+            return None
+
+        def settle(entry: str) -> None:
+            from mcp_specproxy.store import spending
+
+            with survive("the budget"):
+                spending.settle(self.store.open(), entry, bill.money, bill.running_for)
+
+        if (entry := await _with_patience(reserve)) is None:
+            raise Refused("budget")
+        try:
+            yield bill
+        finally:
+            await _with_patience(partial(settle, entry))
+
+    async def exchange(
+        self,
+        server: str,
+        verdicts: list[Verdict],
+        learned: JsonObject | None,
+        held_until: float,
+        lasting_meta: Sequence[str] = (),
+    ) -> "Experience":
+        """Store what a session has found out about a server, and get what other sessions have."""
+
+        def in_thread() -> "Experience":
+            from mcp_specproxy.store.experience import Experience, exchange
+
+            ours = Experience(verdicts, learned, held_until, lasting_meta)
+            return exchange(self.store.open(), self.scope, server, ours)
+
+        return await anyio.to_thread.run_sync(in_thread, abandon_on_cancel=True)

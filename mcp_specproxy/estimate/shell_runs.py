@@ -1,0 +1,90 @@
+"""A transcript's shell lines as timed runs of single commands."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from mcp_specproxy.calls import result_text
+from mcp_specproxy.checks.prediction.knowledge import family_of
+from mcp_specproxy.checks.shell import commands
+from mcp_specproxy.checks.shell.filters import line_limit
+from mcp_specproxy.checks.shell.lines import Step, steps_of
+from mcp_specproxy.clients.claude_code.tools import SHELL
+from mcp_specproxy.replay.transcript_rows import ToolUse, Transcript
+
+# For a command that never ran alone.
+USUAL_SECONDS = 2.0
+_WORKTREE = re.compile(r"/(\.claude/worktrees|\.worktrees)/.*")
+
+
+@dataclass(frozen=True, slots=True)
+class CommandRun:
+    """One command of a line, as it really ran."""
+
+    step: Step
+    argv: tuple[str, ...]
+    """Without `timeout`."""
+    cwd: str
+    seconds: float
+    is_unfit: bool
+    """It ran into its time limit, or its filter may have cut it short."""
+
+
+def as_posix(path: str) -> str:
+    """A path from any system as Git Bash would spell it: `/c/src` for `C:\\src`."""
+    return re.sub(r"^([A-Za-z]):", lambda drive: f"/{drive[1].lower()}", path.replace("\\", "/"))
+
+
+def project_of(transcript: Transcript) -> str:
+    """The folder under which a live proxy keeps what it learns. Worktrees share their main checkout's."""
+    return _WORKTREE.sub("", as_posix(transcript.project))
+
+
+def _steps(use: ToolUse) -> Sequence[Step]:
+    is_line = use.name == SHELL and not use.input.get("run_in_background")
+    return (steps_of(str(use.input.get("command"))) if is_line else None) or ()
+
+
+class Lines:
+    """Splits the time of one project's lines among their commands, by how long each takes when alone."""
+
+    def __init__(self, transcripts: Sequence[Transcript]) -> None:
+        alone = defaultdict(list)
+        for use in (use for transcript in transcripts for use in transcript.uses):
+            slow = [argv for _, argv in self._commands(use) if not commands.is_instant(argv)]
+            if len(slow) == 1:
+                alone[family_of(slow[0])].append(use.ended - use.at)
+        self._usual = {family: median(seconds) + 0.01 for family, seconds in alone.items()}
+
+    def _commands(self, use: ToolUse) -> list[tuple[Step, tuple[str, ...]]]:
+        return [(step, commands.without_timeout(step.words)[0]) for step in _steps(use)]
+
+    def runs(self, use: ToolUse) -> Iterator[CommandRun]:
+        found = self._commands(use)
+        weights = [
+            0.0 if commands.is_instant(argv) else self._usual.get(family_of(argv), USUAL_SECONDS)
+            for _, argv in found
+        ]
+        for (step, argv), weight in zip(found, weights, strict=True):
+            seconds = weight and (use.ended - use.at) * weight / sum(weights)
+            limit = commands.without_timeout(step.words)[1]
+            is_unfit = bool(weight) and (bool(limit and seconds >= limit) or _was_cut(step, use))
+            yield CommandRun(
+                step,
+                argv,
+                posixpath.normpath(posixpath.join("/", as_posix(use.cwd), as_posix(step.folder))),
+                seconds,
+                is_unfit,
+            )
+
+
+def _was_cut(step: Step, use: ToolUse) -> bool:
+    for later in step.filters:
+        if later.words[0] in ("tail", "wc", "sort"):
+            return False
+        if later.words[0] == "head":
+            return len(result_text(use.result).splitlines()) >= (line_limit(later.words) or 0)
+    return False

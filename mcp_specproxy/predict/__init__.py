@@ -1,0 +1,1 @@
+"""The predictors, which guess the next calls, and the loops that run them."""

@@ -1,0 +1,247 @@
+"""A conversation's predictors, the loop that runs them in a thread, and the saving of what they learn."""
+
+import math
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+import anyio
+
+from mcp_specproxy.calls import Guess
+from mcp_specproxy.context import Context, Predictor, SpeculationEnded, ToolsListed
+from mcp_specproxy.core.observers import Observer
+from mcp_specproxy.core.services import Services, give_way, now
+from mcp_specproxy.engine.records import PredictionRecord
+from mcp_specproxy.errors import survive
+from mcp_specproxy.policy.decision import AllowedGuess
+from mcp_specproxy.policy.policy import Policy
+from mcp_specproxy.redaction import load_rules
+
+# If predictors fall this far behind, the oldest context is lost.
+MAX_BACKLOG = 64
+# Where no guess could pay, context is only learned from, in batches that seldom compete with the relay.
+IDLE_BATCH_S = 0.5
+# Saving waits for a lull, but not for ever: a proxy can be killed at any moment.
+LULL_S = 0.05
+SAVE_EVERY_S = 1.0
+SAVE_AT_LATEST_S = 5.0
+
+Result = TypeVar("Result")
+CurrentPolicy: TypeAlias = Callable[[], Policy]
+OpenPredictors: TypeAlias = Callable[[CurrentPolicy, str], Sequence[Predictor]]
+"""Makes a conversation's predictors, given its user. It is called in a thread, so it may read the store."""
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    """One round of prediction."""
+
+    policy: Policy
+    """The policy that allowed the guesses."""
+    guesses: Mapping[str, Sequence[AllowedGuess]]
+    """By predictor. They replace its earlier ones."""
+    records: Sequence[PredictionRecord] = ()
+
+
+Propose: TypeAlias = Callable[[Proposal, Callable[[], bool]], Awaitable[None]]
+"""Gives the engine a proposal, unless the function says at the last moment that it is out of date."""
+
+
+def make_predictors(policy: CurrentPolicy, patterns: Predictor | None) -> list[Predictor]:
+    """The predictors of one session, live or replayed: rules, reruns for a sandbox, and patterns."""
+    from mcp_specproxy.predict.rerun import RerunPredictor
+    from mcp_specproxy.predict.rules import RulePredictor
+
+    server = policy().server
+    rules = RulePredictor(server, lambda: policy().settings.rules, key=lambda call: policy().decide(call).key)
+    predictors: list[Predictor] = [rules]
+    if policy().settings.uses_sandbox:
+        predictors.append(
+            RerunPredictor(lambda call: call.server == server and policy().decide(call).mode == "sandbox")
+        )
+    return [*predictors, patterns] if patterns else predictors
+
+
+def stored_predictors(services: Services, policy: CurrentPolicy, user: str) -> list[Predictor]:
+    """The usual predictors, with the patterns in the store; or, if that fails, with none learned."""
+    from mcp_specproxy.predict.patterns.storage import open_patterns
+
+    load_rules()
+    server, scope, patterns = policy().server, services.scope, None
+    with survive("the store"):
+        patterns = open_patterns(
+            services.store.open(),
+            scope,
+            server,
+            share=services.share_patterns,
+            keeps_values=services.config.statistics.keeps_values,
+            user=user,
+        )
+    return make_predictors(policy, patterns or open_patterns(None, scope, server, user=user))
+
+
+class Learning:
+    """What the prediction loops of one session share: one thread at a time, and the saving of patterns.
+
+    More threads would finish no sooner, and each would take the interpreter from the event loop in its turn.
+    """
+
+    def __init__(self, open_predictors: OpenPredictors, exchange: Callable[[], Awaitable[None]]) -> None:
+        """`exchange` is called before the first guess, and with each save."""
+        self._open_predictors, self._exchange = open_predictors, exchange
+        self._thread, self._in_use = anyio.CapacityLimiter(1), threading.Lock()
+        self._recalling, self._has_recalled = anyio.Lock(), False
+        self._latest: Sequence[Predictor] = ()
+        """Predictors of one name share what they learn, so saving any one of them saves it all."""
+        self._news = anyio.Event()
+        self._saved_at = -math.inf
+
+    async def open(self, policy: CurrentPolicy, user: str) -> Sequence[Predictor]:
+        """The predictors for one more conversation."""
+        predictors = await self.in_thread(self._open_predictors, policy, user)
+        async with self._recalling:
+            if not self._has_recalled:
+                await self._exchange()
+                self._has_recalled = True
+        return predictors
+
+    async def in_thread(self, work: Callable[..., Result], *arguments: object) -> Result:
+        """Use predictors. A thread that waits for a locked store is left behind when the session ends."""
+
+        def alone() -> Result:
+            with self._in_use:
+                return work(*arguments)
+
+        return await anyio.to_thread.run_sync(alone, abandon_on_cancel=True, limiter=self._thread)
+
+    def learned(self, predictors: Sequence[Predictor]) -> None:
+        self._latest = predictors
+        self._news.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._news.wait()
+            self._news = anyio.Event()
+            with anyio.move_on_after(max(LULL_S, self._saved_at + SAVE_EVERY_S - now())):
+                await self._news.wait()
+            if not self._news.is_set() or now() - self._saved_at > SAVE_AT_LATEST_S:
+                await self._save()
+
+    async def aclose(self) -> None:
+        if self._latest:
+            await self._save()
+
+    async def _save(self) -> None:
+        def save(predictors: Sequence[Predictor]) -> None:
+            for predictor in predictors:
+                with survive("saving patterns"):
+                    predictor.save()
+
+        await self.in_thread(save, self._latest)
+        await self._exchange()
+        self._saved_at = now()
+
+
+class PredictionLoop(Observer):
+    """Shows one conversation's context to its predictors, off the event loop, and proposes their guesses."""
+
+    def __init__(
+        self,
+        services: Services,
+        learning: Learning,
+        user: str,
+        *,
+        policy: CurrentPolicy,
+        could_pay: Callable[[], bool],
+        propose: Propose,
+    ) -> None:
+        """`could_pay` says whether any tool is worth guessing."""
+        self._wait_turn, self._learning, self._user = services.wait_turn, learning, user
+        self._policy, self._could_pay, self._propose = policy, could_pay, propose
+        self._predictors: Sequence[Predictor] = ()
+        self._backlog: deque[Context] = deque(maxlen=MAX_BACKLOG)
+        self._tools: ToolsListed | None = None
+        self._news = anyio.Event()
+        self._step = 0
+        self._proposed = anyio.Event()
+        self._guesses: Mapping[str, Sequence[AllowedGuess]] = {}
+
+    def saw(self, context: Context) -> None:
+        if isinstance(context, ToolsListed):
+            self._tools = context
+        elif (policy := self._policy()).tools and not policy.eligible:
+            return
+        else:
+            self._backlog.append(context)
+        if not isinstance(context, SpeculationEnded):
+            self._step += 1
+            self._proposed = anyio.Event() if self._proposed.is_set() else self._proposed
+        self._news.set()
+
+    async def run(self) -> None:
+        await self._news.wait()
+        await self._wait_turn()
+        self._predictors = await self._learning.open(self._policy, self._user)
+        while True:
+            await self._news.wait()
+            if not self._could_pay():
+                await anyio.sleep(IDLE_BATCH_S)
+            await self._wait_turn()
+            await self._predict()
+            self._learning.learned(self._predictors)
+
+    async def aclose(self) -> None:
+        def finish(batch: Sequence[Context]) -> None:
+            self._think(batch, self._policy(), False)
+            for predictor in self._predictors:
+                with survive(f"the {predictor.name} predictor"):
+                    predictor.finish()
+
+        if self._predictors:
+            await self._learning.in_thread(finish, self._take())
+            self._learning.learned(self._predictors)
+            # Their histories would otherwise stay until the garbage collector's next full pass.
+            self._predictors = ()
+
+    def _take(self) -> list[Context]:
+        batch = [*([self._tools] if self._tools else []), *self._backlog]
+        self._tools, self._news = None, anyio.Event()
+        self._backlog.clear()
+        return batch
+
+    async def _predict(self) -> None:
+        step = self._step
+        proposal = await self._learning.in_thread(
+            self._think, self._take(), self._policy(), self._could_pay()
+        )
+        await self._propose(proposal, lambda: step == self._step)
+        if step == self._step:
+            self._guesses = proposal.guesses
+            self._proposed.set()
+
+    async def caught_up(self) -> None:
+        """Return once the engine has the guesses that follow from all context so far."""
+        await self._proposed.wait()
+
+    async def standing(self) -> list[Guess]:
+        """Wait for the guesses that follow from all context so far, and return them."""
+        while not self._proposed.is_set():
+            await self.caught_up()
+        return [allowed.guess for theirs in self._guesses.values() for allowed in theirs]
+
+    def _think(self, batch: Sequence[Context], policy: Policy, guesses_wanted: bool) -> Proposal:
+        guesses: dict[str, Sequence[AllowedGuess]] = {predictor.name: () for predictor in self._predictors}
+        records = []
+        for predictor in self._predictors:
+            name, started = predictor.name, now()
+            for context in batch:
+                with survive(f"the {name} predictor"):
+                    predictor.observe(context)
+                give_way()
+            with survive(f"the {name} predictor"):
+                if guesses_wanted:
+                    guesses[name] = policy.candidates(predictor.predict())
+                    records.append(PredictionRecord(name, started, now(), len(guesses[name])))
+        return Proposal(policy, guesses, records)

@@ -1,0 +1,182 @@
+"""Combining tools and arguments into guesses, and giving each its chance of coming true."""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from mcp_specproxy.calls import JsonObject, texts_in
+from mcp_specproxy.predict.patterns.arguments import ArgumentModel, Binding, Choice
+from mcp_specproxy.predict.patterns.candidates import ABSENT
+from mcp_specproxy.predict.patterns.evidence import Evidence
+from mcp_specproxy.predict.patterns.history import History
+from mcp_specproxy.predict.patterns.knowledge import Knowledge
+from mcp_specproxy.predict.patterns.next_tool import NextToolModel, context_features
+from mcp_specproxy.predict.patterns.parameters import Tool
+from mcp_specproxy.predict.patterns.text import count_bucket, name_words, share_bucket
+from mcp_specproxy.predict.patterns.traits import (
+    SessionScores,
+    argument_traits,
+    call_traits,
+    source_of,
+    tool_traits,
+)
+from mcp_specproxy.predict.patterns.weights import Tables, sigmoid
+
+# For the two tables: any tool, and this tool.
+PRIOR_PRECISIONS = (40.0, 55.0)
+# The features that chose the arguments have been weighed once already, so here they count for less.
+DETAIL_AMOUNT = 0.5
+# An argument this certain is in nearly every guess, so its features do not tell them apart.
+CERTAIN = 0.9
+# The softmax gives weak arguments almost no chance of being next, but they may still come a few calls later.
+SMOOTHING = 0.05
+
+# A habit's counts start with this many exceptions, and each real one counts for several.
+LEAST_HABIT, PRIOR_EXCEPTIONS, EXCEPTION_WEIGHT = 0.5, 1, 8
+
+MAX_TOOLS_TRIED = 6
+MIN_TOOL_PROBABILITY = 0.04
+MIN_NEXT_PROBABILITY = 0.004
+MAX_GUESSES = 20
+# A number in an optional parameter with one of these words says how much to return, and not what.
+AMOUNT_WORDS = frozenset({"limit", "size", "count", "max", "page", "per", "top", "depth", "length", "offset"})
+MAX_AMOUNT_DIGITS = 6
+
+
+@dataclass(frozen=True, slots=True)
+class _RawGuess:
+    """A tool and its arguments, with the two models' probabilities that this is the very next call."""
+
+    tool: Tool
+    binding: Binding
+    p_tool: float
+    """The probability that the tool comes next."""
+    p_arguments: float
+    """The probability of these arguments, if it does."""
+    p_best_arguments: float
+
+
+@dataclass(frozen=True, slots=True)
+class CalibratedGuess:
+    """A guess with its probability of coming true within the horizon, and the features behind that."""
+
+    tool: str
+    arguments: JsonObject
+    key: str
+    features: dict[str, float]
+    probability: float
+    is_grounded: bool
+    traits: dict[str, float]
+    kinds: tuple[str, str]
+    """What it has in common with other guesses of the session. See `SessionScores`."""
+    habit: str | None
+    """For a guess that is likelier than not to be the very next call: its tool and situation."""
+
+
+def likely_guesses(
+    tools: Mapping[str, Tool], evidence: Evidence, knowledge: Knowledge, scores: SessionScores
+) -> list[CalibratedGuess]:
+    """The likeliest next calls that fit their tools' schemas."""
+    by_tool = NextToolModel(tools, evidence, knowledge).probabilities()
+    arguments = ArgumentModel(evidence, knowledge)
+    raw_guesses = []
+    for name in heapq.nlargest(MAX_TOOLS_TRIED, by_tool, key=by_tool.__getitem__):
+        if by_tool[name] >= MIN_TOOL_PROBABILITY:
+            beam = arguments.best(tools[name], MIN_NEXT_PROBABILITY / by_tool[name])
+            raw_guesses += [
+                _RawGuess(tools[name], binding, by_tool[name], p, beam[0][0]) for p, binding in beam
+            ]
+    likeliest = heapq.nlargest(MAX_GUESSES, raw_guesses, key=lambda raw: raw.p_tool * raw.p_arguments)
+    history, guesses = evidence.history, []
+    shared = {name: tool_traits(name, history, knowledge) for name in {raw.tool.name for raw in likeliest}}
+    ranks: Counter[str] = Counter()
+    for raw in likeliest:
+        if raw.tool.accepts(values := _values(raw.binding, knowledge)):
+            traits = shared[raw.tool.name] | {"rank in its tool": math.log1p(ranks[raw.tool.name])}
+            ranks[raw.tool.name] += 1
+            guesses.append(_calibrate(raw, values, traits, history, knowledge, scores))
+    return guesses
+
+
+def _calibrate(
+    raw: _RawGuess,
+    arguments: JsonObject,
+    traits: dict[str, float],
+    history: History,
+    knowledge: Knowledge,
+    scores: SessionScores,
+) -> CalibratedGuess:
+    tool, binding = raw.tool, raw.binding
+    key = tool.key(arguments)
+    made = history.called_at.get(key)
+    repeat = "new" if made is None else "made before a write" if made <= history.last_write else "made"
+    uncertain = [
+        c for c in binding if c.candidate.occurrences and (c.probability < CERTAIN or len(binding) == 1)
+    ]
+    details = [
+        feature for choice in uncertain for feature in choice.candidate.features + choice.joint_features
+    ]
+    features = dict.fromkeys([*details, *context_features(history)[1:]], DETAIL_AMOUNT) | {
+        "base": 1,
+        repeat: 2,
+        "tool odds": math.log(raw.p_tool) / 2,
+        "argument odds": math.log(raw.p_arguments + SMOOTHING * raw.p_best_arguments) / 2,
+        "lead": sum(math.log(choice.ratio_to_best) for choice in binding) / 2,
+        f"next {share_bucket(raw.p_tool * raw.p_arguments)}": 1,
+    }
+    if made is not None:
+        features[f"{repeat} ago {count_bucket(history.clock - made)}"] = 1
+    is_grounded = all(_is_grounded(choice, arguments, tool, history) for choice in binding)
+    p_next = raw.p_tool * raw.p_arguments
+    kinds = f"{tool.name} {source_of(binding)} {repeat}", str(share_bucket(p_next))
+    traits |= (
+        argument_traits(binding) | call_traits(tool.name, key, history, knowledge) | scores.traits(kinds)
+    )
+    traits |= {
+        repeat: 1,
+        "sureness": -math.log(1.02 - p_next),
+        "best argument odds": math.log(raw.p_best_arguments),
+    }
+    features["fitted"] = knowledge.weights.fitted_score(traits)
+    probability = sigmoid(knowledge.weights.scorer(call_tables(tool.name)).dot(features))
+    is_habit = made is None and p_next > LEAST_HABIT
+    habit = f"{tool.name} after {history.situation} {count_bucket(history.streak)}" if is_habit else None
+    if habit:
+        # Weights near certainty slowly. Counts show sooner that a habit has next to no exception.
+        outcomes = knowledge.counted(f"habit {habit}")
+        right, wrong = outcomes.get("right", 0), outcomes.get("wrong", 0)
+        probability = max(probability, right / (right + EXCEPTION_WEIGHT * wrong + PRIOR_EXCEPTIONS))
+    return CalibratedGuess(
+        tool.name, arguments, key, features, probability, is_grounded, traits, kinds, habit
+    )
+
+
+def _is_grounded(choice: Choice, arguments: JsonObject, tool: Tool, history: History) -> bool:
+    """Whether an argument identifies nothing, or is a value that this session has seen."""
+    parameter, candidate = choice.parameter, choice.candidate
+    if choice.text in (ABSENT, "true", "false", *parameter.choices) or candidate.is_seen:
+        return True
+    if parameter.required:
+        return False
+    if any(map(str.isdigit, choice.text)):
+        is_amount = choice.text.isdecimal() and len(choice.text) <= MAX_AMOUNT_DIGITS
+        return is_amount and not AMOUNT_WORDS.isdisjoint(parameter.words)
+    # An option that is put in the server's own words, such as a kind of object to filter by.
+    words = {word for text in texts_in(arguments.get(parameter.name)) for word in name_words(text)}
+    return words - history.vocabulary <= tool.own_words
+
+
+def _values(binding: Binding, knowledge: Knowledge) -> JsonObject:
+    values = {}
+    for choice in binding:
+        types = knowledge.counted(f"types {choice.parameter.full_name}")
+        prefer_json = types.get("json", 0) > types.get("text", 0)
+        if choice.text != ABSENT and (value := choice.parameter.parse(choice.text, prefer_json)):
+            values[choice.parameter.name] = value[0]
+    return values
+
+
+def call_tables(tool: str) -> Tables:
+    return list(zip(("call", f"call {tool}"), PRIOR_PRECISIONS, strict=True))

@@ -1,0 +1,288 @@
+"""Finding the candidates for one parameter: the values that it might take now, each with its features."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+
+from mcp_specproxy.predict.patterns.columns import Column
+from mcp_specproxy.predict.patterns.evidence import Evidence
+from mcp_specproxy.predict.patterns.knowledge import Knowledge, value_digest
+from mcp_specproxy.predict.patterns.parameters import MAX_CHOICES, Parameter, name_match
+from mcp_specproxy.predict.patterns.provenance import EVERY_CALL
+from mcp_specproxy.predict.patterns.text import (
+    VALUE_MARK,
+    count_bucket,
+    fill_template,
+    form_of,
+    share_bucket,
+    text_of,
+)
+
+# The candidates "left out" and "none of these". In practice no real argument starts with a NUL.
+ABSENT = "\0absent"
+UNKNOWN = "\0unknown"
+
+MAX_SOURCES = 7
+MAX_CANDIDATES = 50
+# The share of the candidates that the best source may fill.
+SOURCE_SHARE = 0.65
+MAX_OCCURRENCES = 8
+MAX_LIST_SOURCES = 3
+MAX_CONSTANTS = 8
+MAX_TEMPLATES = 3
+MAX_FILLINGS = 8
+
+# A parameter counts as stable once it has kept its value this many times for each change.
+STABLE_ODDS = 20
+MIN_RANK = 0.02
+MIN_COPIED_SHARE = 0.05
+_NAME_MATCH_RANK = {"same": 1, "qualified": 1, "loose": 0.2}
+# A required parameter, or a query, tries these even before anything has been learned.
+_DEFAULT_PROMPT_PATHS = ("prompt id", "prompt code", "prompt quote", "prompt bold", "prompt title")
+
+
+@dataclass(slots=True)
+class Candidate:
+    """A possible value for a parameter: its features, and the columns that it was seen in."""
+
+    features: list[str]
+    occurrences: list[tuple[Column, str]] = field(default_factory=list)
+
+    @property
+    def is_seen(self) -> bool:
+        """Whether it is made only of what this session has seen. A stored template is from other sessions."""
+        is_list = any(how in self.features for how in ("whole column", "one sort", "one alone"))
+        return "template" not in self.features and (
+            bool(self.occurrences) or is_list or "as before" in self.features
+        )
+
+
+def _rank_sources(parameter: Parameter, evidence: Evidence, knowledge: Knowledge) -> dict[str, float]:
+    """Rank the session's paths as sources for a parameter, by past use and by name. Best first."""
+    own = knowledge.counted(f"sources {parameter.full_name}")
+    same_name = knowledge.counted(f"sources {parameter.name}")
+    total, same_name_total = sum(own.values()) + 1, sum(same_name.values()) + 1
+    ranks = dict.fromkeys(
+        _DEFAULT_PROMPT_PATHS if parameter.required or parameter.is_free_text else (),
+        _NAME_MATCH_RANK["loose"] / total,
+    )
+    ranks |= {
+        path: _NAME_MATCH_RANK[match] / total for path, match in evidence.matching_paths(parameter).items()
+    }
+    for counts, scale in ((own, 1 / total), (same_name, 0.3 / same_name_total)):
+        for path, count in counts.items():
+            ranks[path] = ranks.get(path, 0) + scale * count
+    present = [path for path in ranks if ranks[path] > MIN_RANK and path in evidence.history.columns]
+    if parameter.is_free_text:
+        present = [path for path in present if not path.startswith("result") or _is_copied(own, path)]
+    return {path: ranks[path] for path in sorted(present, key=lambda path: -ranks[path])[:MAX_SOURCES]}
+
+
+def _is_copied(sources: Mapping[str, float], path: str) -> bool:
+    """Whether the client has taken free text from this path more often than chance would explain."""
+    return sources.get(path, 0) > max(1, MIN_COPIED_SHARE * sum(sources.values()))
+
+
+class CandidateSearch:
+    """Collects one parameter's candidates in `found`, keyed by their text; `room` of those seen."""
+
+    def __init__(self, parameter: Parameter, evidence: Evidence, knowledge: Knowledge, room: int) -> None:
+        self._parameter, self._room = parameter, room
+        self._evidence = evidence
+        self._history = evidence.history
+        self._knowledge = knowledge
+        self._origins: dict[str, str] = {}
+        self.found: dict[str, Candidate] = {}
+        if self._is_stable():
+            self._add_seen({f"argument {parameter.name}": 1})
+        else:
+            ranks = _rank_sources(parameter, evidence, knowledge)
+            self._add_seen(ranks)
+            if "array" in parameter.types:
+                self._add_lists(list(ranks)[:MAX_LIST_SOURCES])
+            self._add_constants()
+            self._add_steps()
+            self._add_templates(self._history.templates.get(parameter.full_name, ()))
+        self._finish()
+
+    def _is_stable(self) -> bool:
+        """Whether the parameter has been given already, and usually stays the same through a session."""
+        changes = self._knowledge.counted(f"changes {self._parameter.name}")
+        steady = changes.get("kept", 0) > STABLE_ODDS * (changes.get("changed", 0) + 0.5)
+        return steady and self._history.last_given(self._parameter.name) is not None
+
+    def _add(self, text: str, *features: str) -> Candidate | None:
+        if text not in self.found:
+            if text == self._parameter.default or self._parameter.parse(text) is None:
+                return None
+            self.found[text] = Candidate([])
+        self.found[text].features += features
+        return self.found[text]
+
+    def _values_at(self, path: str, limit: int) -> Iterator[tuple[Column, str]]:
+        for column in self._history.columns.get(path, ()):
+            shortlist = self._evidence.shortlist(column)
+            yield from ((column, text) for text in shortlist)
+            limit -= len(shortlist)
+            if limit <= 0:
+                return
+
+    def _add_seen(self, ranks: dict[str, float]) -> None:
+        counts = self._knowledge.counted(f"sources {self._parameter.full_name}")
+        total = sum(counts.values()) + 1
+        best = max(ranks.values(), default=0)
+        for path, rank in ranks.items():
+            source_feature = f"source share {share_bucket(counts.get(path, 0) / total)}"
+            for column, text in self._values_at(
+                path, math.ceil(SOURCE_SHARE * self._room * (rank / best) ** 0.5)
+            ):
+                if text not in self.found and len(self.found) >= self._room:
+                    continue
+                candidate = self._add(text)
+                if candidate is not None and len(candidate.occurrences) < MAX_OCCURRENCES:
+                    if all(seen.kind != column.kind for seen, _ in candidate.occurrences):
+                        candidate.features += [*self._occurrence_features(column, text), source_feature]
+                    candidate.features.append(path)
+                    candidate.occurrences.append((column, text))
+
+    def _add_lists(self, paths: list[str]) -> None:
+        """Add lists made from a column: all of it, its records of one type, or one value alone."""
+        for path in paths:
+            column = self._history.columns[path][0]
+            texts = [text for text in self._evidence.shortlist(column) if form_of(text) != "json"]
+            if not texts:
+                continue
+            by_type: dict[tuple[str, ...], list[str]] = {}
+            for text, record in column.values.items():
+                by_type.setdefault(record.type_values, []).append(text)
+            lists = [("whole column", list(column.values))]
+            lists += [
+                ("one sort", group) for group in by_type.values() if len(group) > 1 and group[0] in texts
+            ]
+            for how, group in [*lists, *(("one alone", [text]) for text in texts)]:
+                items = [int(t) if self._parameter.lists_numbers and t.isdecimal() else t for t in group]
+                if (listed := text_of(items)) not in self.found and group[0] in texts:
+                    self._add(listed, how, f"{how} of {path}", *self._occurrence_features(column, group[0]))
+
+    def _occurrence_features(self, column: Column, text: str) -> list[str]:
+        features = [*self._evidence.occurrence_features(column, text)]
+        features.append(f"{column.kind} kinship {name_match(self._parameter, column.path, column.origin)}")
+        if column.kind == "result":
+            features.append(self._origin_feature(column.origin))
+        if column.origin in self._parameter.named_tools:
+            features.append("from the tool that it names")
+        if self._parameter.topic_words & column.values[text].type_words:
+            features.append(f"{column.kind} of the sort")
+        return features
+
+    def _origin_feature(self, tool: str) -> str:
+        """A feature for how often this tool's results were the parameter's source.
+
+        Links in a page have the same path as those in a search result, but are followed less often.
+        """
+        if tool not in self._origins:
+            counts = self._knowledge.counted(f"origins {self._parameter.full_name}")
+            usual = share_bucket((counts.get(tool, 0) + 0.1) / (sum(counts.values()) + 0.3))
+            self._origins[tool] = f"origin share {usual}"
+        return self._origins[tool]
+
+    def _add_constants(self) -> None:
+        """Add values from earlier sessions, the schema's choices, and the tool's previous argument."""
+        parameter = self._parameter
+        known = self._knowledge.literals_for(f"values {parameter.full_name}", self._history.user)
+        cues = set(self._history.cues)
+        ranked = sorted(known, key=lambda literal: (-len(cues.intersection(literal.cues)), -literal.sessions))
+        for text in [literal.text for literal in ranked if literal.text is not None][:MAX_CONSTANTS]:
+            self._add(text, "constant")
+        flags = ["true", "false"] if "boolean" in parameter.types else []
+        for text in list(parameter.choices)[:MAX_CHOICES] or flags:
+            self._add(text, "choice")
+        previous = self._history.latest.get(parameter.tool)
+        if previous and parameter.name in previous.arguments:
+            self._add(previous.arguments[parameter.name])
+
+    def _add_steps(self) -> None:
+        """Add the next page, offset or day."""
+        previous = self._history.latest.get(self._parameter.tool)
+        if previous is None:
+            return
+        text = previous.arguments.get(self._parameter.name, self._parameter.default)
+        numbers = {name: int(t) for name, t in previous.arguments.items() if t.isdecimal() and len(t) < 16}
+        if text is None and not self._parameter.types.isdisjoint(("integer", "number")):
+            self._add("2", "step to 2")
+            text = "0"
+        if text is not None and text.isdecimal() and len(text) < 16:
+            strides = {"one": 1, "minus one": -1, "the items returned": previous.items} | numbers
+            for name, stride in strides.items():
+                if stride:
+                    self._add(str(int(text) + stride), f"step by {name}", "step")
+        elif text is not None and form_of(text) == "9-9-9":
+            try:
+                self._add(str(date.fromisoformat(text) + timedelta(1)), "step by a day", "step")
+            except (ValueError, OverflowError):
+                return
+
+    def _add_templates(self, of_session: tuple[str, ...]) -> None:
+        """Add known templates, filled from the paths that have filled them before."""
+        full_name = self._parameter.full_name
+        stored = sorted(
+            self._knowledge.literals_for(f"templates {full_name}", self._history.user),
+            key=lambda t: -t.sessions,
+        )
+        known = [*of_session, *[t.text for t in stored if t.text][:MAX_TEMPLATES]]
+        fillers = self._knowledge.counted(f"fillers {full_name}")
+        for template in dict.fromkeys(known):
+            name = f"template {VALUE_MARK}{value_digest(template)}"
+            paths = [
+                key for key in sorted(fillers, key=fillers.__getitem__, reverse=True) if key.startswith(name)
+            ]
+            for key in paths[:2]:
+                for column, text in self._values_at(key.removeprefix(f"{name} "), MAX_FILLINGS):
+                    filled = fill_template(template, text)
+                    if filled not in self.found and (candidate := self._add(filled)):
+                        candidate.features += [
+                            *self._occurrence_features(column, text),
+                            *self._evidence.value_features(text)[1:],
+                            name,
+                            key,
+                            "template of the session" if template in of_session else "template",
+                        ]
+                        candidate.occurrences.append((column, text))
+
+    def _finish(self) -> None:
+        """Give each candidate the features of its value, and add "none of these" and "left out"."""
+        parameter, history = self._parameter, self._history
+        forms = self._knowledge.counted(f"forms {parameter.full_name}")
+        known = self._knowledge.literals.get(f"values {parameter.full_name}", {})
+        seen, sessions = sum(forms.values()), sum(literal.sessions for literal in known.values())
+        task_cue, step_cue = history.cues
+        previous = history.latest.get(parameter.tool)
+        before = previous.arguments.get(parameter.name, ABSENT) if previous else None
+        for text, candidate in self.found.items():
+            features = candidate.features
+            features += self._evidence.value_features(text)
+            if seen:
+                features.append(f"form share {share_bucket(forms.get(form_of(text), 0) / seen)}")
+            if clock := history.uses.get(text, {}).get((parameter.tool, parameter.name)):
+                features.append("taken before a write" if clock < history.last_write else "taken")
+            if text == before:
+                features.append("as before")
+            if literal := known.get(name := value_digest(text)):
+                features.append(
+                    f"literal {share_bucket(literal.sessions / (sessions + 1))} {bool(candidate.occurrences)}"
+                )
+                features.append(f"cues {task_cue in literal.cues} {step_cue in literal.cues}")
+                if literal.text is not None or literal.sessions > 1:
+                    features.append(f"is {VALUE_MARK}{name}")
+            if not candidate.occurrences:
+                features.append("unseen")
+            candidate.features = list(dict.fromkeys(features))
+        self.found[UNKNOWN] = Candidate(["unknown", f"unknown among {count_bucket(len(self.found))}"])
+        if not parameter.required:
+            given = self._knowledge.counted(f"given {parameter.tool}")
+            usual = given.get(parameter.name, 0) / (given.get(EVERY_CALL, 0) + 0.3)
+            habit = "first" if before is None else "again" if before == ABSENT else "for once"
+            self.found[ABSENT] = Candidate(["absent", f"absent {habit}", f"given {share_bucket(usual)}"])
+            if before is None and history.last_given(parameter.name) is not None:
+                self.found[ABSENT].features.append("absent though given lately")

@@ -1,0 +1,227 @@
+"""The pattern predictor's entry point: it feeds events to the history and the models, and asks them."""
+
+from collections.abc import Callable, Sequence
+
+from mcp_specproxy.calls import Branch, Call, Guess, JsonObject
+from mcp_specproxy.context import (
+    CallEnded,
+    CallStarted,
+    ClientAction,
+    Context,
+    SpeculationEnded,
+    ToolsListed,
+    UserPrompt,
+)
+from mcp_specproxy.predict.patterns.arguments import ArgumentModel
+from mcp_specproxy.predict.patterns.calibration import CalibratedGuess, likely_guesses
+from mcp_specproxy.predict.patterns.documents import truncated_copy
+from mcp_specproxy.predict.patterns.evidence import Evidence
+from mcp_specproxy.predict.patterns.history import History, Step
+from mcp_specproxy.predict.patterns.knowledge import Knowledge
+from mcp_specproxy.predict.patterns.next_tool import NextToolModel
+from mcp_specproxy.predict.patterns.pending import PendingGuesses
+from mcp_specproxy.predict.patterns.provenance import Provenance
+from mcp_specproxy.predict.patterns.text import is_storable_name, name_words, text_of
+from mcp_specproxy.predict.patterns.toolbox import Toolbox
+
+MIN_PROBABILITY = 0.02
+# A guess from an imagined or speculated result needs more, as waiting for the real one is often free.
+MIN_EARLY_PROBABILITY = 0.6
+MIN_BRANCH_PROBABILITY = 0.1
+MAX_DEPTH = 3
+MAX_IN_FLIGHT = 256
+
+
+class PatternPredictor:
+    """Guesses one session's next calls from learned patterns, and learns from each real call.
+
+    `knowledge` outlives the session, and `store` saves it. `linking` ties names in prompts to ids in results.
+    The values that one `user` gives are not guessed for another.
+    """
+
+    name = "patterns"
+
+    def __init__(
+        self,
+        server: str,
+        knowledge: Knowledge,
+        store: Callable[[Knowledge], None] | None = None,
+        *,
+        linking: bool = True,
+        user: str = "",
+    ) -> None:
+        self._server = server
+        self._knowledge = knowledge
+        self._store = store
+        self._toolbox = Toolbox(server, ToolsListed((), frozenset()), knowledge)
+        self._history = History(linking, user)
+        self._pending = PendingGuesses(knowledge)
+        self._provenance = Provenance(knowledge, self._history.user)
+        self._in_flight: dict[int, Step] = {}
+        self._turn: Evidence | None = None
+        """What the client knew when it chose its newest calls. Calls issued together share it."""
+        self._speculated: list[SpeculationEnded] = []
+        self._guesses: list[Guess] | None = None
+        self._now = 0.0
+
+    def observe(self, context: Context) -> None:
+        if isinstance(context, SpeculationEnded):
+            if context.guess.probability >= MIN_EARLY_PROBABILITY and context.guess.depth < MAX_DEPTH:
+                self._speculated = [*self._speculated[-MAX_DEPTH:], context]
+            return
+        self._guesses, self._speculated = None, []
+        self._now = self._now if isinstance(context, ToolsListed) else context.at
+        with self._knowledge.lock:
+            match context:
+                case ToolsListed():
+                    self._list_tools(context)
+                case UserPrompt():
+                    self._add_prompt(context.text)
+                case CallStarted():
+                    self._start(context)
+                case CallEnded():
+                    self._end(context)
+                case ClientAction() if context.tool:
+                    self._add_client_action(context)
+        if not isinstance(context, CallStarted):
+            self._turn = None
+
+    def predict(self) -> Sequence[Guess]:
+        """The current guesses, one for each call. One that holds on both branches gets their sum."""
+        with self._knowledge.lock:
+            if self._guesses is None:
+                self._guesses = self._guess()
+            while self._speculated:
+                self._guesses += self._deeper(self._speculated.pop())
+        best: dict[str, Guess] = {}
+        for guess in sorted(self._guesses, key=lambda guess: -guess.probability):
+            spelling = text_of([guess.call.tool, guess.call.arguments])
+            first = best.setdefault(spelling, guess)
+            if guess.branch and first.branch not in (None, guess.branch):
+                best[spelling] = Guess(guess.call, guess.probability + first.probability, self.name, depth=1)
+        return list(best.values())
+
+    def finish(self) -> None:
+        """End the session: pending guesses that have not come true were wrong."""
+        with self._knowledge.lock:
+            self._pending.settle_all()
+
+    def save(self) -> None:
+        if self._store is not None:
+            with self._knowledge.lock:
+                self._store(self._knowledge)
+
+    def _list_tools(self, listed: ToolsListed) -> None:
+        self._toolbox = Toolbox(self._server, listed, self._knowledge)
+        self._index_names()
+        self._history.known_digests = frozenset().union(*self._knowledge.literals.values())
+
+    def _index_names(self) -> None:
+        tools = self._toolbox.tools
+        self._history.parameter_names = frozenset(p.name for tool in tools.values() for p in tool.parameters)
+        names = [*tools, *self._history.parameter_names]
+        self._history.vocabulary = frozenset(word for name in names for word in name_words(name))
+
+    def _add_prompt(self, text: str) -> None:
+        history, is_first = self._history, not self._history.first_prompt_digest
+        history.add_prompt(text)
+        if is_first:
+            known = (literal for table in self._knowledge.literals.values() for literal in table.values())
+            history.task_is_known = any(history.first_prompt_digest in literal.cues for literal in known)
+
+    def _start(self, started: CallStarted) -> None:
+        name, arguments = self._toolbox.step_of(started.call, may_run_ahead=not started.writes)
+        self._in_flight[started.call_id] = self._begin(name, arguments, started.writes, started.is_attached)
+        if len(self._in_flight) > MAX_IN_FLIGHT:
+            del self._in_flight[next(iter(self._in_flight))]
+
+    def _end(self, ended: CallEnded) -> None:
+        if begun := self._in_flight.pop(ended.call_id, None):
+            self._history.end(begun, ended.result, not ended.succeeded)
+            self._knowledge.count(f"outcomes {begun.name}", "succeeded" if ended.succeeded else "failed")
+
+    def _add_client_action(self, action: ClientAction) -> None:
+        arguments = action.input if isinstance(action.input, dict) else {"input": action.input}
+        output = action.output
+        result = {"content": [{"text": output}]} if isinstance(output, str) else {"structuredContent": output}
+        self._history.end(self._begin(f"client/{action.tool}", arguments, action.writes), result, False)
+
+    def _begin(self, name: str, arguments: JsonObject, writes: bool, is_attached: bool = False) -> Step:
+        """Learn from a call or client action, and then add it to the history."""
+        name, arguments = name if is_storable_name(name) else "another tool", truncated_copy(arguments)
+        history, tool = self._history, self._toolbox.tools.get(name)
+        key = tool.key(arguments) if tool else name
+        if is_attached:
+            self._pending.forget(key)
+            return history.begin(name, arguments, key, writes)
+        if self._turn is None:
+            self._turn = Evidence(history.fork())
+            self._pending.begin_turn(self._now)
+            NextToolModel(self._toolbox.tools, self._turn, self._knowledge).learn(name)
+        self._pending.called(key)
+        if writes:
+            self._pending.settle_all()
+        if tool:
+            tool.add_undeclared(arguments)
+            texts = tool.texts(arguments)
+            self._provenance.count_sources(self._turn.history, tool, texts, arguments)
+            ArgumentModel(self._turn, self._knowledge).learn(tool, texts)
+            self._provenance.record_arguments(self._turn.history, tool, texts, arguments)
+            self._provenance.record_call(self._turn.history, tool, texts, key)
+            self._knowledge.shrink()
+        return history.begin(name, arguments, key, writes)
+
+    def _guess(self) -> list[Guess]:
+        if any(step.writes for step in self._in_flight.values()):
+            return []
+        for call_id, begun in self._in_flight.items():
+            if begun.clock == self._history.clock and not self._history.prompts_since_step:
+                return self._follow_ups(call_id, begun)
+        found = self._guesses_after(self._history)
+        for guess in found:
+            self._pending.add(guess, self._now)
+        return [
+            Guess(self._call(guess), guess.probability, self.name, is_grounded=guess.is_grounded)
+            for guess in found
+            if guess.probability >= MIN_PROBABILITY
+        ]
+
+    def _follow_ups(self, call_id: int, begun: Step) -> list[Guess]:
+        """Guess the calls that need nothing from a running call's result, for its success and its failure."""
+        outcomes = self._knowledge.counted(f"outcomes {begun.name}")
+        failure = outcomes.get("failed", 0) / (sum(outcomes.values()) + 1)
+        guesses = []
+        for succeeds, chance in ((True, 1 - failure), (False, failure)):
+            if chance >= MIN_BRANCH_PROBABILITY:
+                imagined = self._history.fork()
+                imagined.end(begun, None, not succeeds)
+                branch = Branch(call_id, succeeds)
+                guesses += [
+                    Guess(self._call(guess), chance * guess.probability, self.name, branch, depth=1)
+                    for guess in self._guesses_after(imagined)
+                    if guess.probability >= MIN_EARLY_PROBABILITY
+                ]
+        return guesses
+
+    def _deeper(self, speculated: SpeculationEnded) -> list[Guess]:
+        """Guess what follows a speculation, as if the client had made that call and seen its result."""
+        parent = speculated.guess
+        name, arguments = self._toolbox.step_of(parent.call)
+        if (tool := self._toolbox.tools.get(name)) is None:
+            return []
+        key = tool.key(arguments)
+        if self._history.called_at.get(key) == self._history.clock:
+            return []
+        imagined = self._history.fork()
+        imagined.end(imagined.begin(name, arguments, key, False), speculated.result, False)
+        return [
+            Guess(self._call(guess), joint, self.name, parent.branch, parent.depth + 1)
+            for guess in self._guesses_after(imagined)
+            if (joint := parent.probability * guess.probability) >= MIN_EARLY_PROBABILITY
+        ]
+
+    def _guesses_after(self, history: History) -> list[CalibratedGuess]:
+        return likely_guesses(self._toolbox.tools, Evidence(history), self._knowledge, self._pending.scores)
+
+    def _call(self, guess: CalibratedGuess) -> Call:
+        return self._toolbox.call_of(guess.tool, guess.arguments)

@@ -1,1 +1,0 @@
-"""The predictors, which watch a session and guess its next calls."""

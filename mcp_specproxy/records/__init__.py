@@ -1,1 +1,0 @@
-"""What is kept and shown: the store, telemetry and reports."""

@@ -1,0 +1,196 @@
+"""The world of a replay: a virtual clock, and an upstream that answers from the trace."""
+
+import heapq
+import itertools
+import math
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from statistics import median
+from typing import Protocol
+
+from mcp_specproxy.attach.habits import PRIOR_CHARS
+from mcp_specproxy.attach.wording import shown_text
+from mcp_specproxy.calls import Call, JsonObject
+from mcp_specproxy.engine.engine import Engine
+from mcp_specproxy.engine.records import AttachmentRecord, CallRecord, SpeculationRecord
+from mcp_specproxy.engine.states import Command, Compare, Forward, Launch, Serve
+from mcp_specproxy.engine.timings import PRIOR_DURATION_S
+from mcp_specproxy.policy.probation import Verdict, same_answer
+from mcp_specproxy.replay.format import ActionEvent, CallEvent, UserEvent
+from mcp_specproxy.replay.tally import Tally
+from mcp_specproxy.replay.timeline import Batch, Subject, Turn, call_of, duration, pause_before
+from mcp_specproxy.store.entries import EntryBuilder
+
+STAND_INS = 101
+_UNRECORDED: JsonObject = {"content": []}
+_UNKNOWN_TOOLS: JsonObject = {"content": [{"type": "text", "text": "." * int(PRIOR_CHARS)}]}
+
+
+class Upstream(Protocol):
+    """What speculations are sent to in a replay."""
+
+    def answer(self, call: Call) -> tuple[JsonObject | None, float]:
+        """The result, and the seconds that it takes."""
+        ...
+
+
+class StandIns:
+    """Results for wrong guesses that are attached: a recording lacks them, but they cost text and mislead."""
+
+    def __init__(self) -> None:
+        self._results: dict[str, deque[JsonObject]] = defaultdict(lambda: deque(maxlen=STAND_INS))
+
+    def note(self, turns: Sequence[Turn]) -> None:
+        for event in (event for turn in turns if isinstance(turn, Batch) for event in turn.calls):
+            if event.result and not event.result.get("isError"):
+                self._results[event.tool].append(event.result)
+
+    def typical(self, tool: str) -> JsonObject:
+        """The tool's recent result of median size."""
+        results = sorted(self._results[tool], key=lambda result: len(shown_text(result)))
+        return results[len(results) // 2] if results else _UNKNOWN_TOOLS
+
+
+class RecordedUpstream:
+    """Answers a speculation as the trace answers that call between the same two barriers."""
+
+    def __init__(self, subject: Subject, turns: Sequence[Turn], stand_ins: "StandIns | None" = None) -> None:
+        """A call that the trace does not have gets an empty result, or else one of the `stand_ins`."""
+        self._subject, self._stand_ins = subject, stand_ins
+        self._answers: dict[tuple[int, str], CallEvent] = {}
+        self.barriers = 0
+        """How many have been played so far."""
+        durations, barriers = defaultdict(list), 0
+        for event in (e for turn in turns for e in (turn.calls if isinstance(turn, Batch) else [turn])):
+            if isinstance(event, ActionEvent):
+                barriers += event.writes
+            elif isinstance(event, CallEvent):
+                call = call_of(event, subject.server)
+                if call.server == subject.server:
+                    self._answers.setdefault((barriers, subject.policy.decide(call).key), event)
+                    durations[call.tool].append(duration(event))
+                barriers += subject.writes(call)
+        self._usual = {tool: median(seconds) for tool, seconds in durations.items()}
+
+    def answer(self, call: Call) -> tuple[JsonObject | None, float]:
+        event = self._answers.get((self.barriers, self._subject.policy.decide(call).key))
+        if event is None:
+            stand_in = self._stand_ins.typical(call.tool) if self._stand_ins else _UNRECORDED
+            return stand_in, self._usual.get(call.tool, PRIOR_DURATION_S)
+        return event.result, duration(event)
+
+
+def task_time(turns: Sequence[Turn]) -> float:
+    return sum(pause_before(turn) + _length(turn) for turn in turns if not isinstance(turn, UserEvent))
+
+
+def _length(turn: Batch | ActionEvent) -> float:
+    return max(map(duration, turn.calls)) if isinstance(turn, Batch) else duration(turn)
+
+
+def perfect_savings(subject: Subject, turns: Sequence[Turn]) -> Iterator[tuple[str, float]]:
+    """For each turn, its slowest tool and the seconds that a guesser who knows the future would save."""
+    since_barrier = 0.0
+    for turn in turns:
+        since_barrier += pause_before(turn)
+        if isinstance(turn, ActionEvent):
+            since_barrier = 0.0 if turn.writes else since_barrier + duration(turn)
+        elif isinstance(turn, Batch):
+            left, written = 0.0, False
+            for event in turn.calls:
+                call = call_of(event, subject.server)
+                ahead = not written and call.server == subject.server and subject.policy.decide(call).eligible
+                left = max(left, duration(event) - (since_barrier if ahead else 0))
+                written |= subject.writes(call)
+            if left < _length(turn):
+                yield max(turn.calls, key=duration).tool, _length(turn) - left
+            since_barrier = 0.0 if written else since_barrier + left
+
+
+class VirtualDriver:
+    """Carries out the engine's commands on a virtual clock, as the core does on the real one."""
+
+    def __init__(self, engine: Engine, upstream: Upstream, tally: Tally, now: float) -> None:
+        self.engine = engine
+        self.now = now
+        self.verdicts: list[Verdict] = []
+        self.speculations: list[SpeculationRecord] = []
+        self._upstream = upstream
+        self._tally = tally
+        self._entries = EntryBuilder("", "", engine.policy.server, shadow=False, arguments=False)
+        self._agenda: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = itertools.count()
+        self._waiting: dict[int, tuple[CallEvent, Callable[[], None]]] = {}
+
+    def after(self, seconds: float, action: Callable[[], None]) -> None:
+        heapq.heappush(self._agenda, (self.now + seconds, next(self._order), action))
+
+    def wait(self, seconds: float) -> None:
+        end = self.now + seconds
+        while self.advance(end):
+            pass
+        self.now = end
+
+    def advance(self, limit: float = math.inf) -> bool:
+        """Let the next thing happen, if it is due by `limit`."""
+        self._obey()
+        planned = self._agenda[0][0] if self._agenda else math.inf
+        deadline = self.engine.deadline()
+        due = planned if deadline is None else min(planned, deadline)
+        if due > limit or due == math.inf:
+            return False
+        self.now = max(self.now, due)
+        if due == planned:
+            heapq.heappop(self._agenda)[2]()
+        else:
+            self.engine.tick(self.now)
+        self._obey()
+        return True
+
+    def call(self, call_id: int, call: Call, event: CallEvent, answered: Callable[[], None]) -> None:
+        decision = self.engine.policy.decide(call)
+        self._waiting[call_id] = event, answered
+        match = self.engine.match(self.now, decision) or self.engine.containing(self.now, decision)
+        self.engine.real_call(self.now, call_id, call, decision, match)
+        self._obey()
+
+    def close(self) -> None:
+        self.engine.suspend(self.now, "closed")
+        self._obey()
+
+    def _obey(self) -> None:
+        for command in self.engine.commands():
+            self._carry_out(command)
+
+    def _carry_out(self, command: Command) -> None:
+        match command:
+            case Launch(speculation):
+                result, seconds = self._upstream.answer(speculation.allowed.guess.call)
+                self.engine.sent(self.now, speculation)
+                size = len(str(result))
+                self.after(
+                    seconds, lambda: self.engine.speculation_ended(self.now, speculation, result, size)
+                )
+            case Forward(call_id):
+                self.after(duration(self._waiting[call_id][0]), partial(self._answer, call_id))
+            case Serve(call_id):
+                self.after(0, partial(self._answer, call_id))
+            case Compare(speculation, real):
+                guessed: JsonObject = speculation.result or {}
+                same = same_answer(guessed, real, speculation.decision.volatile)
+                self.engine.compared(self.now, speculation, same)
+            case CallRecord():
+                self._tally.add(command.call.tool, self._entries.call(command))
+            case SpeculationRecord():
+                self.speculations.append(command)
+                self._tally.add(command.guess.call.tool, self._entries.speculation(command))
+            case AttachmentRecord():
+                self._tally.total.add(self._entries.attachment(command))
+            case Verdict():
+                self.verdicts.append(command)
+
+    def _answer(self, call_id: int) -> None:
+        event, answered = self._waiting.pop(call_id)
+        self.engine.real_ended(self.now, call_id, event.result)
+        answered()

@@ -1,0 +1,73 @@
+"""What attachments have saved, estimated from those that were withheld."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from mcp_specproxy.calls import JsonObject
+from mcp_specproxy.store.entries import WITHHELD
+
+# With fewer controls there is no estimate.
+MIN_CONTROLS = 3
+Z_95 = 1.96
+
+
+@dataclass(slots=True)
+class _Group:
+    """Replies, and the later turns that asked only for what was attached to them, or withheld from them."""
+
+    replies: int = 0
+    turns: int = 0
+    squares: int = 0
+    seconds: float = 0.0
+
+    @property
+    def mean(self) -> float:
+        return self.turns / self.replies
+
+    @property
+    def variance_of_mean(self) -> float:
+        """With one reply of no turn and one of a turn added, so that a few alike do not look certain."""
+        count, mean = self.replies + 2, (self.turns + 1) / (self.replies + 2)
+        return ((self.squares + 1) / count - mean**2) / count
+
+
+@dataclass(slots=True)
+class Attached:
+    """Totals over the ledger's entries for attachments."""
+
+    tokens: int = 0
+    waited_s: float = 0.0
+    given: _Group = field(default_factory=_Group)
+    withheld: _Group = field(default_factory=_Group)
+
+    def add(self, row: Any, count: int) -> None:
+        self.tokens += row.tokens
+        self.waited_s += row.slowed_s
+        if row.tool:
+            group, turns = self.withheld if row.outcome == WITHHELD else self.given, int(row.reason)
+            group.replies += count
+            group.turns += count * turns
+            group.squares += count * turns**2
+            group.seconds += row.missed_s
+
+    @property
+    def skipped(self) -> tuple[float, float, float] | None:
+        """The turns skipped, the margin of that at 95%, and the seconds that they would have taken."""
+        given, withheld = self.given, self.withheld
+        if withheld.replies < MIN_CONTROLS or not given.replies:
+            return None
+        margin = Z_95 * math.sqrt(withheld.variance_of_mean + given.variance_of_mean)
+        seconds = given.replies * withheld.seconds / withheld.replies - given.seconds
+        return given.replies * (withheld.mean - given.mean), given.replies * margin, seconds
+
+    def as_json(self) -> JsonObject:
+        estimate = [round(one, 3) for one in self.skipped] if self.skipped else [None] * 3
+        return {
+            "replies": self.given.replies,
+            "withheld": self.withheld.replies,
+            "asked_again": self.given.turns,
+            "tokens_added": self.tokens,
+            "waited_s": round(self.waited_s, 3),
+            **dict(zip(("turns_skipped", "turns_margin", "turns_s"), estimate, strict=True)),
+        }

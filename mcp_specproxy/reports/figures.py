@@ -1,0 +1,90 @@
+"""Totals over calls and speculations, for live statistics and for replays alike."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from mcp_specproxy.calls import JsonObject
+from mcp_specproxy.reports.attached import Attached
+from mcp_specproxy.store.entries import ATTACHED, HIT, PENDING
+
+
+@dataclass(slots=True)
+class Figures:
+    """Totals for one tool, one server or a whole run."""
+
+    calls: int = 0
+    eligible: int = 0
+    """Calls that policy lets a speculation answer: the reads."""
+    hits: int = 0
+    lossy_hits: int = 0
+    launched: int = 0
+    unused: int = 0
+    """Every extra call that reached an upstream: pending and cancelled speculations, and retries too."""
+    pending: int = 0
+    hidden_s: float = 0.0
+    saved_s: float = 0.0
+    """Task time saved: calls that overlap count once."""
+    slowed_s: float = 0.0
+    wasted_s: float = 0.0
+    wasted_cost: float = 0.0
+    model_cost: float = 0.0
+    model_requests: int = 0
+    tokens: int = 0
+    misses: Counter[str] = field(default_factory=Counter)
+    losses: Counter[str] = field(default_factory=Counter)
+    attached: int = 0
+    """Speculations that the model was shown and did not ask for. They count as neither hits nor unused."""
+    attachments: Attached = field(default_factory=Attached)
+
+    @property
+    def net_saved_s(self) -> float:
+        return self.saved_s - self.slowed_s
+
+    @property
+    def hit_rate(self) -> float:
+        return self.hits / self.eligible if self.eligible else 0.0
+
+    @property
+    def money(self) -> float:
+        return self.wasted_cost + self.model_cost
+
+    def add(self, row: Any, count: int = 1) -> None:
+        """Count an `Entry`, or a row in which the ledger has summed `count` entries."""
+        if row.kind == "call":
+            self._add_calls(row, count)
+        elif row.kind == "attachment":
+            self.attachments.add(row, count)
+            self.slowed_s += row.slowed_s
+        elif row.kind == "prediction":
+            self.model_requests += count
+            self.model_cost += row.money
+            self.tokens += row.tokens
+        else:
+            self.launched += count
+            self.attached += count * (row.outcome == ATTACHED)
+            if row.outcome not in (HIT, ATTACHED):
+                self.unused += count
+                self.pending += count * (row.outcome == PENDING)
+                self.losses[row.outcome] += count
+                self.wasted_s += row.wasted_s
+                self.wasted_cost += row.money
+
+    def as_json(self) -> JsonObject:
+        names = [*self.__dataclass_fields__, "net_saved_s", "hit_rate", "money"]
+        values = {name: getattr(self, name) for name in names if name != "attachments"}
+        return {
+            n: dict(v.most_common()) if isinstance(v, Counter) else round(v, 6) for n, v in values.items()
+        } | {"attachments": self.attachments.as_json()}
+
+    def _add_calls(self, row: Any, count: int) -> None:
+        self.calls += count
+        self.eligible += count * row.eligible
+        self.hidden_s += row.hidden_s
+        self.saved_s += row.saved_s
+        self.slowed_s += row.slowed_s
+        if row.outcome == HIT:
+            self.hits += count
+            self.lossy_hits += count * row.lossy
+        else:
+            self.misses[row.outcome] += count

@@ -1,1 +1,0 @@
-"""Executors, which run speculations: on the real server, or in a sandbox."""

@@ -1,0 +1,1 @@
+"""The executor that runs speculations in forks of the workspace."""

@@ -1,0 +1,301 @@
+"""The executor for `mode: sandbox`, which runs each speculation in a fork of the workspace."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import TypeAlias
+
+import anyio
+
+from mcp_specproxy.calls import Call, JsonObject, Reply
+from mcp_specproxy.config.tools import Mode
+from mcp_specproxy.context import Context, ToolsListed
+from mcp_specproxy.core.executors import Execution, Executor, Host
+from mcp_specproxy.core.services import Refused
+from mcp_specproxy.engine.records import CallRecord, Record
+from mcp_specproxy.errors import logger, survive
+from mcp_specproxy.identity import Identity
+from mcp_specproxy.policy.decision import AllowedGuess
+from mcp_specproxy.sandboxed.forks import Forks, HeldFork, Runner, Worker
+from mcp_specproxy.sandboxed.history import History, is_success, same_ending
+from mcp_specproxy.sandboxed.setup import RETIRED_POLL_S, sandbox_home
+from specproxy_sandbox import errors
+from specproxy_sandbox.container_server import ServerContainers
+from specproxy_sandbox.journal import recover
+from specproxy_sandbox.pool import sweep
+from specproxy_sandbox.run import Run
+
+PROGRESS_POLL_S = 0.1
+# The disk, the files written, and all that a joined run has read, are checked every so many polls.
+THOROUGH_EVERY = 5
+# Observing a run costs time. One whose head start falls short of that by more than this is not joined.
+NEGLIGIBLE_S = 0.5
+# Only its duration shows that an unobserved run is waiting for something that the sandbox hides.
+UNOBSERVED_PATIENCE, UNOBSERVED_GRACE_S = 2.0, 5.0
+# A real call's own check of a finished run is followed by the promotion within this time.
+JUST_CHECKED_S = 0.05
+
+OnWaste: TypeAlias = Callable[[Call, float], None]
+"""Is told the processor time that a guess took and that no real call would have."""
+
+
+class _Unfit(errors.Refused):
+    """The run is sound, but cannot answer the real call that has joined it."""
+
+
+class _ForkedCall(Execution):
+    _run: Run
+
+    def __init__(
+        self, allowed: AllowedGuess, host: Host, forks: Forks, history: History, on_waste: OnWaste | None
+    ) -> None:
+        self._on_waste = on_waste
+        self._usual_s = history.usual_duration(allowed.decision.subject) or 0.0
+        self._domains = host.services.domains
+        self._allow, self._call, self._decision = allowed, allowed.guess.call, allowed.decision
+        self._forks, self._history = forks, history
+        self._name = self._decision.subject if self._decision.family else self._call.tool
+        self._held: HeldFork | None = None
+        self._is_joined = False
+        self._started = math.inf
+        self._writes_seen: Hashable | None = None
+        self._reply: Reply | None = None
+        self._stale = self._is_served = self._really_happened = self._joined_when_finished = False
+        self._checking = anyio.Lock()
+        self._checked = -math.inf
+
+    async def prepare(self) -> bool:
+        try:
+            self._held = await self._forks.take()
+            self._run, self._writes_seen = await self._forks.level_when_quiet(self._held, self._call)
+        except (errors.Refused, OSError) as problem:
+            self._forks.failed(problem)
+            raise Refused("failed", str(problem)) from None
+        if self._history.is_needless(self._allow, self._run.fork.survey.files.edited):
+            raise Refused("unchanged")
+        return True
+
+    async def call(self, meta: JsonObject) -> Reply:
+        assert self._held
+        self._started = time.monotonic()
+        logger.debug("%s: started in a fork", self._name)
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._watch, self._held.runner)
+                reply = await self._held.runner.call(self._run, self._call, meta)
+                tasks.cancel_scope.cancel()
+            if not self._run.observed:
+                self._refuse_doubtful(reply.result or {})
+        except* (errors.Refused, OSError) as problems:
+            if isinstance(problem := problems.exceptions[0], _Unfit):
+                raise Refused("unfit", str(problem)) from None
+            if isinstance(problem, errors.Stale):
+                logger.debug("sandbox: %s is stale: %s", self._name, problem)
+                again = self._is_joined or self._history.may_restart(self._decision)
+                raise Refused("stale" if again else "failed", str(problem)) from None
+            if isinstance(problem, errors.Unusable):
+                logger.debug("sandbox: %s is not served: %s", self._name, problem)
+            else:
+                self._history.went_wrong(self._decision, str(problem))
+            raise Refused("failed", str(problem)) from None
+        self._reply = reply
+        self.overhead = self._run.overhead
+        is_compared = self._history.has_compared(self._decision, self._run.encoded)
+        self.needs_comparison = bool(self._decision.checks) and not is_compared
+        logger.debug("%s: finished in a fork, with %d changes", self._name, len(self._run.changes))
+        return reply
+
+    def _refuse_doubtful(self, result: JsonObject) -> None:
+        """Where nothing observes a run, only its result can hint at what the sandbox did to it."""
+        if not is_success(result):
+            raise errors.Unusable("it failed, and where runs are not observed the sandbox may be the cause")
+        if self._history.skips_more(self._decision, result):
+            raise errors.Refused("it skipped more tests than before, perhaps for want of a service")
+
+    def join(self, on_progress: Callable[[JsonObject], None]) -> None:
+        self._is_joined, self._joined_when_finished = True, self._reply is not None
+        if self._reply is None:
+            logger.debug("%s: joined in its fork", self._name)
+            self.hurry(on_progress)
+
+    def is_ahead(self) -> bool:
+        head_start = time.monotonic() - self._started
+        # If an unobserved run fails, the real call starts only then. It must not risk more than it can gain.
+        needed = self._run.usual_overhead if self._run.observed else self._usual_s / 2
+        return self._reply is not None or head_start + NEGLIGIBLE_S >= needed
+
+    def hurry(self, on_progress: Callable[[JsonObject], None] | None = None) -> None:
+        if self._held:
+            self._held.runner.hurry(on_progress)
+
+    async def fresh(self) -> bool:
+        async with self._checking:
+            if (held := self._held) and not self._stale:
+                writes_seen = await self._domains.stamp(())
+                if why := await anyio.to_thread.run_sync(self._why_stale, held.runner, writes_seen):
+                    logger.debug("sandbox: %s is stale: %s", self._name, why)
+                    self._stale, self.refusal = True, Refused("stale", why)
+                elif await self._is_unfit(held):
+                    self._stale = True
+                self._checked = time.monotonic()
+        return self._held is not None and not self._stale
+
+    async def _is_unfit(self, held: HeldFork) -> bool:
+        if why := await anyio.to_thread.run_sync(held.runner.why_unfit):
+            self.refusal = Refused("unfit", why)
+        return why is not None
+
+    def _why_stale(self, runner: Runner, writes_seen: Hashable | None) -> str | None:
+        unseen = self._run.unseen_state
+        if unseen and (writes_seen is None or writes_seen != self._writes_seen):
+            return f"a write may have changed {unseen}"
+        return self._run.why_stale() or (
+            None if runner.stands_in() else "the server has changed its directory"
+        )
+
+    async def promote(self) -> bool:
+        just_checked = self._joined_when_finished and time.monotonic() - self._checked < JUST_CHECKED_S
+        if self._stale or not (held := self._held) or await self._is_unfit(held):
+            return False
+        if self.needs_comparison:
+            self.refusal = Refused(
+                "unfit", f"{self._run.encoded[0]} has yet to be compared with a real run's"
+            )
+            return False
+        answer = held.runner.answer(self._reply) if self._reply and self._run.changes else None
+        try:
+            with anyio.CancelScope(shield=True):
+                await held.worker.do(partial(self._run.promote, just_checked=just_checked, answer=answer))
+        except (errors.Refused, OSError) as problem:
+            logger.debug("sandbox: %s was not promoted: %s", self._name, problem)
+            self.refusal = Refused("stale", str(problem))
+            if not isinstance(problem, errors.Stale):
+                self._history.went_wrong(self._decision, str(problem))
+            return False
+        self._really_happened = self._is_served = True
+        self._history.went_right(self._decision)
+        return True
+
+    async def agrees(self, real: JsonObject) -> bool | None:
+        """A difference may come from an edit during the real call, so only repeated ones are a verdict."""
+        if not self._reply or (ahead := self._reply.result) is None:
+            return None
+        if self._held and await self._is_unfit(self._held):
+            return None
+        if differing := await anyio.to_thread.run_sync(self._run.differing_paths):
+            self._disagreed(f"only one of it and the real call changed {differing[0]}")
+        elif not same_ending(ahead, real):
+            self._disagreed("it ended otherwise than the real call")
+        elif differing := await anyio.to_thread.run_sync(self._run.differing_contents):
+            self._disagreed(f"{differing[0]} may hold the fork's path: the real call wrote it otherwise")
+        else:
+            self._really_happened = True
+            self._history.compared(self._decision, self._run.encoded)
+            self._history.went_right(self._decision)
+        return self._really_happened or None
+
+    def _disagreed(self, why: str) -> None:
+        self.refusal = Refused("probation", why)
+        self._history.went_wrong(self._decision, why)
+
+    async def close(self) -> None:
+        held, self._held = self._held, None
+        if not held:
+            return
+        has_run = self._started < math.inf
+        try:
+            if has_run and self._on_waste:
+                self._on_waste(self._call, await anyio.to_thread.run_sync(self._wasted_s, held.runner))
+        finally:
+            self._forks.give_back(held, tainted=has_run and not self._really_happened)
+
+    def _wasted_s(self, runner: Runner) -> float:
+        process = runner.process()
+        if self._is_served or process is None:
+            return self._run.sync_s + self.overhead
+        return self._run.sync_s + process.processor_time()
+
+    async def _watch(self, runner: Runner) -> None:
+        """Raises as soon as the run cannot be served, so that no real call waits for it in vain."""
+        for poll in itertools.count(1):
+            await anyio.sleep(PROGRESS_POLL_S)
+            await anyio.to_thread.run_sync(
+                self._check, runner, poll % THOROUGH_EVERY == 0, abandon_on_cancel=True
+            )
+
+    def _check(self, runner: Runner, thorough: bool) -> None:
+        run = self._run
+        if thorough:
+            run.check_disk()
+            run.fork.check_writes()
+        if process := runner.process():
+            run.check_progress(process, thorough=thorough and self._is_joined and run.observed)
+        if self._is_joined and (why := runner.why_unfit()):
+            raise _Unfit(why)
+        waited = time.monotonic() - self._started
+        patience = UNOBSERVED_PATIENCE * self._usual_s + UNOBSERVED_GRACE_S
+        if self._is_joined and not run.observed and waited > patience:
+            raise errors.Refused("it takes far longer than usual, and may be waiting for a service")
+
+
+class SandboxExecutor(Executor):
+    """Runs guesses at tests and builds in forks of a workspace."""
+
+    modes: tuple[Mode, ...] = ("sandbox",)
+
+    def __init__(
+        self,
+        host: Host,
+        workspace: str,
+        make_runner: Callable[[Worker], Runner],
+        is_listed: Callable[[Call], bool] | None = None,
+        on_waste: OnWaste | None = None,
+        containers: ServerContainers | None = None,
+    ) -> None:
+        """With `is_listed`, any other call may be guessed too, but runs fully confined. Call `warm` then.
+
+        `containers` is for a server whose real instance runs in one.
+        """
+        self._host, self._home, self._is_listed = host, sandbox_home(host.services.state), is_listed
+        self._on_waste = on_waste
+        # On the loop, so that no real call meets half a promotion. With no journal it costs one listing.
+        recover(self._home)
+        config, self._history = host.settings().sandbox, History(host.usual_duration, host.distrust)
+        self._forks = self._confined = Forks(host, workspace, make_runner, config, containers)
+        if is_listed and config.confined() != config:
+            self._confined = Forks(host, workspace, make_runner, config.confined())
+
+    def create(self, allowed: AllowedGuess, identity: Identity) -> Execution:
+        guess, is_trusted = allowed.guess, self._history.vouches_for(allowed)
+        if self._is_listed:
+            is_trusted = is_trusted and self._is_listed(guess.call) and not guess.is_unapproved
+        elif not is_trusted:
+            raise Refused("failed", "it has never really run")
+        forks = self._forks if is_trusted else self._confined
+        return _ForkedCall(allowed, self._host, forks, self._history, self._on_waste)
+
+    def warm(self) -> None:
+        """Make the first fork now, which is a whole copy."""
+        self._confined.warm()
+
+    def saw(self, context: Context) -> None:
+        if isinstance(context, ToolsListed) and context.tools and not self._is_listed:
+            self._forks.warm()
+
+    def record(self, record: Record) -> None:
+        if isinstance(record, CallRecord) and record.decision.mode == "sandbox":
+            self._history.real_ended(record.decision)
+
+    async def run(self) -> None:
+        try:
+            with survive("removing old forks"):
+                await anyio.to_thread.run_sync(sweep, self._home, abandon_on_cancel=True)
+            while True:
+                await anyio.sleep(RETIRED_POLL_S)
+                self._forks.drop_retired()
+                self._confined.drop_retired()
+        finally:
+            self._forks.close()
+            self._confined.close()

@@ -1,0 +1,271 @@
+"""Exporting spans and metrics through the OpenTelemetry SDK, with private providers."""
+
+import logging
+import os
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from importlib.metadata import entry_points
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.metrics import CallbackOptions, Histogram, Meter, Observation
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.export import SpanExportResult
+from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
+
+from mcp_specproxy.errors import UserError, logger
+from mcp_specproxy.store.entries import without_secrets
+from mcp_specproxy.telemetry.settings import Signal, exporter_names, is_configured
+from mcp_specproxy.telemetry.spans import Attributes, Place, Span, new_id
+from mcp_specproxy.version import __version__
+
+# The histogram boundaries that the MCP conventions advise.
+BUCKETS_S = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)
+OWNER_LABELS = ("specproxy.server", "specproxy.tenant", "specproxy.shadow")
+TOOL_LABELS = (*OWNER_LABELS, "gen_ai.tool.name")
+OUTCOME_LABELS = ("specproxy.outcome", "specproxy.reason")
+
+# Well under the 4 MB that a gRPC collector takes, also with arguments and results.
+SPANS_PER_REQUEST = 256
+# How long `doctor` waits for a collector. The exporters would retry for ten seconds.
+CHECK_TIMEOUT_S = "3"
+_KINDS = {"call": trace.SpanKind.SERVER, "speculation": trace.SpanKind.CLIENT}
+
+
+class Metrics:
+    """The metrics' instruments, updated from each finished span."""
+
+    def __init__(self, meter: Meter) -> None:
+        def seconds(name: str, description: str) -> Histogram:
+            return meter.create_histogram(
+                name, "s", description, explicit_bucket_boundaries_advisory=BUCKETS_S
+            )
+
+        self._duration = seconds("mcp.server.operation.duration", "Real calls, as the client saw them.")
+        self._hidden = seconds("specproxy.hidden_latency", "Latency that a hit hid.")
+        self._slowdown = seconds("specproxy.slowdown", "Time that speculation added to a real call.")
+        self._calls = meter.create_counter("specproxy.calls", "{call}", "Real calls.")
+        self._launched = meter.create_counter("specproxy.speculations", "{call}", "Settled speculations.")
+        self._wasted = meter.create_counter("specproxy.wasted_time", "s", "Upstream time of unused ones.")
+        self._wasted_cost = meter.create_counter("specproxy.wasted_cost", "1", "The price of unused ones.")
+        self._tokens = meter.create_counter("specproxy.tokens", "{token}", "The model predictor's tokens.")
+        self._model_cost = meter.create_counter("specproxy.model_cost", "1", "The model predictor's cost.")
+        self._steps = _HitRate(meter, "specproxy.step_hit_rate", "Hits per eligible real call.")
+        self._windows = _HitRate(
+            meter, "specproxy.window_hit_rate", "Windows that ended in at least one hit."
+        )
+
+    def count(self, span: Span) -> None:
+        attributes = span.attributes
+        if span.role == "call":
+            self._count_call(attributes, span.ended - span.started)
+        elif span.role == "window":
+            self._windows.count(attributes)
+        elif span.role == "speculation":
+            labels = _only(attributes, *TOOL_LABELS, *OUTCOME_LABELS, "specproxy.predictor")
+            self._launched.add(1, labels)
+            self._wasted.add(float(attributes["specproxy.wasted_time"]), labels)
+            self._wasted_cost.add(float(attributes["specproxy.wasted_cost"]), labels)
+        elif "specproxy.cost" in attributes:
+            labels = _only(attributes, *OWNER_LABELS, "specproxy.predictor")
+            self._model_cost.add(float(attributes["specproxy.cost"]), labels)
+            for kind in ("input", "output"):
+                tokens = int(attributes[f"gen_ai.usage.{kind}_tokens"])
+                self._tokens.add(tokens, labels | {"gen_ai.token.type": kind})
+
+    def _count_call(self, attributes: Attributes, seconds: float) -> None:
+        self._duration.record(seconds, _only(attributes, *TOOL_LABELS, "mcp.method.name", "error.type"))
+        self._calls.add(1, _only(attributes, *TOOL_LABELS, *OUTCOME_LABELS))
+        self._steps.count(attributes)
+        self._slowdown.record(float(attributes["specproxy.slowdown"]), _only(attributes, *TOOL_LABELS))
+        if attributes["specproxy.outcome"] == "hit":
+            self._hidden.record(
+                float(attributes["specproxy.hidden_latency"]), _only(attributes, *TOOL_LABELS)
+            )
+
+
+class _HitRate:
+    """The share of hits since the process started."""
+
+    def __init__(self, meter: Meter, name: str, description: str) -> None:
+        self._tries: Counter[tuple[tuple[str, str | float], ...]] = Counter()
+        self._hits = self._tries.copy()
+        meter.create_observable_gauge(name, [self._observe], "1", description)
+
+    def count(self, attributes: Attributes) -> None:
+        if attributes["specproxy.eligible"]:
+            owner = tuple(_only(attributes, *OWNER_LABELS).items())
+            self._tries[owner] += 1
+            self._hits[owner] += attributes["specproxy.outcome"] == "hit"
+
+    def _observe(self, _: CallbackOptions) -> Iterable[Observation]:
+        return [Observation(self._hits[owner] / n, dict(owner)) for owner, n in list(self._tries.items())]
+
+
+def _only(attributes: Attributes, *names: str) -> Attributes:
+    return {name: attributes[name] for name in names if name in attributes}
+
+
+class Exporter:
+    """Sends spans and metrics to the exporters that the `OTEL_*` variables name.
+
+    Raises:
+        UserError: the variables name an exporter that is not installed.
+    """
+
+    def __init__(self) -> None:
+        self._sdk_log = _SdkLog()
+        ours = Resource.create({"service.name": "specproxy", "service.version": __version__})
+        resource = ours.merge(OTELResourceDetector().detect())
+        self._exporters = _exporters("traces")
+        self._ids, self._finished = _GivenIds(), _FinishedSpans()
+        self._provider = TracerProvider(resource=resource, id_generator=self._ids, shutdown_on_exit=False)
+        self._provider.add_span_processor(self._finished)
+        self._tracer = self._provider.get_tracer("specproxy", __version__)
+        readers = [
+            one if isinstance(one, MetricReader) else PeriodicExportingMetricReader(one)
+            for one in _exporters("metrics")
+        ]
+        self._meters = MeterProvider(readers, resource, shutdown_on_exit=False)
+        self._metrics = Metrics(self._meters.get_meter("specproxy", __version__))
+
+    def samples(self, trace_id: int) -> bool:
+        """Whether the configured sampler keeps the trace with this id."""
+        decision = self._provider.sampler.should_sample(Context(), trace_id, "burst").decision
+        return decision is Decision.RECORD_AND_SAMPLE
+
+    def prepare(self, spans: Sequence[Span]) -> list[ReadableSpan]:
+        """Count the spans in the metrics, and return the sampled ones as the SDK's spans."""
+        for span in spans:
+            span.attributes = {
+                k: _encodable(v) if isinstance(v, str) else v for k, v in span.attributes.items()
+            }
+            self._metrics.count(span)
+            if self._exporters and (span.ended > span.started or span.role != "window"):
+                self._trace(span)
+        finished, self._finished.spans = self._finished.spans, []
+        return finished
+
+    def send(self, spans: Sequence[ReadableSpan]) -> str | None:
+        """Send spans to every exporter, and return what went wrong, if anything."""
+        problem = None
+        for exporter in self._exporters:
+            try:
+                for start in range(0, len(spans), SPANS_PER_REQUEST):
+                    if exporter.export(spans[start : start + SPANS_PER_REQUEST]) != SpanExportResult.SUCCESS:
+                        problem = self._sdk_log.last
+                        break
+            except OSError as error:
+                problem = str(error)
+        return problem
+
+    def flush_metrics(self) -> None:
+        self._meters.force_flush()
+
+    def _trace(self, span: Span) -> None:
+        place, context = span.place, Context()
+        if place.parent is not None:
+            context = trace.set_span_in_context(
+                trace.NonRecordingSpan(_context(place, place.parent)), context
+            )
+        attributes = span.attributes | {
+            name: _encodable(without_secrets(value)) for name, value in span.content.items()
+        }
+        self._ids.place = place
+        made = self._tracer.start_span(
+            _encodable(span.name),
+            context,
+            _KINDS.get(span.role, trace.SpanKind.INTERNAL),
+            attributes,
+            [trace.Link(_context(other, other.span)) for other in span.links],
+            int(span.started * 1e9),
+        )
+        if "error.type" in attributes:
+            made.set_status(trace.StatusCode.ERROR)
+        made.end(int(span.ended * 1e9))
+
+
+def _exporters(signal: Signal) -> list[Any]:
+    installed = entry_points(group=f"opentelemetry_{signal}_exporter")
+    for name in (names := exporter_names(signal)):
+        if name not in installed.names:
+            raise UserError(
+                f"there is no exporter {name} for {signal}, only {', '.join(sorted(installed.names))}"
+            )
+    return [installed[name].load()() for name in names]
+
+
+def _context(place: Place, span: int) -> trace.SpanContext:
+    state = trace.TraceState.from_header([place.state]) if place.state else None
+    return trace.SpanContext(place.trace, span, True, trace.TraceFlags(place.sampled), state)
+
+
+def _encodable(text: str) -> str:
+    """Escape lone surrogates. JSON can carry one, and it would fail its whole batch."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+class _GivenIds(IdGenerator):
+    """Makes the SDK use the ids that a span already has."""
+
+    place: Place
+
+    def generate_span_id(self) -> int:
+        return self.place.span
+
+    def generate_trace_id(self) -> int:
+        return self.place.trace
+
+
+class _FinishedSpans(SpanProcessor):
+    """Collects the sampled spans as the SDK ends them."""
+
+    def __init__(self) -> None:
+        self.spans: list[ReadableSpan] = []
+
+    def on_end(self, span: ReadableSpan) -> None:
+        if span.context and span.context.trace_flags.sampled:
+            self.spans.append(span)
+
+
+class _SdkLog(logging.Handler):
+    """Takes over the SDK's log and keeps its last message.
+
+    The SDK logs every failed try, which would flood the client's log.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.last = "the collector did not take them"
+        theirs = logging.getLogger("opentelemetry")
+        theirs.handlers, theirs.propagate = [self], False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.last = record.getMessage()
+        logger.debug("OpenTelemetry: %s", self.last)
+
+
+def check_collector() -> tuple[bool, str] | None:
+    """Whether a collector takes a span, and one line about it. None where nothing is configured."""
+    if not is_configured():
+        return None
+
+    for name in ("OTEL_EXPORTER_OTLP_TIMEOUT", "OTEL_EXPORTER_ZIPKIN_TIMEOUT"):
+        os.environ.setdefault(name, CHECK_TIMEOUT_S)
+    try:
+        exporter = Exporter()
+    except (UserError, ValueError, OSError) as error:
+        return False, str(error)
+    at, place = time.time(), Place(new_id(128), new_id(64), new_id(64), sampled=True)
+    spans = exporter.prepare([Span("burst", "specproxy doctor", place, at, at)])
+    if not spans:
+        return True, "no span was tried: traces are off, or the sampler dropped it"
+    if problem := exporter.send(spans):
+        return False, f"a span was not delivered: {problem}"
+    return True, f"a span was delivered by {', '.join(exporter_names('traces'))}"

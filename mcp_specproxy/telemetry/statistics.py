@@ -1,0 +1,120 @@
+"""The observer that keeps the ledger, and the choice of the observers that every conversation gets."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import TYPE_CHECKING
+
+import anyio
+
+from mcp_specproxy.calls import Call, JsonObject
+from mcp_specproxy.config.root import StatisticsSettings
+from mcp_specproxy.core.core import Core
+from mcp_specproxy.core.observers import Observer
+from mcp_specproxy.core.services import Services, Store, give_way
+from mcp_specproxy.engine.records import (
+    AttachmentRecord,
+    CallRecord,
+    PredictionRecord,
+    Record,
+    SpeculationRecord,
+)
+from mcp_specproxy.engine.states import Speculation
+from mcp_specproxy.errors import UserError, survive, warn_once
+from mcp_specproxy.store.entries import Entry, EntryBuilder, as_pending
+from mcp_specproxy.telemetry.batches import Batches
+from mcp_specproxy.telemetry.settings import is_configured
+
+if TYPE_CHECKING:
+    from mcp_specproxy.telemetry.outbox import Outbox
+
+
+class UsualObservers:
+    """Gives each conversation the ledger, spans if they are wanted, and what the command adds."""
+
+    def __init__(
+        self,
+        services: Services,
+        server: str,
+        about_connection: Callable[[], dict[str, str]] = dict,
+        *,
+        exports_spans: bool = True,
+    ) -> None:
+        self._services, self._server, self._about_connection = services, server, about_connection
+        self._outbox: Outbox | None = None
+        with survive("telemetry"):
+            if exports_spans and is_configured():
+                from mcp_specproxy.telemetry.outbox import shared_outbox
+
+                self._outbox = shared_outbox()
+                self._outbox.join()
+
+    def __call__(self, core: Core) -> list[Observer]:
+        services, server, session = self._services, self._server, secrets.token_hex(8)
+        observers: list[Observer] = [Statistics(services, server, session)]
+        with survive("telemetry"):
+            if self._outbox:
+                from mcp_specproxy.telemetry.tracing import Tracing
+
+                about = self._about_connection
+                observers.append(
+                    Tracing(services, server, session, self._outbox, lambda: core.identity, about)
+                )
+        try:
+            observers += services.more_observers(server)
+        except UserError as problem:
+            warn_once("recording", problem)
+        return observers
+
+    async def flush(self) -> None:
+        """Wait for the ledger's entries and the spans to be written."""
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_writer(self._services.store, self._services.config.statistics).drain)
+            if self._outbox:
+                tasks.start_soon(self._outbox.leave)
+
+
+class Statistics(Observer):
+    """Writes a conversation's records to the ledger. Those of a process share one thread for that."""
+
+    def __init__(self, services: Services, server: str, session: str) -> None:
+        settings = services.config.statistics
+        self._builder = EntryBuilder(
+            services.scope, session, server, shadow=services.shadow, arguments=settings.keeps_values
+        )
+        self._writer = _writer(services.store, settings)
+
+    def sending(self, speculation: Speculation) -> JsonObject:
+        self._writer.add(partial(self._builder.speculation, as_pending(speculation), pending=True))
+        return {}
+
+    def retried(self, call_id: int, call: Call, started: float, ended: float) -> None:
+        self._writer.add(partial(self._builder.retry, call_id, call, started, ended))
+
+    def record(self, record: Record) -> None:
+        if isinstance(record, CallRecord):
+            # At once: a real call's arguments can be large, and must not be held while the store is away.
+            entry = self._builder.call(record)
+            self._writer.add(lambda: entry)
+        elif isinstance(record, SpeculationRecord):
+            self._writer.add(partial(self._builder.speculation, record))
+        elif isinstance(record, AttachmentRecord):
+            self._writer.add(partial(self._builder.attachment, record))
+        elif isinstance(record, PredictionRecord) and (record.input_tokens or record.cost):
+            self._writer.add(partial(self._builder.prediction, record))
+
+
+@cache
+def _writer(store: Store, retention: StatisticsSettings) -> Batches[Callable[[], Entry]]:
+    def write(batch: Sequence[Callable[[], Entry]]) -> None:
+        from mcp_specproxy.store.ledger import write_entries
+
+        database, entries = store.open(), []
+        for make in batch:
+            with survive("statistics"):
+                entries.append(make())
+            give_way()
+        if entries:
+            write_entries(database, entries, retention)
+
+    return Batches("statistics", write)
