@@ -27,13 +27,17 @@ def next_calls(said: str) -> list[tuple[str, dict[str, str]]]:
         return list(dict.fromkeys(re.findall(pattern, said)))
 
     wanted = 3 if "all my orders" in said else 1
-    if not (customers := found(r"cus_\d+")):
+    customers = found(r"cus_\d+")
+    if not customers:
         return [("find_customer", {"email": found(r"u\d+@example\.com")[0]})]
-    if not (orders := found(r"ORD-\d+")):
+    orders = found(r"ORD-\d+")
+    if not orders:
         return [("list_orders", {"customer_id": customers[0]})]
-    if len(parcels := found(r"1Z\d+")) < wanted:
+    parcels = found(r"1Z\d+")
+    if len(parcels) < wanted:
         return [("get_order", {"order_id": one}) for one in orders[len(parcels) : wanted]]
-    if len(depots := found(r"depot-\d+")) < wanted:
+    depots = found(r"depot-\d+")
+    if len(depots) < wanted:
         return [("track_shipment", {"tracking_number": one}) for one in parcels[len(depots) : wanted]]
     if "complain" in said and "Ticket filed" not in said:
         return [("create_ticket", {"order_id": orders[0]})]
@@ -112,7 +116,9 @@ def scripted_model(
     What it is sent is added to `requests`.
     """
     with _Server(("127.0.0.1", 0), _Handler) as server:
-        server.think_s, server.call_s, server.requests = think_s, call_s, [] if requests is None else requests
+        server.think_s = think_s
+        server.call_s = call_s
+        server.requests = [] if requests is None else requests
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}/v1"

@@ -24,7 +24,8 @@ def warn_once(part: str, problem: object) -> None:
 def report_fault(part: str, error: BaseException) -> None:
     """Count an exception that is being swallowed, and log it if it is the first of its kind."""
     logger.debug("%s failed", part, exc_info=error)
-    if (fault := note_fault(part, error)) not in _reported:
+    fault = note_fault(part, error)
+    if fault not in _reported:
         _reported.add(fault)
         logger.warning("%s: failed, and calls are still relayed (%s: %s)", part, type(error).__name__, error)
 

@@ -73,7 +73,8 @@ class SchemaCheck:
     """Called with arguments, says whether they fit. Once a check has run out of time, none do."""
 
     def __init__(self, schema: JsonObject) -> None:
-        self._schema, self._validator = schema, None
+        self._schema = schema
+        self._validator = None
         self._is_too_slow = False
 
     def __call__(self, arguments: JsonObject) -> bool:

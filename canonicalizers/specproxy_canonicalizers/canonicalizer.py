@@ -100,7 +100,8 @@ class Canonicalizer:
             return None
         lowest = 1.0
         for (matcher, text), (_, other_text) in zip(texts, other_texts, strict=True):
-            if (score := matcher.score(text, other_text)) is None:
+            score = matcher.score(text, other_text)
+            if score is None:
                 return None
             lowest = min(lowest, score)
         return lowest

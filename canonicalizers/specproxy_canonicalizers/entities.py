@@ -194,7 +194,8 @@ class EntityIndex:
     def _index(self) -> dict[str, list[Entity]]:
         with self._lock:
             if self._by_words is None:
-                self._by_words, self._ids = {}, set()
+                self._by_words = {}
+                self._ids = set()
                 for entity in (*self._declared, *reversed(self._seen.values())):
                     self._ids.add(entity.id)
                     for words in dict.fromkeys(filter(None, map(_words, entity.names))):

@@ -26,7 +26,9 @@ LEAST_TURN_S = 1.0
 SECONDS_PER_CHAR = 0.15 / 4000
 # As the added text nears its share, that price rises steeply.
 # At that share, a wrong result of the usual length costs this many turns. Soon after, the rise ends.
-STEEPNESS, TURNS_PER_RESULT, MOST_OVER = 8, 3.0, 1.25
+STEEPNESS = 8
+TURNS_PER_RESULT = 3.0
+MOST_OVER = 1.25
 # About the length of the line that names an attachment.
 HEADING_CHARS = 100
 # What was attached or withheld is followed for this many of the agent's turns.
@@ -79,7 +81,8 @@ class Attachments:
     """One conversation's attachments."""
 
     def __init__(self, record: TrackRecord) -> None:
-        self._record, self._habits = record, record.habits
+        self._record = record
+        self._habits = record.habits
         self._given: dict[str, _Trial] = {}
         """By key, what has been attached or withheld since the last write."""
         self._shown: dict[int, None] = {}
@@ -115,15 +118,19 @@ class Attachments:
         pressure = min(MOST_OVER, self._habits.added_share / settings.text) ** STEEPNESS
         price = max(SECONDS_PER_CHAR, pressure * TURNS_PER_RESULT * self.turn_s / self._habits.usual_chars)
         chosen: list[Offer] = []
-        best, best_gain, room = 0, 0.0, float(hold.room)
+        best = 0
+        best_gain = 0.0
+        room = float(hold.room)
         for offer in offers:
             is_likely = hold.certainty * offer.allowed.guess.probability >= settings.probability
             fits = offer.size + HEADING_CHARS <= room and now + offer.wait_s <= hold.deadline
             if is_likely and fits and len(chosen) + len(hold.taken) < settings.count:
                 chosen.append(offer)
                 room -= offer.size + HEADING_CHARS
-                if (gain := self._gain(hold, chosen, offers, price)) > best_gain:
-                    best, best_gain = len(chosen), gain
+                gain = self._gain(hold, chosen, offers, price)
+                if gain > best_gain:
+                    best = len(chosen)
+                    best_gain = gain
         wanted = [offer.allowed for offer in chosen[:best]]
         if not wanted or hold.taken:
             return wanted
@@ -158,7 +165,8 @@ class Attachments:
             self._habits.shown(needed=chance * one.chars, added=(1 - chance) * one.chars + HEADING_CHARS)
         self._shown = dict.fromkeys([*self._shown, *map(_content, given)][-MAX_GIVEN:])
         if given or now > hold.began + SAME_TURN_S:
-            tools, chars = [one.allowed.guess.call.tool for one in given], sum(one.chars for one in given)
+            tools = [one.allowed.guess.call.tool for one in given]
+            chars = sum(one.chars for one in given)
             trial = _Trial(hold.began, now - hold.began, tools, chars + HEADING_CHARS * len(given), False)
             self._begin(trial, [one.allowed for one in given])
 
@@ -202,7 +210,8 @@ class Attachments:
             trial.turns += 1
             if trial.turns > FOLLOWED_TURNS:
                 self._finish(trial)
-        self._turn, self._turn_trial = [], None
+        self._turn = []
+        self._turn_trial = None
 
     def _finish(self, trial: _Trial) -> None:
         self._trials.remove(trial)

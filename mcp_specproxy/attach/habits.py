@@ -8,11 +8,13 @@ MAX_TOOLS = 256
 # How far one observation moves a share or a size.
 STEP = 0.15
 PRIOR_TOGETHER = 0.3
-PRIOR_CHARS, SHORT_CHARS = 1500.0, 700.0
+PRIOR_CHARS = 1500.0
+SHORT_CHARS = 700.0
 # Per result, so that about the last hundred count.
 TEXT_MEMORY = 0.99
 # An agent that asks again after this share of attachments gets none. The share fades, so it is tried again.
-IGNORING, FADE = 0.45, 0.997
+IGNORING = 0.45
+FADE = 0.997
 
 
 class Habits:
@@ -42,7 +44,8 @@ class Habits:
 
     def shown(self, *, needed: float, added: float = 0.0) -> None:
         """The model has been given this many characters that it needed, and this many more."""
-        self._read, self._added = TEXT_MEMORY * self._read + needed, TEXT_MEMORY * self._added + added
+        self._read = TEXT_MEMORY * self._read + needed
+        self._added = TEXT_MEMORY * self._added + added
         self._results = TEXT_MEMORY * self._results + (needed > SHORT_CHARS / 2)
 
     @property
@@ -82,7 +85,8 @@ class Habits:
         self._asks_again = max(self._asks_again, experience.get("asks_again", 0.0))
         read, added, results = experience.get("text", (0.0, 0.0, 0.0))
         self._results += results
-        self._read, self._added = self._read + read, self._added + added
+        self._read = self._read + read
+        self._added = self._added + added
 
 
 def _move(averages: dict[str, float], tool: str, old: float, observed: float) -> None:

@@ -32,9 +32,11 @@ class Holding:
     """One held reply. Anything that the client does next lets it go."""
 
     def __init__(self, hold: Hold, caller: Any) -> None:
-        self.hold, self.caller = hold, caller
+        self.hold = hold
+        self.caller = caller
         self.is_cancelled = False
-        self._scope, self._changed = anyio.CancelScope(), anyio.Event()
+        self._scope = anyio.CancelScope()
+        self._changed = anyio.Event()
 
     def notify(self) -> None:
         """The engine's state has changed."""

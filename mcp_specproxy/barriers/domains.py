@@ -78,7 +78,8 @@ class FileDomains:
 
     def begin(self, names: Sequence[str], reach: Reach) -> Hashable:
         """`begin_write` for any thread."""
-        counters, markers = [_file_name(counter) for counter in written_by(names, reach)], []
+        counters = [_file_name(counter) for counter in written_by(names, reach)]
+        markers = []
         for start in range(0, len(counters), COUNTERS_IN_A_MARKER):
             some = counters[start : start + COUNTERS_IN_A_MARKER]
             markers.append(marker := ".".join(["write", str(os.getpid()), str(next(self._numbers)), *some]))
@@ -94,7 +95,8 @@ class FileDomains:
             with suppress(OSError):
                 self._finish(marker)
                 self._unannounced.discard(marker)
-            if (file := self._locks.pop(marker, None)) is not None:
+            file = self._locks.pop(marker, None)
+            if file is not None:
                 os.close(file)
 
     async def stamp(self, names: Sequence[str], reach: Reach = EVERYTHING) -> Hashable | None:
@@ -146,7 +148,8 @@ class FileDomains:
         )
 
     def _open(self, name: str) -> int:
-        path, flags = self._path(name), os.O_WRONLY | os.O_CREAT | _BINARY
+        path = self._path(name)
+        flags = os.O_WRONLY | os.O_CREAT | _BINARY
         try:
             return os.open(path, flags, 0o600)
         except FileNotFoundError:

@@ -31,7 +31,8 @@ def written_by(names: Sequence[str], reach: Reach = EVERYTHING) -> list[str]:
     """The counters that a write in these domains moves."""
     counters = []
     for by_conversation, by_topic in product((False, True), repeat=2):
-        family, own = _family(by_conversation, by_topic), reach.conversation if by_conversation else None
+        family = _family(by_conversation, by_topic)
+        own = reach.conversation if by_conversation else None
         if by_topic and reach.topics is not None:
             counters += [_slot(family, own, topic) for topic in reach.topics]
         elif own is not None:
@@ -43,7 +44,8 @@ def written_by(names: Sequence[str], reach: Reach = EVERYTHING) -> list[str]:
 
 def read_by(names: Sequence[str], reach: Reach = EVERYTHING) -> list[str]:
     """The counters that a result in these domains depends on."""
-    own, family = reach.conversation, _family(reach.conversation is not None, reach.topics is not None)
+    own = reach.conversation
+    family = _family(reach.conversation is not None, reach.topics is not None)
     counters = [family + one for one in (["all", *(f"in:{name}" for name in names)] if names else ["any"])]
     if own is not None:
         counters.append(_slot(family, own))

@@ -26,7 +26,8 @@ from mcp_specproxy.errors import UserError, logger, report_fault
 LEASE_S = 3.0
 HEARTBEAT_S = 0.5
 # A round takes milliseconds. Connecting may include a migration.
-ROUND_S, CONNECT_S = 2.0, 20.0
+ROUND_S = 2.0
+CONNECT_S = 20.0
 # A real call that would wait longer than this for a stamp is better sent upstream.
 VIEW_S = 0.25
 
@@ -118,7 +119,8 @@ class Link:
     async def leave(self) -> None:
         """After `run`, when no more writes will be sent."""
         if self._roster and await self._round():
-            self._dead, self._renew_at = [self._own], float("inf")
+            self._dead = [self._own]
+            self._renew_at = float("inf")
             await self._round()
         if self._roster:
             self._roster.close()
@@ -133,8 +135,12 @@ class Link:
         return view if view and not view.silent and monotonic() >= self._trusted_from else None
 
     async def _round(self) -> bool:
-        current, self._next = self._next, _Round()
-        roster, dead, self._roster, self._dead = self._roster, self._dead, None, []
+        current = self._next
+        self._next = _Round()
+        roster = self._roster
+        dead = self._dead
+        self._roster = None
+        self._dead = []
         own = self._renewed() if self._writes != self._own.writes or monotonic() >= self._renew_at else None
         try:
             with anyio.fail_after(ROUND_S if roster else CONNECT_S):
@@ -154,7 +160,8 @@ class Link:
         """A lease counts from the last time read, so its end is known here even if no answer comes."""
         lease_ends = self._own.lease_ends
         if view := self._view:
-            lease_ends, self._lease_ends = view.now + LEASE_S, view.read_at + LEASE_S
+            lease_ends = view.now + LEASE_S
+            self._lease_ends = view.read_at + LEASE_S
             self._renew_at = monotonic() + HEARTBEAT_S
         self._own = dataclasses.replace(
             self._own, version=self._own.version + 1, writes=dict(self._writes), lease_ends=lease_ends
@@ -181,13 +188,15 @@ class Link:
         if self._is_away:
             logger.warning("the database is back")
             # A replica that started during the outage has no row yet, and needs a moment to make one.
-            self._is_away, self._trusted_from = False, monotonic() + LEASE_S
+            self._is_away = False
+            self._trusted_from = monotonic() + LEASE_S
 
     def _failed(self, error: Exception) -> None:
         if not self._is_away:
             cause = (str(getattr(error, "orig", error)) or type(error).__name__).splitlines()[0]
             logger.warning("the database is away, so calls are only relayed (%s)", cause)
-        self._is_away, self._renew_at = True, 0.0
+        self._is_away = True
+        self._renew_at = 0.0
 
     async def _watch_silent(self) -> None:
         death_watch = DeathWatch(self._own)

@@ -25,7 +25,8 @@ class WritingRequests:
     """The open writes of one connection, each under its request's id or its task's."""
 
     def __init__(self, begin: Callable[[], Awaitable[Write]], barrier: Callable[[], object]) -> None:
-        self._begin, self._barrier = begin, barrier
+        self._begin = begin
+        self._barrier = barrier
         self._writes: dict[Hashable, list[Write]] = {}
 
     @property

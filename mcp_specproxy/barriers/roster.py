@@ -101,7 +101,8 @@ class DeathWatch:
         return dead
 
     async def _is_dead(self, replica: Replica) -> bool:
-        host, port = replica.host, replica.port
+        host = replica.host
+        port = replica.port
         is_elsewhere = host and is_loopback(host) and replica.machine != self._own.machine
         if host and port and not is_elsewhere and (answer := await _knock(host, port)) is not None:
             self._seen_alive[replica.id] = time.monotonic()

@@ -16,7 +16,9 @@ class Write:
     def __init__(self, writes: "Writes", token: Hashable, on_end: Callable[[], None]) -> None:
         self.is_open = True
         self.began = time.monotonic()
-        self._writes, self._token, self._on_end = writes, token, on_end
+        self._writes = writes
+        self._token = token
+        self._on_end = on_end
         self._timer: anyio.CancelScope | None = None
 
     def end(self) -> None:
@@ -80,7 +82,8 @@ class Writes:
 
     def give_up(self) -> list[Hashable]:
         """Hand over the tokens of the open writes. Whoever takes them must end them."""
-        tokens, self._open = list(self._open), set()
+        tokens = list(self._open)
+        self._open = set()
         return tokens
 
     async def aclose(self) -> None:

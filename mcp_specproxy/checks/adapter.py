@@ -81,7 +81,8 @@ async def serve_exec(
     """
     config = services.config
     named = config.exec.workspace or wrapped.workspace or os.environ.get("CLAUDE_PROJECT_DIR")
-    workspace, own = os.path.realpath(named or os.getcwd()), config.server(SERVER)
+    workspace = os.path.realpath(named or os.getcwd())
+    own = config.server(SERVER)
     own = own.model_copy(update={"sandbox": own.sandbox if SERVER in config.servers else wrapped.sandbox})
     if not own.domain and isinstance(services.domains, FileDomains):
         own = own.model_copy(update={"domain": WorkspaceDomains.WORKSPACE})
@@ -125,7 +126,8 @@ class _Command:
         self.meta: JsonObject = {}
         self.forwarding: Forwarding | None = None
         self.reply: Reply | None = None
-        self.decided, self.answered = anyio.Event(), anyio.Event()
+        self.decided = anyio.Event()
+        self.answered = anyio.Event()
 
     def forward(self, forwarding: Forwarding) -> None:
         self.forwarding = forwarding
@@ -147,7 +149,8 @@ class _Client:
     """The socket to one `specproxy exec`, which carries lines of JSON."""
 
     def __init__(self, stream: SocketStream) -> None:
-        self._stream, self._lines = stream, BufferedByteReceiveStream(stream)
+        self._stream = stream
+        self._lines = BufferedByteReceiveStream(stream)
 
     async def receive(self) -> JsonObject:
         return dict(json.loads(await self._lines.receive_until(b"\n", MAX_LINE_BYTES)))
@@ -176,7 +179,10 @@ class ExecAdapter:
     def __init__(
         self, services: Services, settings: ServerSettings, workspace: str, tasks: TaskGroup
     ) -> None:
-        self._services, self._settings, self._workspace, self._tasks = services, settings, workspace, tasks
+        self._services = services
+        self._settings = settings
+        self._workspace = workspace
+        self._tasks = tasks
         self._shell = Shell(Environments(services.config.exec.ignore_env))
         self._checks: Checks | None = None
         self._router: Router | None = None
@@ -204,13 +210,15 @@ class ExecAdapter:
 
     async def serve(self, stream: SocketStream) -> None:
         """Follow one command from its report to its end."""
-        client, home = _Client(stream), sandbox_home(self._services.state)
+        client = _Client(stream)
+        home = sandbox_home(self._services.state)
         answer_file = new_answer_file(home)
         with suppress(*_GONE):
             async with stream:
                 await client.send({"sandboxes": str(home), "answer": str(answer_file)})
                 report = await client.receive()
-                if (demand := self._demand_of(report, answer_file)) is None:
+                demand = self._demand_of(report, answer_file)
+                if demand is None:
                     await client.send({"unlisted": True})
                     return
                 self._delayed(demand.call, report["starting_s"])
@@ -233,7 +241,8 @@ class ExecAdapter:
         await core.start_call(command, core.policy.decide(command.call))
         if not await client.stays_until(command.decided):
             core.cancel_call(command)
-        if not (forwarding := command.forwarding):
+        forwarding = command.forwarding
+        if not forwarding:
             return served(command.reply.original, merged=demand.merged) if command.reply else {}
         reply = Reply(None, {"code": INTERNAL_ERROR, "message": "specproxy exec was killed"})
         try:
@@ -251,7 +260,9 @@ class ExecAdapter:
 
     def _demand_of(self, report: JsonObject, answer_file: Path) -> Demand | None:
         """None for a command that is none of our business."""
-        argv, cwd, listed = report["argv"], report["cwd"], self._services.config.exec.lists
+        argv = report["argv"]
+        cwd = report["cwd"]
+        listed = self._services.config.exec.lists
         inner, limit = (argv, None) if listed(argv) else without_timeout(argv)
         if self._router and report.get("line"):
             pipelines = self._router.pipelines(report["line"], argv) if self._watches(inner) else None
@@ -272,7 +283,8 @@ class ExecAdapter:
             return core
 
     async def _keep_core(self, task_status: TaskStatus[Core]) -> None:
-        usual, checks = UsualObservers(self._services, SERVER), self._checks
+        usual = UsualObservers(self._services, SERVER)
+        checks = self._checks
         setup = Setup(self._executors, usual, self._predictors, usual.flush, asks_model=False, is_single=True)
         if checks:
             setup = replace(
@@ -282,10 +294,8 @@ class ExecAdapter:
                 why_not_guessed=checks.why_not_guessed,
             )
         async with open_conversations(SERVER, self._settings, self._services, setup) as conversations:
-            project, in_full = (
-                checks.project if checks else self._workspace,
-                self._services.config.statistics.names_commands,
-            )
+            project = checks.project if checks else self._workspace
+            in_full = self._services.config.statistics.names_commands
             names = partial(command_names, project, in_full=in_full)
             conversations.set_tools([DEFINITION], Facts(names=names))
             task_status.started(conversations.for_call(Identity()))
@@ -299,7 +309,8 @@ class ExecAdapter:
     def _executors(self, host: Host) -> list[Executor]:
         if host.services.shadow:
             return []
-        lists, checks = self._services.config.exec.lists, self._checks
+        lists = self._services.config.exec.lists
+        checks = self._checks
         is_listed = (lambda call: lists(call.arguments["argv"])) if checks else None
         make_runner = partial(CommandRunner, shell=self._shell)
         executor = SandboxExecutor(

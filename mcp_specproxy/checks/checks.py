@@ -41,7 +41,8 @@ def why_no_project(workspace: str) -> str | None:
 def idle_processors() -> int:
     """How many runs there is room for, by the load since the last time. One, on a battery."""
     with suppress(OSError, AttributeError):
-        if (battery := psutil.sensors_battery()) and battery.power_plugged is False:
+        battery = psutil.sensors_battery()
+        if battery and battery.power_plugged is False:
             return 1
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else math.inf
     idle = (os.cpu_count() or 1) * (1 - psutil.cpu_percent() / 100)
@@ -53,9 +54,12 @@ class Checks(Observer):
 
     def __init__(self, services: Services, workspace: str, environments: Environments, ttl: float) -> None:
         self._ttl = ttl
-        self._services, self._workspace, self._environments = services, workspace, environments
+        self._services = services
+        self._workspace = workspace
+        self._environments = environments
         paths = ClaudePaths.find(os.environ, Path(workspace))
-        self._rules, self._reading_rules = PermissionRules(paths, read_client_flags()), threading.Lock()
+        self._rules = PermissionRules(paths, read_client_flags())
+        self._reading_rules = threading.Lock()
         self.project = _project_of(paths)
         self._owner = {"scope": services.scope, "server": SERVER, "project": self.project}
         self._knowledge = Knowledge()
@@ -79,7 +83,8 @@ class Checks(Observer):
 
     def why_not(self, call: Call) -> str | None:
         """Why this command may not run ahead now. Safe to call from any thread."""
-        argv, settings = call.arguments["argv"], self._services.config.exec
+        argv = call.arguments["argv"]
+        settings = self._services.config.exec
         if settings.excludes(argv):
             return "`exec.exclude` names it"
         inheritance = self._environments.get(call.arguments.get("environment"))
@@ -95,14 +100,16 @@ class Checks(Observer):
         if self._knowledge.payoff.rests(family_of(tuple(call.arguments["argv"]))):
             return "not_guessed", "running it ahead has not paid"
         folder = os.path.relpath(call.arguments["cwd"], self._workspace)
-        if (check := self._knowledge.checks.get((folder, tuple(call.arguments["argv"])))) is None:
+        check = self._knowledge.checks.get((folder, tuple(call.arguments["argv"])))
+        if check is None:
             return "not_guessed", "it was new"
         if check.environment != call.arguments["environment"]:
             return "not_guessed", self._other_environment(check.environment, call.arguments["environment"])
         return "not_guessed", "it seemed too unlikely just then to be worth the processor"
 
     def _other_environment(self, old: str | None, new: str) -> str:
-        before, after = self._environments.get(old), self._environments.get(new)
+        before = self._environments.get(old)
+        after = self._environments.get(new)
         if not before or not after:
             names = ", ".join(sorted(self._environments.lacking)[:5]) or "a variable"
             return f"{names} may be secret, and so was not kept; set it before you start Claude Code"
@@ -136,7 +143,8 @@ class Checks(Observer):
     def _save(self) -> None:
         from mcp_specproxy.store.checks import save_checks
 
-        if (known := self._as_json()) != self._saved and (known["checks"] or known["quick"]):
+        known = self._as_json()
+        if known != self._saved and (known["checks"] or known["quick"]):
             save_checks(self._services.store.open(), self._owner, known)
             self._saved = known
 
@@ -160,7 +168,8 @@ class Checks(Observer):
         }
 
     def _has_secret(self, check: JsonObject) -> bool:
-        words, inheritance = " ".join(check["argv"]), self._environments.get(check["environment"])
+        words = " ".join(check["argv"])
+        inheritance = self._environments.get(check["environment"])
         return redacted(words) != words or any(
             len(value) >= MIN_SECRET_CHARS
             and value in words
@@ -170,7 +179,8 @@ class Checks(Observer):
 
     def _recipe(self, folder: str, digest: str | None) -> JsonObject | None:
         if (folder, digest) not in self._recipes:
-            found, cwd = self._environments.get(digest), os.path.join(self._workspace, folder)
+            found = self._environments.get(digest)
+            cwd = os.path.join(self._workspace, folder)
             self._recipes[folder, digest] = self._environments.recipe(found, cwd) if found else None
         return self._recipes[folder, digest]
 

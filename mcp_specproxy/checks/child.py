@@ -87,7 +87,8 @@ def _copy_output(child: subprocess.Popen[bytes], keep: int) -> tuple[list[bytes]
         if ended and not ready:
             break
         for source in ready:
-            stream, chunk = open_pipes[source], os.read(source.fileno(), _CHUNK_BYTES)
+            stream = open_pipes[source]
+            chunk = os.read(source.fileno(), _CHUNK_BYTES)
             kept[stream] = (kept[stream] + chunk)[-keep:]
             if not chunk or not _pass_on(chunk, stream):
                 source.close()

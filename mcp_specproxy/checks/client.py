@@ -48,7 +48,8 @@ def execute_routed(route_text: str, argv: Sequence[str]) -> NoReturn:
     from mcp_specproxy.checks.crashes import place_of, report_crash
     from mcp_specproxy.checks.protocol import run_through_proxy
 
-    route, env = json.loads(route_text), _environment()
+    route = json.loads(route_text)
+    env = _environment()
     folders = [""] if "/" in argv[0] else os.get_exec_path(env)
     paths = (os.path.join(folder, argv[0]) for folder in folders)
     program = next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), None)

@@ -90,7 +90,8 @@ class Environments:
 
     def recipe(self, inheritance: Inheritance, cwd: str) -> JsonObject:
         """How to make this environment from the proxy's own. A value that may be a secret is None."""
-        env, own = self._lasting(inheritance.env), self._lasting(os.environ)
+        env = self._lasting(inheritance.env)
+        own = self._lasting(os.environ)
         changed = {name: value for name, value in env.items() if own.get(name) != value}
         return {
             "set": {

@@ -40,7 +40,8 @@ def run_through_proxy(
         raise NotImplementedError
     for path in sockets:
         with socket.socket(socket.AF_UNIX) as proxy:
-            if not (greeting := _greeting(proxy, path)):
+            greeting = _greeting(proxy, path)
+            if not greeting:
                 continue
             report = {"argv": argv, "cwd": os.getcwd(), "env": env, "setting": setting, "line": line}
             try:

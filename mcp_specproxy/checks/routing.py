@@ -85,7 +85,8 @@ class Router:
         if sys.platform != "win32":
             user = os.getuid()
         self._folder = Path(f"{ROUTES_FOLDER}{user}", str(client))
-        self._socket, self._watches = socket, watches
+        self._socket = socket
+        self._watches = watches
         self._lines: dict[int, Sequence[Step]] = {}
         self._numbers = itertools.count(1)
         self._is_serving = False
@@ -154,13 +155,15 @@ class Router:
         elif not (self._folder / ROUTE_SCRIPT).exists():
             mkfifo = shlex.quote(shutil.which("mkfifo", path=os.defpath) or "mkfifo")
             text = _SCRIPT.format(proxy=os.getpid(), mkfifo=mkfifo, folder=self._folder, script=ROUTE_SCRIPT)
-            (draft := self._folder / "draft").write_text(text)
+            draft = self._folder / "draft"
+            draft.write_text(text)
             draft.replace(self._folder / ROUTE_SCRIPT)
 
     def _answer(self, shell: int) -> None:
         if sys.platform == "win32":
             raise NotImplementedError
-        pipe, functions = self._folder / str(shell), ""
+        pipe = self._folder / str(shell)
+        functions = ""
         try:
             with open(os.open(pipe, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as answer:
                 with survive("routing a shell line"), suppress(psutil.Error, OSError):

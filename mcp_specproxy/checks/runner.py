@@ -65,11 +65,13 @@ class CommandRunner:
     """A `Runner` for plain commands."""
 
     def __init__(self, worker: Worker, shell: Shell) -> None:
-        self._worker, self._shell = worker, shell
+        self._worker = worker
+        self._shell = shell
         self._capture: Future[Capture] | None = None
         self._call: Call | None = None
         self._merged = False
-        self._started, self._ended = 0.0, float("inf")
+        self._started = 0.0
+        self._ended = float("inf")
 
     def command(self, call: Call | None) -> Command | None:
         if call is None:
@@ -87,9 +89,12 @@ class CommandRunner:
 
     async def call(self, run: Run, call: Call, meta: JsonObject) -> Reply:
         self.reset()
-        setting, argv = self._inheritance(call).setting, tuple(call.arguments["argv"])
-        self._call, self._merged = call, setting.merged and (argv in self._shell.tangled or not run.observed)
-        self._started, self._ended = time.monotonic(), float("inf")
+        setting = self._inheritance(call).setting
+        argv = tuple(call.arguments["argv"])
+        self._call = call
+        self._merged = setting.merged and (argv in self._shell.tangled or not run.observed)
+        self._started = time.monotonic()
+        self._ended = float("inf")
         self._capture = capture = self._worker.submit(Capture, run, replace(setting, merged=self._merged))
         outcome = await self._worker.do(lambda: capture.result().wait())
         self._ended = time.monotonic()
@@ -101,7 +106,8 @@ class CommandRunner:
         return Reply(result, size=len(outcome.stdout) + len(outcome.stderr), original=outcome)
 
     def process(self) -> Process | None:
-        return capture.process if (capture := self._running()) else None
+        capture = self._running()
+        return capture.process if capture else None
 
     def hurry(self, on_progress: Callable[[JsonObject], None] | None = None) -> None:
         self._with_process(lambda process: in_background(process.hurry))
@@ -113,7 +119,8 @@ class CommandRunner:
         demands = self._demands()
         if not demands or not (capture := self._running()):
             return None
-        outcome, seconds = capture.so_far(), min(self._ended, time.monotonic()) - self._started
+        outcome = capture.so_far()
+        seconds = min(self._ended, time.monotonic()) - self._started
         if outcome.merged is None:
             self._shell.tangled.add(tuple(demands[0].call.arguments["argv"]))
         return next(

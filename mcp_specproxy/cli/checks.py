@@ -133,7 +133,8 @@ def check_store(config: Config, state: Path) -> Iterator[Finding]:
 
 def check_faults(state: Path) -> Finding:
     """Check whether any proxy has swallowed an exception lately."""
-    if not (faults := read_faults(state, time.time() - RECENT_DAYS * 86400)):
+    faults = read_faults(state, time.time() - RECENT_DAYS * 86400)
+    if not faults:
         return Finding("faults", "ok", f"none in the last {RECENT_DAYS} days")
     fix = f"mend any problem above; or set {LOG_VARIABLE} to a file, and report the traceback that it gets"
     return Finding("faults", "warning", describe_faults(faults), fix)
@@ -178,7 +179,8 @@ def check_sandbox(settings: SandboxConfig) -> Iterator[Finding]:
 
 
 def _sandbox_problem(error: UserError, settings: SandboxConfig) -> Finding:
-    if isinstance(problem := error.__cause__, EngineUnavailable):
+    problem = error.__cause__
+    if isinstance(problem, EngineUnavailable):
         detail = f"servers with `backend: {settings.backend}` do not start: {problem.cause}"
         return Finding("sandbox", "problem", detail, problem.fix)
     if settings.is_container:
@@ -227,7 +229,8 @@ def check_telemetry() -> Finding:
 
 def check_server(server: Server) -> Iterator[Finding]:
     """Start a wrapped server as its client would, and check that some of its tools may run ahead."""
-    target, part = server.target, f"{server.name} in {server.target.client}"
+    target = server.target
+    part = f"{server.name} in {server.target.client}"
     where = f"--client {target.client} --scope {target.scope}"
     try:
         program = server.program()

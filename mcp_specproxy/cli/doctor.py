@@ -30,7 +30,8 @@ def _line(finding: Finding) -> Text:
 
 
 def run_doctor(options: argparse.Namespace) -> int:
-    findings, console = [], Console(soft_wrap=True, quiet=options.json)
+    findings = []
+    console = Console(soft_wrap=True, quiet=options.json)
     for finding in run_checks(
         options.config, state_dir(options.state_dir), [options.client] if options.client else CLIENTS
     ):

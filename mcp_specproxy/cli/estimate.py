@@ -53,8 +53,11 @@ def _given_tools(pairs: list[str]) -> dict[str, list[JsonObject]]:
 
 
 def run_estimate(options: argparse.Namespace) -> int:
-    config, given, console = load_config(options.config), _given_tools(options.tools), Console(stderr=True)
-    files, chosen = _files(options), options.paths or options.days is not None
+    config = load_config(options.config)
+    given = _given_tools(options.tools)
+    console = Console(stderr=True)
+    files = _files(options)
+    chosen = options.paths or options.days is not None
     with console.status("reading transcripts"):
         transcripts = read_transcripts(files, math.inf if chosen else USES_BY_DEFAULT)
     if not any(transcript.steps for transcript in transcripts):

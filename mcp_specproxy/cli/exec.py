@@ -40,5 +40,7 @@ def _serve(options: argparse.Namespace) -> NoReturn:
     wrap.configure_wrap(parser := argparse.ArgumentParser())
     empty_server = [sys.executable, "-P", "-m", "mcp_specproxy.checks.empty_server"]
     wrapping = parser.parse_args(["--name", "specproxy", "--", *empty_server])
-    wrapping.config, wrapping.state_dir, wrapping.verbose = options.config, options.state_dir, options.verbose
+    wrapping.config = options.config
+    wrapping.state_dir = options.state_dir
+    wrapping.verbose = options.verbose
     wrap.run_wrap(wrapping, learns_checks=options.checks, is_own_server=True)

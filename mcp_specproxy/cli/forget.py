@@ -62,7 +62,8 @@ def _erase(state: Path, url: str | None, owner: dict[str, str]) -> dict[str, int
 
 
 def run_forget(options: argparse.Namespace) -> int:
-    config, state = load_config(options.config), state_dir(options.state_dir)
+    config = load_config(options.config)
+    state = state_dir(options.state_dir)
     owner = {"server": config.spelling(options.name)} if options.name else {}
     if options.tenant or config.store:
         owner["scope"] = options.tenant or ""

@@ -67,7 +67,8 @@ def _absolute(path: str | None) -> Path | None:
 
 
 def run_install(options: argparse.Namespace) -> int:
-    target, dialog = Target.here(options.client, options.scope), _dialog(options)
+    target = Target.here(options.client, options.scope)
+    dialog = _dialog(options)
     launcher = Launcher(_absolute(options.config), _absolute(options.state_dir), options.shadow)
     wanted = InstallOptions(options.server, options.hooks, options.name_tools, options.exec, options.checks)
     Installation(target, launcher, wanted, dialog).run()
@@ -93,7 +94,8 @@ def _still_runs_commands_ahead() -> bool:
 
 
 def run_uninstall(options: argparse.Namespace) -> int:
-    target, dialog = Target.here(options.client, options.scope), _dialog(options)
+    target = Target.here(options.client, options.scope)
+    dialog = _dialog(options)
     # Only for its error, if a name is wrong.
     chosen_servers(target, options.server)
     draft = Draft(target, state_dir(options.state_dir))

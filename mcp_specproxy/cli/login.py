@@ -79,7 +79,8 @@ def _sign_out(options: argparse.Namespace, state: Path, url: str) -> tuple[Recor
     from mcp_specproxy.wire.remote.oauth import sign_out
 
     path = record_path(state, options.name, url)
-    if not (record := Record.read(path)):
+    record = Record.read(path)
+    if not record:
         raise UserError(f"there is no login for {options.name}")
     revoked = anyio.run(sign_out, path, record)
     return record, "signed out" if revoked else f"signed out here; {record.issuer} did not revoke the tokens"

@@ -111,10 +111,14 @@ def configure_explain(parser: argparse.ArgumentParser) -> None:
 
 
 def run_explain(options: argparse.Namespace) -> int:
-    arguments, chosen = _json_object(options.arguments), choose_upstream(options)
-    identity, tools, source = None, [{"name": options.tool}], NO_TOOL_LIST
+    arguments = _json_object(options.arguments)
+    chosen = choose_upstream(options)
+    identity = None
+    tools = [{"name": options.tool}]
+    source = NO_TOOL_LIST
     if options.tools:
-        tools, source = read_tools(options.tools), str(options.tools)
+        tools = read_tools(options.tools)
+        source = str(options.tools)
     elif chosen.program or chosen.url:
         (identity, tools), source = _list_tools(chosen, state_dir(options.state_dir)), "the server"
     settings = (chosen.config or Config()).server(chosen.name)
@@ -169,7 +173,8 @@ def _explanation_rows(report: JsonObject, arguments: JsonObject) -> Iterator[tup
 
 
 def _freshness(report: JsonObject) -> str:
-    witness, usual = report["witness"], f"for {report['ttl_s']:g} s, until a barrier"
+    witness = report["witness"]
+    usual = f"for {report['ttl_s']:g} s, until a barrier"
     if not witness:
         return usual
     intact = f"while its `{witness['kind']}` witness is intact"

@@ -39,7 +39,8 @@ def run_serve(options: argparse.Namespace) -> int:
     logging.basicConfig(format="%(name)s: %(message)s")
     logger.setLevel(logging.INFO)
     read = functools.partial(read_plan, find_config(options.config), options.imports)
-    plan, state = read(), state_dir(options.state_dir)
+    plan = read()
+    state = state_dir(options.state_dir)
     count_faults_in(state)
     report_thread_faults()
     if options.stdio:

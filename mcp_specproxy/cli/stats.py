@@ -57,7 +57,8 @@ def _open_ledger(options: argparse.Namespace) -> Iterator[sa.Engine]:
     Raises:
         UserError: the store cannot be read.
     """
-    config, state = load_config(options.config), state_dir(options.state_dir)
+    config = load_config(options.config)
+    state = state_dir(options.state_dir)
     if state.exists() and not state.is_dir():
         raise UserError(f"the state folder {state} is not a folder")
     try:
@@ -117,7 +118,8 @@ def run_log(options: argparse.Namespace) -> int:
 
 
 def _print_log(options: argparse.Namespace) -> None:
-    chosen, newest = _selection(options), 0
+    chosen = _selection(options)
+    newest = 0
     with _open_ledger(options) as database:
         entries = proxy_calls(database, chosen, last=options.last)
         # On stderr, so that what reads the log gets only the calls.
@@ -177,9 +179,11 @@ def configure_report(parser: argparse.ArgumentParser) -> None:
 def run_report(options: argparse.Namespace) -> int:
     if not 1 <= options.sessions <= MAX_SESSIONS:
         raise UserError(f"--sessions takes a number from 1 to {MAX_SESSIONS}")
-    chosen, path = _selection(options), options.output.absolute()
+    chosen = _selection(options)
+    path = options.output.absolute()
     with _open_ledger(options) as database:
-        summary, entries = summarize(database, chosen), latest_sessions(database, chosen, options.sessions)
+        summary = summarize(database, chosen)
+        entries = latest_sessions(database, chosen, options.sessions)
     page = render(summary, entries)
     try:
         # It can show arguments, so it starts as private as the store.

@@ -139,14 +139,16 @@ def run_learn(options: argparse.Namespace) -> int:
             for subject in given.subjects
         }
         known = {server: store.load() for server, store in stores.items()}
-        sessions, calls = 0, Counter[str]()
+        sessions = 0
+        calls = Counter[str]()
         for session in given.sessions():
             first = given.subjects[0].server
             made = Counter(event.server or first for event in session.events if isinstance(event, CallEvent))
             for subject in given.subjects:
                 if made[subject.server]:
                     learn(subject, [session], known[subject.server], prompts=not options.no_prompts)
-            sessions, calls = sessions + 1, calls + made
+            sessions = sessions + 1
+            calls = calls + made
         # Once, at the end: a bad line or an interrupt leaves the store as it was.
         for server, store in stores.items():
             store.save(known[server])

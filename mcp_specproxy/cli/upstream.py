@@ -61,7 +61,9 @@ def choose_upstream(options: argparse.Namespace) -> ChosenUpstream:
     command = command_of(options)
     if command and options.url:
         raise UserError("give a command or --url, not both")
-    name, config, settings = options.name or default_name(command, options.url), None, None
+    name = options.name or default_name(command, options.url)
+    config = None
+    settings = None
     if find_config(options.config):
         from mcp_specproxy.config.load import load_config
 

@@ -28,7 +28,8 @@ async def wrap(wrapped: Wrapped, learns_checks: bool = False) -> int | None:
     count_faults_in(wrapped.state)
     report_thread_faults()
     config = wrapped.upstream.config or Config()
-    store, directory = Store(wrapped.state, config.store), Directory(now)
+    store = Store(wrapped.state, config.store)
+    directory = Directory(now)
     peers = Peers(wrapped.state, wrapped.upstream.name, directory)
     services = Services(
         config,

@@ -106,7 +106,8 @@ class Target:
 
     def _desktop_config(self, apps: Path) -> Path:
         """The MSIX build for Windows reads its package's own copy of the file, once there is one."""
-        name, local = "Claude/claude_desktop_config.json", self.environ.get("LOCALAPPDATA")
+        name = "Claude/claude_desktop_config.json"
+        local = self.environ.get("LOCALAPPDATA")
         is_windows = sys.platform == "win32" and local
         packaged = (
             sorted(Path(local or "").glob("Packages/Claude_*/LocalCache/Roaming")) if is_windows else []

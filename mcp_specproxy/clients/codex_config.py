@@ -71,7 +71,8 @@ class CodexConfig:
             return f"{self.requirements.origin} sets `allow_managed_hooks_only`"
         for layer in reversed(layers):
             features = layer.table("features")
-            if (is_on := features.get("hooks", features.get("codex_hooks"))) is not None:
+            is_on = features.get("hooks", features.get("codex_hooks"))
+            if is_on is not None:
                 return None if is_on else f"{layer.origin} has them switched off under `[features]`"
         return None
 

@@ -55,7 +55,8 @@ def why_not_run(target: Target, files: Sequence[Path]) -> tuple[str, str] | None
             "ask its administrator",
         )
     for layer in reversed(config.loaded):
-        if (is_enabled := layer.table("mcp_servers", RECEIVER).get("enabled")) is not None:
+        is_enabled = layer.table("mcp_servers", RECEIVER).get("enabled")
+        if is_enabled is not None:
             return (
                 None
                 if is_enabled

@@ -111,7 +111,8 @@ def why_not_wrappable(entry: Any, client: str) -> str | None:
         if client == CLAUDE_DESKTOP or not str(entry["url"]).startswith(("http://", "https://", "${")):
             return "its URL is not one that this client reaches over HTTP"
         return None
-    if not (words := command_line(entry)) or not words[0]:
+    words = command_line(entry)
+    if not words or not words[0]:
         return "it has no `command` with a list of strings for `args`, and no `url`"
     if re.match(r"[\w.-]+ ", words[0]):
         return "its `command` holds arguments: move them to `args`"
@@ -195,12 +196,15 @@ def unwrapped(entry: JsonObject, wrapping: Wrapping, client: str) -> JsonObject:
     """The entry as it was before `wrapped`, rebuilt from its `specproxy wrap` command."""
     if wrapping.command:
         entry = _with_variables(entry, lambda name: name.removeprefix(SERVER_VARIABLE))
-        if (ours := wrapping.value("--withhold-env")) and isinstance(listed := entry.get("env_vars"), list):
+        ours = wrapping.value("--withhold-env")
+        if ours and isinstance(listed := entry.get("env_vars"), list):
             theirs = [item for item in listed if item not in ours.split(",")]
             entry = {**entry, "env_vars": theirs} if theirs else _without(entry, "env_vars")
         return _with_command(entry, wrapping.command)
     env = dict(entry.get("env", {}))
-    headers, inherited, token = {}, {}, None
+    headers = {}
+    inherited = {}
+    token = None
     for header, _, variable in (given.partition("=") for given in wrapping.values("--header-env")):
         if variable in env:
             headers[header] = env.pop(variable)

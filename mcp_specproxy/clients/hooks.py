@@ -50,7 +50,8 @@ def context_of(
         wrapped = [server.replace("-", "_") for server in wrapped]
     if event in _BEFORE_PERMISSION or tool.startswith(tuple(map(tool_prefix, wrapped))):
         return None
-    given, returned = _decoded(arguments.get("input")), _decoded(arguments.get("output"))
+    given = _decoded(arguments.get("input"))
+    returned = _decoded(arguments.get("output"))
     # Codex runs no hook after a call that failed, or for a command that is still running.
     return ClientAction(at, event, tool, given, returned, writes(tool), _seconds(arguments), not is_codex)
 

@@ -57,7 +57,8 @@ class Server:
         return _REFERENCE.sub(lambda found: self._value(found[1]), text)
 
     def _value(self, reference: str) -> str:
-        project, environ = self.target.project, self.target.environ
+        project = self.target.project
+        environ = self.target.environ
         if self.target.client == CLAUDE_CODE:
             name, has_default, default = reference.partition(":-")
             known = {"CLAUDE_PROJECT_DIR": str(project), **environ}

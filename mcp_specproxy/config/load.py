@@ -185,7 +185,8 @@ def _key_path(location: Iterable[str | int], document: Document) -> KeyPath:
 
 
 def _describe(details: ErrorDetails, model: type[BaseModel]) -> str:
-    kind, location = details["type"], details["loc"]
+    kind = details["type"]
+    location = details["loc"]
     if kind == "extra_forbidden":
         return "unknown setting" + _suggestion(str(location[-1]), _settings_at(model, location[:-1]))
     if kind == "literal_error":

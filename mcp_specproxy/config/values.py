@@ -68,7 +68,8 @@ class Section(BaseModel):
         """A copy of these settings in which those that were not given come from `base`."""
         inherited = {}
         for name in base.model_fields_set & type(self).model_fields.keys():
-            ours, theirs = getattr(self, name), getattr(base, name)
+            ours = getattr(self, name)
+            theirs = getattr(base, name)
             if name not in self.model_fields_set:
                 inherited[name] = theirs
             elif isinstance(ours, Section) and isinstance(theirs, Section):

@@ -61,12 +61,16 @@ class Turn:
     """A place in an `Order`. The block of `async with` starts when the turn has come, and ends the turn."""
 
     def __init__(self, turns: list["Turn"], name: Hashable, writes: bool, after: list["Turn"]) -> None:
-        self.name, self.writes, self.done = name, writes, anyio.Event()
-        self._turns, self._after = turns, after
+        self.name = name
+        self.writes = writes
+        self.done = anyio.Event()
+        self._turns = turns
+        self._after = after
 
     async def __aenter__(self) -> None:
         while self._after:
-            if not (earlier := self._after.pop()).done.is_set():
+            earlier = self._after.pop()
+            if not earlier.done.is_set():
                 await earlier.done.wait()
 
     async def __aexit__(self, *_: object) -> None:

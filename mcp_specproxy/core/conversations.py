@@ -91,7 +91,9 @@ class Conversations:
 
     def __init__(self, policy: Policy, services: Services, setup: Setup, tasks: TaskGroup) -> None:
         self.session = Session(policy, services, tasks, setup.executors, setup.predictors, setup.lasting_meta)
-        self._services, self._setup, self._directory = services, setup, services.directory
+        self._services = services
+        self._setup = setup
+        self._directory = services.directory
         self._open: dict[Hashable, _Conversation] = {}
         self._names: Counter[Hashable] = Counter()
         self._latest: dict[tuple[str, str], _Conversation] = {}
@@ -144,7 +146,8 @@ class Conversations:
     def invite(self, identity: Identity, *, is_expected: bool) -> Member | None:
         if self.session.is_stopped:
             return None
-        if (peers := self._services.peers) and not self._setup.is_single:
+        peers = self._services.peers
+        if peers and not self._setup.is_single:
             # `_meta` that was meant for another server must not reach this one.
             is_expected |= not identity.user or _place(identity) in self._latest
             is_expected &= not peers.has_sibling
@@ -164,7 +167,8 @@ class Conversations:
 
     def end(self, identity: Identity) -> None:
         """End a conversation now, unless it has a call in flight."""
-        if (conversation := self._open.get(identity.key)) and not conversation.core.is_busy:
+        conversation = self._open.get(identity.key)
+        if conversation and not conversation.core.is_busy:
             self._end(conversation)
             self._directory.leave(conversation)
 
@@ -203,7 +207,8 @@ class Conversations:
         else:
             # Only the first call shows the user, if that is in `_meta`.
             for name in identity.key[1:], ("connection", _place(identity)[1]):
-                if (listed := self._listed_only.get(name)) and not listed.has_called:
+                listed = self._listed_only.get(name)
+                if listed and not listed.has_called:
                     self.end(listed.identity)
             conversation = _Conversation(self, identity)
         self._open[identity.key] = conversation

@@ -60,7 +60,8 @@ from mcp_specproxy.state import pause_file
 # About what the pattern predictor keeps of a conversation's results, at most.
 MAX_HISTORY_BYTES = 1_500_000
 # While another proxy writes, the end of its write is looked for at these intervals, doubling.
-FIRST_POLL_S, SLOWEST_POLL_S = 0.02, 1.0
+FIRST_POLL_S = 0.02
+SLOWEST_POLL_S = 1.0
 # A read that a rate limit refuses may have lost its turn to a guess made this recently, and is sent again.
 QUOTA_WINDOW_S = 60.0
 # Once for each sandboxed command, its reply waits for probation to list the paths that it changed.
@@ -68,7 +69,8 @@ SANDBOX_CHECK_S = 3.0
 # A server may go on with a cancelled call, so its place in the budget is kept for this many usual durations.
 CANCELLED_MAY_RUN = 1.5
 # While speculations run, the timer fires this often. A much longer silence means that we were suspended.
-HEARTBEAT_S, SUSPENDED_AFTER_S = 0.25, 1.0
+HEARTBEAT_S = 0.25
+SUSPENDED_AFTER_S = 1.0
 # Two hooks may report one prompt, each to its own proxy.
 SAME_PROMPT_S = 0.5
 
@@ -93,7 +95,8 @@ class _Running:
 
     def __init__(self, execution: Execution) -> None:
         self.execution = execution
-        self.scope, self.released = anyio.CancelScope(), anyio.Event()
+        self.scope = anyio.CancelScope()
+        self.released = anyio.Event()
         self.reply: Reply | None = None
         self.topics: tuple[Reach, Hashable] | None = None
         """Where `invalidates` is in use: what it depends on, and the stamp of that before it was sent."""
@@ -145,8 +148,12 @@ class Core:
         """The adapter's count of the calls that it has yet to start. They keep the conversation open."""
         self.has_hooks = False
         """Whether the client's hooks report every tool that the agent uses."""
-        self._session, self._services, self._setup, self._share = session, session.services, setup, share
-        policy, shadow = session.policy.for_conversation(None), session.services.shadow
+        self._session = session
+        self._services = session.services
+        self._setup = setup
+        self._share = share
+        policy = session.policy.for_conversation(None)
+        shadow = session.services.shadow
         self._engine = Engine(policy, shadow=shadow, record=session.record)
         self._calls: dict[int, _OpenCall] = {}
         self._call_of: dict[Caller, _OpenCall] = {}
@@ -155,12 +162,15 @@ class Core:
         self._holding: Holding | None = None
         self._last_prompt: UserPrompt | None = None
         self._expected: Sequence[AllowedGuess] = ()
-        self._last_event, self._result_bytes = now(), 0
+        self._last_event = now()
+        self._result_bytes = 0
         self._stopped = self._closed = False
-        self._pause_file, self._own_name = pause_file(self._services.state), secrets.token_hex(8)
+        self._pause_file = pause_file(self._services.state)
+        self._own_name = secrets.token_hex(8)
         self._stamp: Hashable | None = _UNREAD
         self._stamp_of_all: Hashable | None = None
-        self._poll, self._timer = FIRST_POLL_S, anyio.CancelScope()
+        self._poll = FIRST_POLL_S
+        self._timer = anyio.CancelScope()
 
         own = [*setup.observers(self), *self._prediction_loops()]
         self._own_observers, self._observers = Observers(own), Observers([*own, *session.executors])
@@ -225,7 +235,9 @@ class Core:
         write = await self._begin_write(decision) if decision.writes else None
         if not write and (not match or decision.topics is not None):
             await self._before_reading(decision)
-        call_id, at, self._expected = next(self._session.call_ids), at or now(), ()
+        call_id = next(self._session.call_ids)
+        at = at or now()
+        self._expected = ()
         forwarding = Forwarding(self._observers.call_started(call_id, at, caller), write)
         self._calls[call_id] = self._call_of[caller] = _OpenCall(call_id, caller, decision, forwarding)
         try:
@@ -239,10 +251,12 @@ class Core:
 
     def end_call(self, caller: Caller, reply: Reply, at: float | None = None) -> None:
         """A forwarded call has its reply. The core passes it to `caller.answer`, or first tries again."""
-        if (opened := self._call_of.get(caller)) is None:
+        opened = self._call_of.get(caller)
+        if opened is None:
             return
         opened.ended = at
-        if (wait := wait_asked(reply, caller.call, opened.decision)) is not None:
+        wait = wait_asked(reply, caller.call, opened.decision)
+        if wait is not None:
             self._report(self._engine.rate_limited, wait.seconds)
             may_repeat = self._setup.repeats_calls and not opened.decision.writes
             if may_repeat and now() - self._session.last_guess_sent < QUOTA_WINDOW_S:
@@ -277,7 +291,8 @@ class Core:
     def hear(self, context: Context) -> None:
         """Take in context that this proxy has found out by itself, and that proves nothing about hooks."""
         if isinstance(context, UserPrompt):
-            last, self._last_prompt = self._last_prompt, context
+            last = self._last_prompt
+            self._last_prompt = context
             if last and last.text == context.text and abs(context.at - last.at) < SAME_PROMPT_S:
                 return
             self._report(self._engine.prompted)
@@ -399,11 +414,13 @@ class Core:
         return self._holding
 
     async def _gather(self, holding: Holding, accepts: Callable[[Execution], bool]) -> list[str]:
-        engine, given = self._engine, list[Speculation]()
+        engine = self._engine
+        given = list[Speculation]()
 
         async def check(speculations: list[Speculation]) -> None:
             for speculation in speculations:
-                if (running := self._running.get(speculation)) and speculation.ended is not None:
+                running = self._running.get(speculation)
+                if running and speculation.ended is not None:
                     if accepts(running.execution):
                         await self._drop_if_stale(speculation)
                     else:
@@ -413,7 +430,8 @@ class Core:
         async def take(hold: Hold) -> list[Speculation]:
             await check(engine.wanted(hold))
             for speculation in (taken := engine.take(now(), hold)):
-                number, call = next(self._session.call_ids), speculation.allowed.guess.call
+                number = next(self._session.call_ids)
+                call = speculation.allowed.guess.call
                 self._tell(CallStarted(now(), number, call, False, is_attached=True))
                 self._tell(CallEnded(now(), number, call, speculation.result))
             return taken
@@ -498,7 +516,8 @@ class Core:
     ) -> None:
         """Give the engine an event and the time, carry out its commands, and set the timer."""
         at = now()
-        silence, self._last_event = at - self._last_event, at
+        silence = at - self._last_event
+        self._last_event = at
         if silence > SUSPENDED_AFTER_S:
             self._engine.woke(at, silence)
         event(at, *arguments, **options)
@@ -568,7 +587,8 @@ class Core:
         by_topic = self.policy.sources.invalidations is not None
         stamp = await self._stamp_of(self._reach(frozenset() if by_topic else None))
         stamp = self._with_client_stamp(stamp)
-        changed, self._stamp = self._stamp not in (stamp, _UNREAD), stamp
+        changed = self._stamp not in (stamp, _UNREAD)
+        self._stamp = stamp
         if self._stopped:
             return
         if self._pause_file.exists():
@@ -631,7 +651,9 @@ class Core:
         return self._running.get(real.speculation) if real.speculation and real.is_compared else None
 
     async def _serve(self, opened: _OpenCall, speculation: Speculation) -> None:
-        reply, before, refusal = None, now(), Refused("stale")
+        reply = None
+        before = now()
+        refusal = Refused("stale")
         with survive("promotion"):
             running = self._running[speculation]
             reply = running.reply if await running.execution.promote() else None
@@ -650,13 +672,16 @@ class Core:
 
     async def _retry(self, opened: _OpenCall, reply: Reply) -> None:
         """Send a read again that a rate limit has refused, since our guesses may have used up its turn."""
-        real, began, tries = self._engine.real_calls[opened.id], now(), 0
+        real = self._engine.real_calls[opened.id]
+        began = now()
+        tries = 0
         while delay := retry_delay(wait_asked(reply, real.call, real.decision), tries, now() - began):
             self._report(self._engine.delayed, delay)
             await anyio.sleep(delay)
             if opened.cancelled or real.overtaken:
                 break
-            tries, sent = tries + 1, now()
+            tries = tries + 1
+            sent = now()
             reply = await opened.caller.repeat()
             self._observers.retried(opened.id, opened.caller.call, sent, now())
         if not opened.cancelled:
@@ -734,17 +759,20 @@ class Core:
                 await running.execution.close()
 
     async def _execute(self, speculation: Speculation, running: _Running) -> None:
-        engine, decision = self._engine, speculation.decision
+        engine = self._engine
+        decision = speculation.decision
         longest = engine.deadline_of(speculation) - speculation.launched
         await anyio.lowlevel.checkpoint_if_cancelled()
         async with self._services.spending(
             self.policy, calls=1, money=decision.price, longest_s=longest
         ) as bill:
-            bill.money, before = 0.0, now()
+            bill.money = 0.0
+            before = now()
             witnessed = await running.execution.prepare()
             if decision.topics is not None and decision.mode == "full" and not witnessed:
                 reach = self._reach(decision.topics)
-                if (stamp := await self._stamp_of(reach)) is None:
+                stamp = await self._stamp_of(reach)
+                if stamp is None:
                     raise Refused("barrier")
                 running.topics = reach, stamp
             self._observers.stage(speculation, "prepare", before, now())
@@ -756,7 +784,8 @@ class Core:
             self._report(engine.sent, speculation, witnessed=witnessed)
             meta = self.identity.meta | self._observers.sending(speculation)
             reply = running.reply = await running.execution.call(meta)
-            bill.running_for, speculation.overhead = 0.0, running.execution.overhead
+            bill.running_for = 0.0
+            speculation.overhead = running.execution.overhead
             speculation.needs_comparison = running.execution.needs_comparison
 
             self._report(engine.replied, speculation, reply)
@@ -764,7 +793,8 @@ class Core:
                 self._observers.saw(SpeculationEnded(now(), speculation.allowed.guess, reply.result))
 
     async def _drop_if_stale(self, speculation: Speculation) -> None:
-        if (running := self._running.get(speculation)) is None:
+        running = self._running.get(speculation)
+        if running is None:
             return
         if not await self._is_untouched(running):
             if speculation.claim is None:

@@ -35,7 +35,9 @@ class Member:
     is_here = False
 
     def __init__(self, server: str, identity: Identity) -> None:
-        self.server, self.identity, self.number = server, identity, next(_numbers)
+        self.server = server
+        self.identity = identity
+        self.number = next(_numbers)
         self.has_called = False
         self.used_at = self.heard_until = -math.inf
         self.recent: deque[Context] = deque(maxlen=REPLAYED)
@@ -149,10 +151,13 @@ class Directory:
 
     def sweep(self, room: int = 0) -> None:
         """End the members that have been idle too long, and the least recent ones past a limit."""
-        at, settings, too_much = self._clock(), self.settings, 0
+        at = self._clock()
+        settings = self.settings
+        too_much = 0
         if at - self._measured_at > MEASURE_EVERY_S:
             self._measured_at, too_much = at, sum(member.size for member in self._members) - settings.memory
-        too_many, ended = len(self._members) + room - settings.max, list[Member]()
+        too_many = len(self._members) + room - settings.max
+        ended = list[Member]()
         for member in self._members:
             needs_room = too_many > len(ended) or too_much > 0
             if not needs_room and at - member.used_at < settings.idle_timeout:
@@ -185,7 +190,8 @@ class Directory:
                 self._partners.setdefault((member.server, keys), set()).add(other.server)
 
     def _invited(self, member: Member, present: dict[str, Member]) -> dict[str, Member]:
-        identity, guests = member.identity, {}
+        identity = member.identity
+        guests = {}
         partners = self._partners.get((member.server, frozenset(users_part(identity.meta))), set())
         for server in (partners | self.local_venues.keys()) - present.keys():
             venue = (

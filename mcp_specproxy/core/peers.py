@@ -42,7 +42,9 @@ class Peers:
     def __init__(self, state: Path, server: str, directory: Directory) -> None:
         self.servers = {server}
         """The wrapped servers of this client, as far as they have been heard from."""
-        self._state, self._server, self._directory = state, server, directory
+        self._state = state
+        self._server = server
+        self._directory = directory
         self._outbox: deque[Told] = deque(maxlen=MAX_BACKLOG)
         self._prompt: tuple[Identity, UserPrompt] | None = None
         self._news = anyio.Event()
@@ -90,7 +92,8 @@ class Peers:
 
     async def _send(self, folder: str, own: str) -> None:
         self._news = anyio.Event()
-        contexts, self._outbox = self._outbox, deque(maxlen=MAX_BACKLOG)
+        contexts = self._outbox
+        self._outbox = deque(maxlen=MAX_BACKLOG)
         paths = [entry.path for entry in os.scandir(folder) if entry.path != own]
         lines = b"".join(map(_encode, contexts)) if paths else b""
         for gone in self._streams.keys() - paths:
@@ -110,7 +113,8 @@ class Peers:
 
     def _greeting(self, following: deque[Told]) -> bytes:
         """The server's name, and the prompt that the newcomer may have missed while it was starting."""
-        told, name = self._prompt, json.dumps(self._server).encode() + b"\n"
+        told = self._prompt
+        name = json.dumps(self._server).encode() + b"\n"
         is_missed = told and now() - told[1].at < PROMPT_KEPT_S and told not in following
         return name + _encode(told) if told and is_missed else name
 

@@ -70,7 +70,8 @@ class Store:
     """The database, opened on first use because SQLAlchemy is slow to import."""
 
     def __init__(self, state: Path, url: str | None = None) -> None:
-        self._state, self._url = state, url
+        self._state = state
+        self._url = url
         self._database: sa.Engine | None = None
         self._lock = threading.Lock()
         self.keeps_connections = True
@@ -103,7 +104,8 @@ class Refused(Exception):
     """A speculation cannot run, or cannot be used. A real call that counted on it is forwarded."""
 
     def __init__(self, loss: Loss = "failed", detail: str = "") -> None:
-        self.loss, self.detail = loss, detail
+        self.loss = loss
+        self.detail = detail
 
 
 @dataclass(slots=True)
@@ -178,7 +180,8 @@ class Services:
             with survive("the budget"):
                 spending.settle(self.store.open(), entry, bill.money, bill.running_for)
 
-        if (entry := await _with_patience(reserve)) is None:
+        entry = await _with_patience(reserve)
+        if entry is None:
             raise Refused("budget")
         try:
             yield bill

@@ -55,7 +55,9 @@ class Session:
         predictors: OpenPredictors,
         lasting_meta: set[str],
     ) -> None:
-        self.policy, self.services, self.record = policy, services, TrackRecord()
+        self.policy = policy
+        self.services = services
+        self.record = TrackRecord()
         if not policy.settings.forward_headers:
             # All connections have the same credentials, and so one quota.
             self.record.allowance = Allowance(services.directory.calls_sent.setdefault(policy.server, {}))
@@ -66,7 +68,8 @@ class Session:
         self.watch: Watch | None = None
         self.writes = Writes(services.domains, self.start_task)
         self.learning = Learning(predictors, self._exchange_experience)
-        self._tasks, self._lasting_meta = tasks, lasting_meta
+        self._tasks = tasks
+        self._lasting_meta = lasting_meta
         self._unsaved: dict[str, Verdict] = {}
         self._recalled = False
         self.executors = executors(
@@ -107,7 +110,8 @@ class Session:
 
     async def _exchange_experience(self) -> None:
         """Share verdicts, timings and a rate limit's wait with other sessions, through the store."""
-        record, verdicts = self.record, list(self._unsaved.values())
+        record = self.record
+        verdicts = list(self._unsaved.values())
         learned = record.experience() if self._recalled else None
         with survive("the store"):
             ours = learned, record.held_until, sorted(self._lasting_meta)

@@ -43,7 +43,8 @@ class Accounting:
     """Makes records of finished calls and speculations, and tells the scheduler their gain or cost."""
 
     def __init__(self, scheduler: Scheduler, *, shadow: bool) -> None:
-        self._scheduler, self._shadow = scheduler, shadow
+        self._scheduler = scheduler
+        self._shadow = shadow
         self._savings = Savings()
         self._suspect: str | None = None
 
@@ -71,8 +72,10 @@ class Accounting:
         scheduler.contention.ended(now, speculation)
 
     def call_ended(self, now: float, real: RealCall, *, cancelled: bool) -> CallRecord:
-        scheduler, speculation = self._scheduler, real.speculation
-        hidden, slowed = 0.0, 0.0 if real.forwarded is None else real.forwarded - real.started
+        scheduler = self._scheduler
+        speculation = real.speculation
+        hidden = 0.0
+        slowed = 0.0 if real.forwarded is None else real.forwarded - real.started
         if cancelled:
             scheduler.contention.abandoned(now, real)
         elif slowdown := scheduler.contention.ended(now, real):
@@ -90,7 +93,8 @@ class Accounting:
             scheduler.bandit.note(speculation.allowed.guess.predictor, saved=max(0.0, gain))
             scheduler.load.saved(now, gain)
             if not real.is_compared:
-                hidden, slowed = max(0.0, gain), slowed + max(0.0, -gain)
+                hidden = max(0.0, gain)
+                slowed = slowed + max(0.0, -gain)
         if real.decision.eligible and real.decision.mode == "full":
             scheduler.record.breadth.read(was_guessed=speculation is not None)
         return CallRecord(
@@ -117,11 +121,13 @@ class Accounting:
     def speculation_settled(
         self, now: float, speculation: Speculation, loss: Loss | None
     ) -> SpeculationRecord:
-        allowed, claim = speculation.allowed, speculation.claim
+        allowed = speculation.allowed
+        claim = speculation.claim
         self._scheduler.record.breadth.unsettled.discard(speculation.id)
         ended = now if speculation.ended is None else min(now, speculation.ended)
         if loss and speculation.is_attached and claim is None:
-            loss, saved = "attached", allowed.guess.probability * (ended - speculation.started)
+            loss = "attached"
+            saved = allowed.guess.probability * (ended - speculation.started)
             self._scheduler.bandit.note(allowed.guess.predictor, saved=saved)
             self._scheduler.record.breadth.read(was_guessed=True)
         elif loss and claim is None and allowed.decision.eligible:

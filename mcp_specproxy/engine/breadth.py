@@ -6,15 +6,19 @@ from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.engine.timings import NOISE_S
 
 # Each read allows this many unused speculations: the least where nothing hits, and more with the hit rate.
-LEAST_UNUSED, MOST_UNUSED, UNUSED_PER_HIT = 0.2, 0.9, 5.0
+LEAST_UNUSED = 0.2
+MOST_UNUSED = 0.9
+UNUSED_PER_HIT = 5.0
 # A hit rate up to this may be luck.
 LUCK = 0.04
 # Per read, so that about the last fifty count.
 STEP = 0.02
 # The price of waste changes by a factor of e for this many unused speculations over or under the allowance.
 SCALE = 8.0
-LOWEST_FACTOR, HIGHEST_FACTOR = 0.3, 2.5
-FEW_HITS, FEW_READS = 0.1, 10
+LOWEST_FACTOR = 0.3
+HIGHEST_FACTOR = 2.5
+FEW_HITS = 0.1
+FEW_READS = 10
 # Sessions differ much, so a thrifty one may pay for a wasteful one, and the other way round.
 MAX_BALANCE = 20.0
 # Waste comes before the hits that it is for, so the price rises only this far over the allowance.

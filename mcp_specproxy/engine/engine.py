@@ -47,7 +47,8 @@ from mcp_specproxy.policy.policy import Policy
 from mcp_specproxy.policy.probation import Probation, same_answer
 
 # A learned check that runs for this much longer than usual has probably hung on a half-made edit.
-OVERRUN_S, OVERRUN_TIMES = 120.0, 5
+OVERRUN_S = 120.0
+OVERRUN_TIMES = 5
 NEEDS_INPUT = "it asks the client for input, or answers with a task"
 
 
@@ -77,7 +78,8 @@ class Engine:
         self._accounting = Accounting(self.scheduler, shadow=shadow)
         self._commands: deque[Command] = deque()
         self._step = 0
-        self._attachments, self._after_write = Attachments(record), False
+        self._attachments = Attachments(record)
+        self._after_write = False
         self._attaches = policy.settings.attaches and not shadow
         self._wanted: dict[str, float] = {}
         """By key, until when a reply is held for each guess that is wanted as an attachment."""
@@ -189,7 +191,9 @@ class Engine:
         if speculation.id not in self.speculations:
             return
         running = sum(one.ended is None for one in self.speculations.values())
-        speculation.ended, speculation.result, speculation.size = now, result, size
+        speculation.ended = now
+        speculation.result = result
+        speculation.size = size
         speculation.chars = self._note_length(speculation.decision, result)
         self._accounting.speculation_ended(now, speculation, running)
         if self._record.second_instance and not speculation.sandboxed:
@@ -229,7 +233,8 @@ class Engine:
             self.distrust(now, on_trial, "a speculation's answer differed from the real call's")
 
     def _compare(self, now: float, speculation: Speculation, real: RealCall, result: JsonObject) -> None:
-        if (page := real.decision.page) and speculation.has_more_than(real.decision):
+        page = real.decision.page
+        if page and speculation.has_more_than(real.decision):
             part = first_items(speculation.result, page.size) or {}
             self.compared(now, speculation, same_answer(part, result, real.decision.volatile))
         else:
@@ -335,7 +340,8 @@ class Engine:
         self, now: float, call_id: int, result: JsonObject | None, *, cancelled: bool = False
     ) -> None:
         real = self.real_calls.pop(call_id)
-        real.result, speculation = result, real.speculation
+        real.result = result
+        speculation = real.speculation
         self.freshness.call_ended(now, real)
         self._attachments.answered(now)
         self._after_write = real.decision.writes
@@ -399,7 +405,8 @@ class Engine:
     def plan(self, now: float, hold: Hold) -> None:
         """Choose among the current guesses what to wait for, and launch it."""
         self._expire(now)
-        offers, taken = [], {one.decision.key for one in hold.taken}
+        offers = []
+        taken = {one.decision.key for one in hold.taken}
         for key, allowed in self.guesses.current().items():
             is_new = key not in taken and not self._attachments.was_given(key)
             if is_new and self.guesses.chance(allowed) and self.policy.may_attach(allowed):
@@ -409,7 +416,8 @@ class Engine:
         self._launch(now)
 
     def _offer(self, now: float, allowed: AllowedGuess, running: Speculation | None) -> list[Offer]:
-        decision, duration = allowed.decision, self.scheduler.timings.duration(allowed.decision.subject)
+        decision = allowed.decision
+        duration = self.scheduler.timings.duration(allowed.decision.subject)
         if self.probation.failure(now, decision) or self.probation.must_check(now, decision, 0, recheck=0):
             return []
         if running and running.ended is not None:
@@ -425,7 +433,8 @@ class Engine:
 
     def take(self, now: float, hold: Hold) -> list[Speculation]:
         """Add to a hold those of its wanted results that could be served now, witnesses aside."""
-        taken, chances = [], {one.decision.key: one.guess.probability for one in hold.wanted}
+        taken = []
+        chances = {one.decision.key: one.guess.probability for one in hold.wanted}
         for speculation in self.wanted(hold):
             fits = speculation.chars + HEADING_CHARS <= hold.room
             if fits and self._may_show(now, speculation, self.policy.settings.recheck):
@@ -485,7 +494,8 @@ class Engine:
 
     def input_requested(self, now: float, *, is_explained: bool = False) -> None:
         """The server asks the client for input, and does not say for which call of which conversation."""
-        real, suspects = [call.decision for call in self.real_calls.values()], self.at_the_server()
+        real = [call.decision for call in self.real_calls.values()]
+        suspects = self.at_the_server()
         for speculation in suspects:
             if speculation.claim is None:
                 self.drop(now, speculation, "needs_input")
@@ -531,7 +541,8 @@ class Engine:
             self.discard_all(now, why)
 
     def set_policy(self, now: float, policy: Policy) -> None:
-        self.policy, self.scheduler.settings = policy, policy.settings
+        self.policy = policy
+        self.scheduler.settings = policy.settings
         self.freshness.policy = policy
         self._attaches = policy.settings.attaches and not self._shadow
         self.guesses.clear()
@@ -682,7 +693,8 @@ class Engine:
         """The one way out for a speculation: served if `loss` is None."""
         if self.speculations.pop(speculation.id, None) is None:
             return
-        allowed, claim = speculation.allowed, speculation.claim
+        allowed = speculation.allowed
+        claim = speculation.claim
         self.scheduler.contention.abandoned(now, speculation)
         if not self._shadow:
             self._commands.append(Release(speculation))
@@ -690,7 +702,8 @@ class Engine:
             del self._unclaimed[allowed.decision.key]
             self.guesses.lost(allowed, loss or "closed", speculation.detail)
         elif loss and claim.miss is None:
-            claim.miss, claim.detail = loss, speculation.detail
+            claim.miss = loss
+            claim.detail = speculation.detail
             self._forward(now, claim)
         if loss is None:
             self.scheduler.allowance.was_asked_for(speculation.id)

@@ -50,7 +50,8 @@ def forecast(engine: Engine, now: float, request_ids: Mapping[int, str | int]) -
 
 def _running(engine: Engine, now: float, real: RealCall, request_id: str | int | None) -> JsonObject:
     started = real.speculation.started if real.speculation and real.miss is None else real.started
-    timings, subject = engine.scheduler.timings, real.decision.subject
+    timings = engine.scheduler.timings
+    subject = real.decision.subject
     return {
         "request_id": request_id,
         "tool": real.call.tool,

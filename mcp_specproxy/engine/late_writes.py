@@ -20,9 +20,12 @@ from mcp_specproxy.policy.decision import Decision
 
 MAX_WRITES = 128
 # Ids are short, and come early. These bound the work that a large argument or result causes.
-MAX_VALUES, MAX_VALUE_CHARS, MAX_RESULT_CHARS = 200, 500, 2000
+MAX_VALUES = 200
+MAX_VALUE_CHARS = 500
+MAX_RESULT_CHARS = 2000
 # A value names no record if over half of the latest calls have it, and at least this many.
-CALLS_KEPT, LEAST_SHARING = 16, 3
+CALLS_KEPT = 16
+LEAST_SHARING = 3
 
 _TOKEN = re.compile(r"[^\W_]+(?:[-_.][^\W_]+)*")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")

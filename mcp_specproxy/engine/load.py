@@ -58,7 +58,8 @@ class Load:
     def _owe(self, now: float, seconds: float) -> None:
         if self._debt > 0:
             self._debt = max(0.0, self._debt - TOLERATED_LOSS * (now - self._debt_at))
-        self._debt, self._debt_at = max(-MAX_CREDIT_S, self._debt + seconds), now
+        self._debt = max(-MAX_CREDIT_S, self._debt + seconds)
+        self._debt_at = now
 
     def _current(self, now: float) -> int:
         self._owe(now, 0.0)
@@ -68,9 +69,11 @@ class Load:
             if self._pressure <= RAISE_BELOW:
                 self._move(now, +1)
             else:
-                self._pressure, self._changed_at = self._pressure / 2, now
+                self._pressure = self._pressure / 2
+                self._changed_at = now
         return self._level
 
     def _move(self, now: float, step: int) -> None:
         self._level += step
-        self._pressure, self._changed_at = RAISE_BELOW, now
+        self._pressure = RAISE_BELOW
+        self._changed_at = now

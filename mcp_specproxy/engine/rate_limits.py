@@ -10,7 +10,8 @@ from mcp_specproxy.calls import Call, Reply, result_text, texts_in
 from mcp_specproxy.policy.decision import Decision
 
 # Of a known limit, unused speculations may take this share. None starts once all calls have taken the second.
-WASTED_SHARE, BUSY_SHARE = 0.25, 0.5
+WASTED_SHARE = 0.25
+BUSY_SHARE = 0.5
 
 # Most limits are counted by the minute.
 UNSTATED_WAIT_S = 60.0
@@ -70,7 +71,8 @@ class Allowance:
         """Whether one more speculation may start."""
         for limit in decision.rate_limits:
             asked_for = [asked for _, asked in self._recent(now, limit.group, limit.per).values()]
-            wasted, spent = asked_for.count(False) + 1, len(asked_for) + 1
+            wasted = asked_for.count(False) + 1
+            spent = len(asked_for) + 1
             if wasted > WASTED_SHARE * limit.calls or spent > BUSY_SHARE * limit.calls:
                 return False
         return True

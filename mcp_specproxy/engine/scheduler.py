@@ -37,9 +37,13 @@ class Scheduler:
     """Decides whether one conversation's guess is worth launching now."""
 
     def __init__(self, settings: Behaviour, record: TrackRecord) -> None:
-        self.settings, self.record = settings, record
-        self.timings, self.contention, self.load = record.timings, record.contention, record.load
-        self.allowance, self.bandit = record.allowance, record.bandit
+        self.settings = settings
+        self.record = record
+        self.timings = record.timings
+        self.contention = record.contention
+        self.load = record.load
+        self.allowance = record.allowance
+        self.bandit = record.bandit
         self.price: float | None = None
         """Overrides `eagerness`, to trace the whole curve of hits against waste."""
         self.processors: int | None = None
@@ -139,7 +143,8 @@ class Scheduler:
 
     def width(self, now: float) -> int:
         """How many likely reads may run at once. A limit that the user has set is never passed."""
-        limits, effort = self.settings.limits, self.load.effort(now)
+        limits = self.settings.limits
+        effort = self.load.effort(now)
         widens = effort == 1 and self.serial(now) is False and "concurrent" not in limits.model_fields_set
         return math.ceil(limits.concurrent * effort) + widens * self.record.breadth.extra_width
 
@@ -151,7 +156,8 @@ class Scheduler:
 
     def admit(self, now: float, gain: float, running: int) -> float | Refusal:
         """As `weigh`, for a guess whose predictor has already found this `gain`."""
-        if not (effort := self.load.effort(now)):
+        effort = self.load.effort(now)
+        if not effort:
             return "load"
         room = min(math.ceil(self.settings.limits.concurrent * effort), self.processors or math.inf)
         return "busy" if running >= room else gain

@@ -128,8 +128,11 @@ class Contention:
         flight = self._flights.pop(token, None)
         if flight is None:
             return None
-        ahead, flight.ahead, flight.ended = flight.ahead, [], now
-        usual, actual = self._timings.measured(flight.subject), now - flight.started
+        ahead = flight.ahead
+        flight.ahead = []
+        flight.ended = now
+        usual = self._timings.measured(flight.subject)
+        actual = now - flight.started
         if ahead:
             self._weigh(now, flight, ahead, usual)
         # A delay of our own making must not become the usual time, or it could never be noticed.
@@ -149,7 +152,8 @@ class Contention:
 
     def _weigh(self, now: float, flight: _Flight, ahead: list[_Flight], usual: float | None) -> None:
         freed = max(now if other.ended is None else other.ended for other in ahead)
-        overlap, tail = min(freed, now) - flight.started, now - freed
+        overlap = min(freed, now) - flight.started
+        tail = now - freed
         if overlap < NOISE_S:
             return
         if any(other.ended is None for other in ahead):

@@ -57,7 +57,8 @@ PROCESSORS = 2
 REFORMATTED = 0.1
 # The figures of lines whose checks took no longer than this are kept apart.
 NOTICED_S = 2.0
-SLOW, QUICK = "checks", "quick_checks"
+SLOW = "checks"
+QUICK = "quick_checks"
 # A shorter delay before a command is the client's own, and no question to the user.
 SHORTEST_PROMPT_S = 3.0
 # The model's last message of a turn takes about this long.
@@ -81,7 +82,9 @@ class ProjectReplay:
     """Plays one project's sessions in order. What is learned carries over, as it does through the store."""
 
     def __init__(self, transcripts: Sequence[Transcript], config: Config, knowledge: Knowledge) -> None:
-        self.knowledge, self.config, self.lines = knowledge, config, Lines(transcripts)
+        self.knowledge = knowledge
+        self.config = config
+        self.lines = Lines(transcripts)
         self.commands: dict[str, _Totals] = defaultdict(_Totals)
         self.totals: dict[str, Counter[str]] = defaultdict(Counter)
         self.verdicts: list[Verdict] = []
@@ -97,7 +100,8 @@ class _Session:
     """Acts out one session, and stands in for the sandbox."""
 
     def __init__(self, project: ProjectReplay, transcript: Transcript, number: int) -> None:
-        self._project, self._transcript = project, transcript
+        self._project = project
+        self._transcript = transcript
         self._workspace = posixpath.normpath(posixpath.join("/", as_posix(transcript.project)))
         settings = command_settings(project.config.server(SERVER), self._workspace)
         names = partial(command_names, project_of(transcript))
@@ -121,7 +125,8 @@ class _Session:
         """The commands of the steps that have yet to be played, the next one last."""
         self._since_edit = 0.0
         self._settled = 0
-        self._calls, self._random = 0, Random(number)
+        self._calls = 0
+        self._random = Random(number)
         self._unformatted: set[str] = set()
         self._rulings: dict[str, list[AllowedGuess]] = {}
         self._launched: list[float] = []
@@ -131,7 +136,8 @@ class _Session:
         self._coming = [run for runs in self._runs.values() for run in runs][::-1]
         clock = self._driver.now
         for step in self._transcript.steps:
-            pause, clock = max(0.0, step.at - clock), max(clock, step.at)
+            pause = max(0.0, step.at - clock)
+            clock = max(clock, step.at)
             if isinstance(step, Prompt):
                 self._pause_for_user(pause)
                 self._engine.prompted(self._driver.now)
@@ -158,7 +164,8 @@ class _Session:
         A transcript does not show what a command needs. One that is not named like a check is taken to use
         the network, and so to be refused.
         """
-        argv, latest = tuple(call.arguments["argv"]), self._project.latest
+        argv = tuple(call.arguments["argv"])
+        latest = self._project.latest
         following = next((run.seconds for run in reversed(self._coming) if run.argv == argv), None)
         seconds = latest.get(argv, latest.get(family_of(argv), 0.0)) if following is None else following
         self._launched.append(seconds)
@@ -224,7 +231,8 @@ class _Session:
                 self._wait(run.seconds)
             self._coming.pop()
             if commands.is_formatter(run.argv) and not run.step.writes_file:
-                files, self._unformatted = len(self._unformatted) or 1, set()
+                files = len(self._unformatted) or 1
+                self._unformatted = set()
                 if self._random.random() > (1 - REFORMATTED) ** files:
                     self._edit()
             elif commands.may_edit(run.step):
@@ -232,20 +240,23 @@ class _Session:
 
     def _call(self, run: CommandRun, use: ToolUse) -> float:
         """Returns the seconds saved."""
-        driver, engine = self._driver, self._engine
+        driver = self._driver
+        engine = self._engine
         arguments = {
             "argv": list(run.argv),
             "cwd": run.cwd,
             "environment": "; ".join(("env", *run.step.setup)),
         }
-        call, began = Call(SERVER, TOOL, arguments), driver.now
+        call = Call(SERVER, TOOL, arguments)
+        began = driver.now
         if match := engine.match(began, self._policy.decide(call)):
             head_start = began - match.started
             if run.is_unfit or (match.ended is None and head_start + NEGLIGIBLE_S < overhead_of(run.seconds)):
                 engine.drop(began, match, "unfit" if run.is_unfit else "late")
         self._calls += 1
         self._predictor.observe(CallStarted(began, self._calls, call, writes=True))
-        hits, answered = self._tally.total.hits, list[bool]()
+        hits = self._tally.total.hits
+        answered = list[bool]()
         driver.call(
             self._calls,
             call,
@@ -263,8 +274,10 @@ class _Session:
         self._since_edit += run.seconds
         self._project.latest |= {run.argv: run.seconds, family_of(run.argv): run.seconds}
         figures = self._project.commands[shlex.join(run.argv)]
-        figures.runs, figures.hits = figures.runs + 1, figures.hits + self._tally.total.hits - hits
-        figures.waited_s, figures.saved_s = figures.waited_s + run.seconds, figures.saved_s + saved
+        figures.runs = figures.runs + 1
+        figures.hits = figures.hits + self._tally.total.hits - hits
+        figures.waited_s = figures.waited_s + run.seconds
+        figures.saved_s = figures.saved_s + saved
         self._project.knowledge.settle(run.argv, saved, 0.0)
         content = [{"type": "text", "text": result_text(use.result)}]
         result = {"content": content, "isError": use.result.get("isError"), "seconds": run.seconds}
@@ -288,7 +301,8 @@ class _Session:
 
     def _allowed(self, guess: Guess) -> list[AllowedGuess]:
         """Policy is asked once for each command, as the same few are guessed after every step."""
-        if (name := str(guess.call.arguments)) not in self._rulings:
+        name = str(guess.call.arguments)
+        if name not in self._rulings:
             self._rulings[name] = self._policy.candidates([guess])
         return [replace(allowed, guess=guess) for allowed in self._rulings[name]]
 

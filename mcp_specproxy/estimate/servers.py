@@ -32,11 +32,15 @@ NOTICED_SHARE_OF_WAIT = 0.03
 CALLS_TO_LEARN = 20
 SLOW_CALL_S = 0.25
 # A step takes some milliseconds to replay, for each server. Of more than these, only those near a call are.
-MAX_STEPS, STEPS_BEFORE, STEPS_AFTER = 1000, 6, 2
+MAX_STEPS = 1000
+STEPS_BEFORE = 6
+STEPS_AFTER = 2
 
-WORTH, NOT_WORTH = "worth wrapping", "not worth wrapping"
+WORTH = "worth wrapping"
+NOT_WORTH = "not worth wrapping"
 UNTIMED = "not timed: it waited for your permission"
-TOO_FEW, UNKNOWN_TOOLS = "too few calls to tell", "depends on which tools are read-only"
+TOO_FEW = "too few calls to tell"
+UNKNOWN_TOOLS = "depends on which tools are read-only"
 
 
 def tool_lists(
@@ -98,7 +102,9 @@ class _Usage:
 
     @classmethod
     def of(cls, server: str, sessions: Iterable[Session]) -> "_Usage":
-        calls, using, waited_s = [], 0, 0.0
+        calls = []
+        using = 0
+        waited_s = 0.0
         for session in sessions:
             batches = (turn.calls for turn in turns(session) if isinstance(turn, Batch))
             own = [its for batch in batches if (its := [call for call in batch if call.server == server])]
@@ -167,7 +173,8 @@ def estimate_server(
 
     `listed` says that the server's tools are its own list, and not inferred from the transcripts.
     """
-    subject, usage = Subject.of(server, config, tools), _Usage.of(server, sessions)
+    subject = Subject.of(server, config, tools)
+    usage = _Usage.of(server, sessions)
     if thinned := sum(len(session.events) for session in sessions) > MAX_STEPS:
         sessions = [thin for session in sessions if (thin := _around_calls(server, session)).events]
     optimistic = (
@@ -176,7 +183,8 @@ def estimate_server(
     unknown = set(optimistic.policy.eligible - subject.policy.eligible)
     replayed = _replayed(subject, sessions)
     at_best = _replayed(optimistic, sessions) if unknown else replayed
-    figures, attached = replayed.report(), _replayed(subject.attaching(), sessions).report()
+    figures = replayed.report()
+    attached = _replayed(subject.attaching(), sessions).report()
     return {
         "verdict": _verdict(usage, replayed, at_best),
         "sessions": usage.sessions,

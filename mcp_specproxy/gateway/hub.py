@@ -97,7 +97,8 @@ class Hub:
             tenant: {name: self._target(route, plan.config) for name, route in routes.items()}
             for tenant, routes in plan.routes.items()
         }
-        old, self._upstreams = self._upstreams, {}
+        old = self._upstreams
+        self._upstreams = {}
         for tenant, targets in self._targets.items():
             for name, target in targets.items():
                 is_unchanged = (tenant, name) in old and old[tenant, name].target is target
@@ -112,7 +113,8 @@ class Hub:
     def _target(self, route: Route, config: Config) -> LiveTarget:
         """The old target where none of its settings has changed, so that its processes stay; or a new one."""
         common = config.model_copy(update={"servers": {}, "tenants": {}, "gateway": None, "defaults": None})
-        turns, directory = Turns(self.pacer, route.tenant), self._directories[route.tenant]
+        turns = Turns(self.pacer, route.tenant)
+        directory = self._directories[route.tenant]
         services = replace(self._services, config=common, wait_turn=turns, directory=directory)
         if tenant := config.tenants.get(route.tenant):
             services = replace(
@@ -128,7 +130,9 @@ class Hub:
 @asynccontextmanager
 async def open_hub(plan: Plan, state: Path, address: tuple[str, int] | None) -> AsyncIterator[Hub]:
     """A hub for this plan. Close its backends before leaving. Other replicas probe this one at `address`."""
-    url, replica, link = plan.config.store, uuid.uuid4().hex, None
+    url = plan.config.store
+    replica = uuid.uuid4().hex
+    link = None
     services = Services(plan.config, state, Store(state, url), FileDomains(state))
     async with AsyncExitStack() as stack:
         stack.callback(services.store.close)

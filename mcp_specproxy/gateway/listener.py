@@ -77,7 +77,8 @@ async def serve_http(plan: Plan, read: Callable[[], Plan], state: Path, host: st
 
 
 def _rules(plan: Plan, host: str) -> Rules:
-    settings, tenants = plan.config.gateway, plan.config.tenants
+    settings = plan.config.gateway
+    tenants = plan.config.tenants
     forwarded = {
         tenant: sorted({name for route in routes.values() for name in route.settings.forward_headers})
         for tenant, routes in plan.routes.items()
@@ -123,7 +124,8 @@ class _DrainingServer(uvicorn.Server):
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """A second signal ends the drain."""
         patience = 0 if self._endpoint.is_draining else self._sessions.rules.settings.drain_timeout
-        self._endpoint.is_draining, self._deadline = True, time.monotonic() + patience
+        self._endpoint.is_draining = True
+        self._deadline = time.monotonic() + patience
 
     async def on_tick(self, counter: int) -> bool:
         await super().on_tick(counter)

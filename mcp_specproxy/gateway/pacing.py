@@ -7,7 +7,8 @@ import anyio
 
 PROBE_S = 0.05
 # How late the event loop runs, on average, when overload begins and when it ends.
-OVERLOAD_LAG_S, RECOVERED_LAG_S = 0.025, 0.01
+OVERLOAD_LAG_S = 0.025
+RECOVERED_LAG_S = 0.01
 SMOOTHING = 0.25
 # A turn takes up to some tens of milliseconds, so this leaves real calls nine tenths of the time.
 TURN_EVERY_S = 0.25

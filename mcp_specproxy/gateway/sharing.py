@@ -42,7 +42,8 @@ class SharedUpstream:
         self._first: Sink | None = None
         self._has_had_client = self._is_initialized = False
         self._pending: dict[RequestId | None, _Pending] = {}
-        self._prefix, self._numbers = f"shared-{secrets.token_hex(4)}-", itertools.count(1)
+        self._prefix = f"shared-{secrets.token_hex(4)}-"
+        self._numbers = itertools.count(1)
         self._greeting: Message | None = None
         self._greeted_next: list[_Pending] | None = None
         """While its `initialize` is on the way: the clients that wait for the same answer."""
@@ -51,7 +52,8 @@ class SharedUpstream:
         """Begin with a handshake that its client has already had answered by another upstream."""
         self._setup.note(opening)
         self._setup.note(INITIALIZED.sent_by(opening.origin))
-        self._greeting, self._is_initialized = greeting, True
+        self._greeting = greeting
+        self._is_initialized = True
 
     @property
     def greeting(self) -> Message | None:
@@ -60,7 +62,8 @@ class SharedUpstream:
 
     def attach(self, client: Sink) -> None:
         if not self._has_had_client:
-            self._first, self._has_had_client = client, True
+            self._first = client
+            self._has_had_client = True
         self.clients[client] = None
 
     def detach(self, client: Sink, origin: Origin | None, *, stays: bool) -> None:
@@ -152,12 +155,14 @@ class SharedUpstream:
             await next(iter(self.clients)).drain()
 
     def _reply(self, reply: Message) -> None:
-        if (pending := self._pending.pop(reply.id, None)) is None:
+        pending = self._pending.pop(reply.id, None)
+        if pending is None:
             return
         waiting = [pending]
         if pending.request.method == "initialize":
             waiting += self._greeted_next or ()
-            self._greeting, self._greeted_next = reply if reply.result is not None else None, None
+            self._greeting = reply if reply.result is not None else None
+            self._greeted_next = None
         for one in waiting:
             if one.client in self.clients and one.request.id is not None:
                 one.client.send(reply if reply.id == one.request.id else reply.with_id(one.request.id))

@@ -189,7 +189,8 @@ class Supervisor:
             instance.inbox.close("the session was closed")
 
     def reconfigured(self) -> None:
-        if (old := self._current) and old.target is not (target := self._target()):
+        old = self._current
+        if old and old.target is not (target := self._target()):
             self._current = None
             subscriptions = old.retire()
             if target is None:
@@ -234,7 +235,8 @@ class Supervisor:
         try:
             await instance.target.relay(instance, on_gone)
         except Exception as error:
-            if not isinstance(cause := first_cause(error), UserError):
+            cause = first_cause(error)
+            if not isinstance(cause, UserError):
                 report_fault("an upstream", cause)
             on_gone(str(cause))
         finally:

@@ -41,11 +41,13 @@ class Tally(Observer):
     """Adds the records of one conversation with one server to the metrics."""
 
     def __init__(self, counters: Counters, tenant: str, server: str) -> None:
-        self._counters, self._labels = counters, (tenant, server)
+        self._counters = counters
+        self._labels = (tenant, server)
         self._net_saved: float | None = None
 
     def record(self, record: Record) -> None:
-        counters, labels = self._counters, self._labels
+        counters = self._counters
+        labels = self._labels
         if isinstance(record, CallRecord):
             # A client must not be able to add series by making up names.
             tool = "(unlisted)" if record.decision.reason == UNLISTED else record.call.tool
@@ -58,7 +60,8 @@ class Tally(Observer):
                 counters.tool_hidden.labels(*labels, tool).inc(record.hidden_s)
             self._net_saved = (self._net_saved or 0.0) + record.saved_s - record.slowed_s
         elif isinstance(record, SpeculationRecord):
-            tool, wasted = record.guess.call.tool, max(0.0, record.wasted_s)
+            tool = record.guess.call.tool
+            wasted = max(0.0, record.wasted_s)
             counters.speculations.labels(*labels, record.loss or "served").inc()
             counters.wasted.labels(*labels).inc(wasted)
             if record.loss not in (None, "attached"):

@@ -23,7 +23,8 @@ from mcp_specproxy.wire.stdio import Stdio, open_stdio
 from mcp_specproxy.wire.transport import Closed, Transport
 
 # One crash costs a caller little; a server that never starts is tried twice a minute.
-FIRST_S, LONGEST_S = 0.1, 30.0
+FIRST_S = 0.1
+LONGEST_S = 30.0
 
 
 class Backoff:

@@ -41,8 +41,11 @@ class Upstreams:
     """The upstreams of one target that outlast a session, and the conversations that they are kept for."""
 
     def __init__(self, name: str, target: Target, targets: Targets, tasks: TaskGroup) -> None:
-        self.target, self.meta_keys = target, MetaKeys(target.settings.ignore_meta)
-        self._name, self._targets, self._tasks = name, targets, tasks
+        self.target = target
+        self.meta_keys = MetaKeys(target.settings.ignore_meta)
+        self._name = name
+        self._targets = targets
+        self._tasks = tasks
         self._kept: dict[Hashable, _Kept] = {}
         """In the order of their last use."""
         self._holders: Counter[SharedUpstream] = Counter()
@@ -77,9 +80,11 @@ class Upstreams:
     def pooled(self, kind: Hashable, conversation: Hashable | None) -> tuple[SharedUpstream, bool]:
         """A pooled upstream for clients of one kind, and whether it is new. A conversation keeps its own."""
         pool = self._pools[kind] = [one for one in self._pools.get(kind, ()) if not one.is_closed]
-        key, chosen = (kind, conversation), pool[0] if pool else None
+        key = (kind, conversation)
+        chosen = pool[0] if pool else None
         if conversation is not None:
-            own, room = self.kept(key), 1 if self.target.is_serial else SHARED_BY
+            own = self.kept(key)
+            room = 1 if self.target.is_serial else SHARED_BY
             if own and room > 1:
                 chosen = own
             else:
@@ -99,7 +104,8 @@ class Upstreams:
         return self._counted[1]
 
     def _load(self, but: Hashable) -> Counter[SharedUpstream]:
-        load, since = Counter[SharedUpstream](), monotonic() - ACTIVE_S
+        load = Counter[SharedUpstream]()
+        since = monotonic() - ACTIVE_S
         for key, kept in reversed(self._kept.items()):
             if kept.used_at < since:
                 break
@@ -134,12 +140,15 @@ class Switch:
     """
 
     def __init__(self, name: str, upstreams: Callable[[str], Upstreams | None], client: Sink) -> None:
-        self._name, self._upstreams_of, self._client = name, upstreams, client
+        self._name = name
+        self._upstreams_of = upstreams
+        self._client = client
         self._current: SharedUpstream | None = None
         self._used: dict[SharedUpstream, Upstreams] = {}
         self._opening: Message | None = None
         self._origin: Origin | None = None
-        self._terms, self._asked = "", frozenset[str]()
+        self._terms = ""
+        self._asked = frozenset[str]()
         """A digest of the client's handshake, and what it lets a server ask."""
         self._is_settled = self._needs_own = self._is_closed = False
 
@@ -173,7 +182,8 @@ class Switch:
 
     def _initialize(self, upstreams: Upstreams, request: Message) -> None:
         origin = lasting_origin(request.origin or Origin())
-        self._opening, self._terms = request, digest(request.params)
+        self._opening = request
+        self._terms = digest(request.params)
         self._asked = frozenset(as_object(request.params.get("capabilities")).keys() & _ASKED)
         self._is_settled = False
         if self._may_pool(upstreams):
@@ -220,11 +230,13 @@ class Switch:
         self, upstreams: Upstreams, current: SharedUpstream, request: Message
     ) -> SharedUpstream:
         """Only a name that was given keeps an upstream: a trace id is no request to share state."""
-        identity, is_call = identify(request, upstreams.meta_keys), request.method == "tools/call"
+        identity = identify(request, upstreams.meta_keys)
+        is_call = request.method == "tools/call"
         is_named = identity.naming == "given" and "roots" not in self._asked
         key = self._terms, (identity.origin or Origin()).sender, identity.name, identity.user
         if not self._is_settled:
-            self._is_settled, kept = is_call, upstreams.kept(key) if is_named else None
+            self._is_settled = is_call
+            kept = upstreams.kept(key) if is_named else None
             if kept is None and current.has_called:
                 # It is another user's, who has given the same name.
                 kept = self._resumed(upstreams.new())

@@ -43,8 +43,10 @@ def ignore_settings(draft: Draft, *, or_refuse: bool = False) -> None:
     Raises:
         UserError: git tracks the file, and `or_refuse` is set.
     """
-    settings, repository = draft.target.settings, draft.target.claude_paths.repository
-    if not (exclude := _exclude_file(draft)) or not draft.will_exist(settings):
+    settings = draft.target.settings
+    repository = draft.target.claude_paths.repository
+    exclude = _exclude_file(draft)
+    if not exclude or not draft.will_exist(settings):
         return
     name = _name_in_git(draft.target)
     if _git(repository, "ls-files", "--", name):

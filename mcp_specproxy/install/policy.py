@@ -38,7 +38,8 @@ def _subsection(section: Any, key: Any) -> Any:
 
 def _edited(text: str, edit: Callable[[Any], None]) -> str:
     yaml = new_parser("rt")
-    yaml.preserve_quotes, yaml.width = True, LINE_WIDTH
+    yaml.preserve_quotes = True
+    yaml.width = LINE_WIDTH
     data = yaml.load(text)
     # A file of comments alone has no node for them to hang on.
     head = "" if data is not None or not text else text.removesuffix("\n") + "\n"
@@ -87,7 +88,8 @@ def add_exec_commands(path: Path, commands: Sequence[Sequence[str]]) -> Change:
         for words in commands:
             section = _subsection(data, _key_as_written(data, "exec"))
             key = _key_as_written(section, "commands")
-            if not isinstance(listed := section.get(key), list):
+            listed = section.get(key)
+            if not isinstance(listed, list):
                 section[key] = CommentedSeq([] if listed is None else [listed])
             section[key].append(" ".join(word if word == "*" else shlex.quote(word) for word in words))
 

@@ -184,7 +184,9 @@ def wrap_servers(draft: Draft, launcher: Launcher, names: Sequence[str]) -> None
             f"There are no servers in {' or '.join(str(s.path) for s in target.server_lists)}."
         )
     for server in (server for server in servers if not (server.wrapping or server.is_receiver)):
-        name, entry, listed = server.name, server.entry, server.listed
+        name = server.name
+        entry = server.entry
+        listed = server.listed
         if reason := why_not_wrappable(entry, target.client) or _ruled_out_by_client(target, entry):
             draft.notes.append(f"{name} is left alone: {reason}.")
         elif may_need_login(entry) and not names:
@@ -193,7 +195,8 @@ def wrap_servers(draft: Draft, launcher: Launcher, names: Sequence[str]) -> None
                 f"Wrap it with `--server {name}`, and sign in with `specproxy login {name}` if it asks."
             )
         else:
-            words, flags = launcher.command(listed.shared), launcher.wrap_flags(target, listed.shared)
+            words = launcher.command(listed.shared)
+            flags = launcher.wrap_flags(target, listed.shared)
             draft.put(listed.path, (*listed.keys, name), wrapped(entry, name, target.client, words, flags))
     shared = {listed.path for listed in target.server_lists if listed.shared}
     for path in shared.intersection(change.path for change in draft.changes):

@@ -144,7 +144,10 @@ class Installation:
         Raises:
             UserError: the config or an option is wrong. Nothing has been written.
         """
-        self._target, self._launcher, self._options, self._dialog = target, launcher, options, dialog
+        self._target = target
+        self._launcher = launcher
+        self._options = options
+        self._dialog = dialog
         uses_shell = options.checks or options.commands is not None
         if target.client != CLAUDE_CODE and (options.name_tools or uses_shell):
             raise UserError("--checks, --name-tools and --exec are for --client claude-code")

@@ -84,7 +84,8 @@ def without_install(
 
 def _prune(data: JsonObject, before: JsonObject, keys: tuple[str, ...]) -> None:
     """Remove the objects along `keys` that were made only to hold our entry."""
-    key, below = keys[0], keys[1:]
+    key = keys[0]
+    below = keys[1:]
     if below:
         _prune(data[key], before.get(key) or {}, below)
     if not data[key] and key not in before:

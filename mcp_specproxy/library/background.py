@@ -59,7 +59,8 @@ class Background:
         predicts: bool,
         tracer_provider: "TracerProvider | None",
     ) -> None:
-        self.server, self.services = server, services
+        self.server = server
+        self.services = services
         self.settings = services.config.server(server)
         self.policy: Policy | None = None
         """None unless it is running."""
@@ -72,7 +73,9 @@ class Background:
         self.guesses: dict[Hashable, FunctionGuess] = {}
         self.open: dict[Hashable, Conversation] = {}
         """By key, the application's latest handle on each conversation."""
-        self._threads, self._predicts, self._tracer_provider = threads, predicts, tracer_provider
+        self._threads = threads
+        self._predicts = predicts
+        self._tracer_provider = tracer_provider
         self._declared: dict[str, Tool] = {}
         self._shared: dict[str, Tool | None] = {}
         """The functions that any conversation may guess. None for a name that several have."""
@@ -117,13 +120,15 @@ class Background:
         settings: ServerSettings = self.settings.model_copy(update={"tools": self.settings.tools | rules})
         listed = {name: tool.definition for name, tool in declared.items()}
         self._conversations.set_tools(list(listed.values()), Facts(), settings)
-        self.policy, self._listed = self._conversations.policy, listed
+        self.policy = self._conversations.policy
+        self._listed = listed
 
     def _find(self, identity: Identity, name: str) -> Target | None:
         conversation = self.open.get(identity.key)
         if conversation is None or not conversation.is_open:
             return None
-        if (offers := conversation.offers) is not None:
+        offers = conversation.offers
+        if offers is not None:
             offer = offers.get(name)
             return Target(conversation, offer.tool, offer) if offer and self.knows(offer.tool) else None
         tool = conversation.tools.get(name) or self._shared.get(name)
@@ -144,7 +149,8 @@ class Background:
 
     def post(self, event: Callable[[], object]) -> bool:
         """Have something done on the loop, after all that was posted before. False if it is not running."""
-        if (loop := self.loop) is None:
+        loop = self.loop
+        if loop is None:
             will_resume = self.resume is not None and self.keeps_up
             if will_resume:
                 self._waiting.append(event)
@@ -165,7 +171,8 @@ class Background:
             or not asyncio.current_task()
         ):
             return
-        self._is_working, until = True, now() + seconds
+        self._is_working = True
+        until = now() + seconds
         try:
             while self._waiting and now() < until:
                 with survive("speculation"):
@@ -217,7 +224,8 @@ class Background:
 
         def begin() -> None:
             if found.set_running_or_notify_cancel():
-                (core := self.core_of(conversation)).start_task("attaching", gather, core)
+                core = self.core_of(conversation)
+                core.start_task("attaching", gather, core)
 
         if not (self.policy and self.policy.settings.attaches and self.post(begin)):
             return []

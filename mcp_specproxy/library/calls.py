@@ -45,7 +45,8 @@ async def call_async(
         raise
     if guess:
         for effect in guess.effects:
-            if (rest := effect(True)) is not None:
+            rest = effect(True)
+            if rest is not None:
                 await rest
         return guess.outcome.result().original
     with call:
@@ -77,11 +78,13 @@ class FunctionCall:
         self, background: Background, tool: Tool, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> None:
         """Raises `GuessStopped` for a write that a guess makes."""
-        self.call, self.meta = Call(background.server, tool.name, {}), JsonObject()
+        self.call = Call(background.server, tool.name, {})
+        self.meta = JsonObject()
         self.write: PublishedWrite | None = None
         self._joined: Future[FunctionGuess | None] | None = None
         """If a guess may answer it: the guess once the core has agreed, or None once it has not."""
-        self._background, self._is_followed = background, False
+        self._background = background
+        self._is_followed = False
         self._core: Core | None = None
         self._forwarding: Forwarding | None = None
         self._reply: Reply | None = None
@@ -115,7 +118,8 @@ class FunctionCall:
             return None
         if not background.knows(tool):
             background.catch_up()
-        if (policy := background.policy) is None or not background.knows(tool):
+        policy = background.policy
+        if policy is None or not background.knows(tool):
             return None
         self.call = Call(background.server, tool.name, invocation.arguments)
         decision = policy.decide(self.call)

@@ -52,10 +52,12 @@ class Conversation:
     """
 
     def __init__(self, listener: "Listener", name: str | None, user: object) -> None:
-        self.is_named, self.is_open = name is not None, False
+        self.is_named = name is not None
+        self.is_open = False
         self.name = secrets.token_hex(8) if name is None else str(name)
         self.identity = Identity("given", short_name(self.name), "" if user is None else digest(user))
-        self.listener, self.injected = listener, Injected()
+        self.listener = listener
+        self.injected = Injected()
         self.tools: dict[str, Tool] = {}
         """The functions that the application has defined or called in it."""
         self.offers: dict[str, Offer] | None = None
@@ -107,7 +109,8 @@ class Conversation:
     @contextmanager
     def as_current(self) -> Iterator[None]:
         """A framework calls one tool in this block. The conversation stays open afterwards."""
-        outer, was_inside = current.get(), inside.get()
+        outer = current.get()
+        was_inside = inside.get()
         current.set(self)
         if was_inside is not Inside.GUESS:
             inside.set(Inside.FRAMEWORK)

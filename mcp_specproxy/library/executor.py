@@ -54,7 +54,10 @@ class FunctionExecutor(Executor):
         threads: int,
     ) -> None:
         """It keeps `guesses` up to date, by conversation and key, for callers on any thread to look into."""
-        self.host, self.guesses, self.admission, self._find = host, guesses, admission, find
+        self.host = host
+        self.guesses = guesses
+        self.admission = admission
+        self._find = find
         self.threads = threading.BoundedSemaphore(threads)
 
     def create(self, allowed: AllowedGuess, identity: Identity) -> Execution:
@@ -92,8 +95,12 @@ class FunctionGuess(Execution):
         self.loop = target.conversation.loop
         self.real_result: JsonObject | None = None
         """The whole result of the real call that probation compares it with."""
-        self._executor, self._allowed, self._target = executor, allowed, target
-        self._tool, self._invocation, self._bound = target.tool, invocation, bound
+        self._executor = executor
+        self._allowed = allowed
+        self._target = target
+        self._tool = target.tool
+        self._invocation = invocation
+        self._bound = bound
         self._arguments = target.tool.as_json(invocation.values)
         self._key = target.conversation.identity.key, allowed.decision.key
         self._witness: Witness | None = None
@@ -108,7 +115,8 @@ class FunctionGuess(Execution):
 
     def difference(self, tool: Tool, invocation: Invocation, context: Context) -> str | None:
         """Why it cannot answer this call, which has its key; or None. JSON shows only so much."""
-        ours, theirs = self._invocation.values, invocation.values
+        ours = self._invocation.values
+        theirs = invocation.values
         if tool is not self._tool or self._started is None:
             return "the function was not the same"
         rules = self._executor.host.settings().tools.values()
@@ -126,7 +134,8 @@ class FunctionGuess(Execution):
         return str(Obstacle(f"`{differing}` was not the same", fix))
 
     def _surroundings_of(self, invocation: Invocation, context: Context) -> Surroundings:
-        sharing, ignored = self._executor.admission.sharing, self._executor.host.settings().ignore_meta
+        sharing = self._executor.admission.sharing
+        ignored = self._executor.host.settings().ignore_meta
         return Surroundings(self._tool, invocation.injected, context, sharing, ignored)
 
     def holds_in(self, context: Context) -> bool:

@@ -38,7 +38,8 @@ class _StreamListener(BaseCallbackHandler):
         self._run = run
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
-        if isinstance(message := getattr(chunk, "message", None), AIMessageChunk):
+        message = getattr(chunk, "message", None)
+        if isinstance(message, AIMessageChunk):
             for piece in message.tool_call_chunks:
                 with survive("the model's stream"):
                     self._run.streamed(piece["index"], piece["name"], piece["args"])
@@ -81,7 +82,8 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
         trusted: Iterable[str] | str = (),
         stream: bool = True,
     ) -> None:
-        self._proxy, self._streams = proxy, stream
+        self._proxy = proxy
+        self._streams = stream
         self._declarations = Declarations(proxy, read_only, trusted)
         self._threads: dict[object, _Thread] = {}
         self._lock = threading.Lock()
@@ -186,14 +188,16 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
                     yield request
 
     def _thread(self, state: Any, context: object) -> tuple[object, _Thread]:
-        name, messages = None, _messages(state)
+        name = None
+        messages = _messages(state)
         with suppress(RuntimeError):
             name = get_config().get("configurable", {}).get("thread_id")
         outer = current.get()
         # The graph gives each message an id, so the first one tells apart runs that have no thread.
         key = name or (messages and messages[0].id), id(context), outer
         with self._lock:
-            if (thread := self._threads.pop(key, None)) is None or not thread.run.conversation.is_open:
+            thread = self._threads.pop(key, None)
+            if thread is None or not thread.run.conversation.is_open:
                 thread = _Thread(Run(self._proxy, name and str(name), context))
             self._threads[key] = thread
             # An interrupted run, or a graph of the application's own, does not say when it is over.
@@ -222,11 +226,14 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
             thread.run.conversation.prompt(prompt.text)
 
     def _followed(self, thread: _Thread, given: BaseTool, is_async: bool) -> tuple[BaseTool, Tool]:
-        if (known := thread.tools.get(given.name)) and known[0] is given:
+        known = thread.tools.get(given.name)
+        if known and known[0] is given:
             return known[1:]
-        attribute, ours = _function_of(given, is_async), given
+        attribute = _function_of(given, is_async)
+        ours = given
         function = getattr(given, attribute) if attribute else unreachable
-        if (tool := decorated(function)) is None:
+        tool = decorated(function)
+        if tool is None:
             about = as_object(given.metadata)
             hints = about | as_object(as_object(as_object(about.get("mcp")).get("tool")).get("annotations"))
             is_hinted = hints.get("readOnlyHint") is True or hints.get("read_only_hint") is True

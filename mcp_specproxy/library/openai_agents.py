@@ -58,7 +58,8 @@ def speculate(
     follow = functools.partial(_Follower, settings)
     waiting: list[Agent[Any]] = [agent]
     while waiting:
-        follow_agent(next_agent := waiting.pop(), follow)
+        next_agent = waiting.pop()
+        follow_agent(next_agent, follow)
         waiting += [one for one in next_agent.handoffs if isinstance(one, Agent) and not is_followed(one)]
     return agent
 
@@ -79,7 +80,9 @@ class _Follower:
     """Follows one run, for as long as it stays with the agents of one `speculate`."""
 
     def __init__(self, settings: _Settings, seen: SeenRun, context: RunContextWrapper[Any]) -> None:
-        self._settings, self._seen, self._background = settings, seen, settings.proxy.background
+        self._settings = settings
+        self._seen = seen
+        self._background = settings.proxy.background
         group = getattr(get_current_trace(), "group_id", None)
         name = settings.name_of(context.context) if settings.name_of else group
         self._run = Run(settings.proxy, name, context.context)
@@ -90,7 +93,8 @@ class _Follower:
     def offer(
         self, agent: Agent[Any], tools: list[AgentTool], context: RunContextWrapper[Any]
     ) -> list[AgentTool]:
-        ours, self._offers = list(tools), {}
+        ours = list(tools)
+        self._offers = {}
         for index, given in enumerate(tools):
             if isinstance(given, FunctionTool):
                 ours[index], self._offers[given.name] = self._followed(agent, given)
@@ -136,7 +140,8 @@ class _Follower:
 
     def _followed(self, agent: Agent[Any], given: FunctionTool) -> tuple[FunctionTool, Offer]:
         """A copy of the tool whose calls are followed, for this turn alone."""
-        declarations, ours = self._settings.declarations, copy.copy(given)
+        declarations = self._settings.declarations
+        ours = copy.copy(given)
         function = getattr(given, "__wrapped__", None)
         found = [*guards_around(given, agent, self._seen), *outer_decorators(function)]
         tool = decorated(function)

@@ -29,7 +29,8 @@ def guards_around(tool: FunctionTool, agent: Agent[Any], seen: SeenRun) -> Itera
                 yield may_refuse(f"`{type(hooks).__name__}.{name}`")
     if lists_own_tools(agent):
         yield may_refuse(f"`{type(agent).__name__}.get_all_tools`")
-    if (server := server_of(tool)) and package_of(type(server).call_tool) != "agents":
+    server = server_of(tool)
+    if server and package_of(type(server).call_tool) != "agents":
         yield may_refuse(f"`{type(server).__name__}.call_tool`")
     execution = seen.config.tool_execution
     if execution and execution.max_function_tool_concurrency is not None:

@@ -52,7 +52,8 @@ class SeenRun:
         return self.follower.offer(agent, tools, context) if self.follower else tools
 
     def end(self) -> None:
-        follower, self.follower = self.follower, None
+        follower = self.follower
+        self.follower = None
         if follower:
             follower.end()
 
@@ -77,11 +78,13 @@ def is_followed(agent: AgentBase[Any]) -> bool:
 
 @functools.cache
 def _wrap_sdk() -> None:
-    plain_run, plain_run_streamed = AgentRunner.run, AgentRunner.run_streamed
+    plain_run = AgentRunner.run
+    plain_run_streamed = AgentRunner.run_streamed
     plain_get_all_tools = AgentBase.get_all_tools
 
     async def run(*args: Any, **options: Any) -> Any:
-        seen, outer = SeenRun(options), _run.get()
+        seen = SeenRun(options)
+        outer = _run.get()
         _run.set(seen)
         try:
             return await plain_run(*args, **options)

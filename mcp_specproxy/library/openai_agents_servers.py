@@ -37,7 +37,9 @@ class _ServerFollower:
     """Takes the place of an MCP server's `call_tool`, below the SDK's handling of errors."""
 
     def __init__(self, server: MCPServer, proxy: SpecProxy) -> None:
-        self._call_tool, self._proxy, self._server = server.call_tool, proxy, server
+        self._call_tool = server.call_tool
+        self._proxy = proxy
+        self._server = server
         self._tools: dict[str, Tool] = {}
         self._listed: dict[str, object] = {}
         proxy.background.admission.sharing.declare([_Meta])
@@ -65,7 +67,8 @@ class _ServerFollower:
     async def call_tool(
         self, tool_name: str, arguments: JsonObject | None, meta: JsonObject | None = None
     ) -> Any:
-        if (tool := self._tools.get(tool_name)) and arguments is not None:
+        tool = self._tools.get(tool_name)
+        if tool and arguments is not None:
             return await call_async(self._proxy.background, tool, (_Meta(meta),), arguments)
         with FunctionCall(self._proxy.background, UNSEEN, (), arguments or {}):
             return await self._send(tool_name, arguments, meta)

@@ -29,7 +29,8 @@ class OwnThread:
         return self._started
 
     def stop(self, patience_s: float | None = None) -> None:
-        started, self._started = self._started, None
+        started = self._started
+        self._started = None
         if started and self._thread:
             started.add_done_callback(_leave_block)
             self._thread.join(patience_s)

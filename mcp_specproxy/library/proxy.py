@@ -139,7 +139,8 @@ class SpecProxy:
         if self._task:
             raise RuntimeError("this SpecProxy is running already")
         count_faults_in(self.background.services.state)
-        started, self._stop = asyncio.get_running_loop().create_future(), asyncio.Event()
+        started = asyncio.get_running_loop().create_future()
+        self._stop = asyncio.Event()
         # In a task of its own, so that the application's exceptions pass through no task group.
         work = self.background.run(lambda: started.set_result(None), self._stop)
         self._task = task = asyncio.create_task(work, name="specproxy", context=Context())
@@ -154,7 +155,8 @@ class SpecProxy:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        task, self._task = self._task, None
+        task = self._task
+        self._task = None
         self._stop.set()
         if task:
             await asyncio.shield(task)
@@ -167,7 +169,8 @@ class SpecProxy:
         return self
 
     def __exit__(self, *_: object) -> None:
-        thread, self._thread = self._thread, None
+        thread = self._thread
+        self._thread = None
         self.background.resume = None
         if thread:
             thread.stop()
@@ -231,7 +234,8 @@ def _config_of(given: str | os.PathLike[str] | Mapping[str, Any] | Config | None
     if isinstance(given, Config):
         return given
     if not isinstance(given, Mapping):
-        return load_config(path) if (path := named_config(given)) else Config()
+        path = named_config(given)
+        return load_config(path) if path else Config()
     try:
         return Config.model_validate(dict(given))
     except ValidationError as error:

@@ -53,7 +53,8 @@ class Speculation(AbstractCapability[Any]):
         stream: bool = True,
     ) -> None:
         super().__init__()
-        self._proxy, self._streams = proxy, stream
+        self._proxy = proxy
+        self._streams = stream
         self._declarations = Declarations(proxy, read_only, trusted)
         self._follower: _Follower | None = None
         """Set in the copy that is made for each run."""
@@ -154,7 +155,8 @@ class _Follower:
     def __init__(self, proxy: SpecProxy, declarations: Declarations, run: Run) -> None:
         self.run = run
         self.listed: dict[str, _Listed] = {}
-        self._background, self._declarations = proxy.background, declarations
+        self._background = proxy.background
+        self._declarations = declarations
         self._tools: dict[str, Tool] = {}
         self._has_prompt = False
 
@@ -201,7 +203,8 @@ class _Follower:
         return call.value
 
     def _tool(self, name: str, listed: _Listed) -> Tool:
-        about, known = listed.tool.tool_def, self._tools.get(name)
+        about = listed.tool.tool_def
+        known = self._tools.get(name)
         is_same = known and known.source is listed.function
         if known and is_same and known.definition["inputSchema"] == about.parameters_json_schema:
             return known

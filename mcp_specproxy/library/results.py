@@ -15,7 +15,8 @@ from pydantic import AnyUrl, BaseModel
 from mcp_specproxy.calls import JsonObject, Reply
 
 # About half a millisecond. Probation compares results, and so reads on.
-MAX_NODES, MAX_NODES_COMPARED = 1000, 200_000
+MAX_NODES = 1000
+MAX_NODES_COMPARED = 200_000
 MAX_DEPTH = 20
 NODE_BYTES = 32
 UNREAD: JsonObject = {"type": "unread"}
@@ -65,11 +66,14 @@ class _Reader:
     """Copies the beginning of a value as JSON. Unlike a serializer, it consumes no iterator."""
 
     def __init__(self, room: int, is_compared: bool) -> None:
-        self.size, self._room, self._is_compared = 0, room, is_compared
+        self.size = 0
+        self._room = room
+        self._is_compared = is_compared
         self.is_whole = True
 
     def read(self, value: Any, depth: int) -> Any:
-        self._room, self.size = self._room - 1, self.size + NODE_BYTES
+        self._room = self._room - 1
+        self.size = self.size + NODE_BYTES
         if isinstance(value, Enum):
             value = value.value
         if isinstance(value, str | bytes):
@@ -84,7 +88,8 @@ class _Reader:
             return str(value)
         room = max(self._room, 0) if depth else 0
         self.is_whole &= room > 0 and _shows_all_its_fields(value)
-        if (fields := fields_of(value)) is not None:
+        fields = fields_of(value)
+        if fields is not None:
             named = {
                 str(k): self.read(v, depth - 1)
                 for k, v in list(islice(fields.items(), room))
@@ -124,6 +129,7 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     if isinstance(value, BaseModel):
         return vars(value) | (value.model_extra or {})
-    if isinstance(attributes := getattr(value, "__dict__", None), dict) and not callable(value):
+    attributes = getattr(value, "__dict__", None)
+    if isinstance(attributes, dict) and not callable(value):
         return {name: part for name, part in list(attributes.items()) if not name.startswith("_")} or None
     return None

@@ -40,7 +40,8 @@ def view_of(value: Any, lender: Lender) -> Any | None:
         from mcp_specproxy.library.langchain_events import config_for_guess
 
         return config_for_guess(value, lender, lambda runtime: view_of(runtime, lender))
-    if (own := user_part(value)) is None:
+    own = user_part(value)
+    if own is None:
         return None
     parts = {own[0]: lender.lend(*own)}
     package, name = _kind_of(value)

@@ -87,7 +87,8 @@ class Run:
 
     def __init__(self, proxy: SpecProxy, name: str | None, user: object) -> None:
         """`user` is what the application has given the run, such as its dependencies."""
-        outer, self._background = current.get(), proxy.background
+        outer = current.get()
+        self._background = proxy.background
         is_within = outer is not None and outer.is_open and outer.listener is proxy.background
         is_free = outer is not None and outer.offers is None and inside.get() is not Inside.GUESS
         self._owns_conversation = not (is_within and is_free)
@@ -122,7 +123,8 @@ class Run:
         """A piece of a call. A read starts once its arguments are whole, unless a write came before it."""
         call = self._partial.setdefault(index, ["", ""])
         call[0], call[1] = call[0] or name or "", call[1] + (text or "")
-        policy, tool = self._background.policy, self._names.get(call[0])
+        policy = self._background.policy
+        tool = self._names.get(call[0])
         self._has_written |= bool(name) and not (policy and tool in policy.eligible)
         if tool and text and text.rstrip().endswith("}") and not self._has_written:
             with suppress(ValueError, RecursionError):
@@ -134,7 +136,8 @@ class Run:
         if not policy or not policy.settings.attaches:
             return []
         result = reply_of(beside).result or {}
-        text, is_partial = shown_text(result), UNREAD in (result["content"] or ())
+        text = shown_text(result)
+        is_partial = UNREAD in (result["content"] or ())
         room = 0 if is_partial or imitates_framing(text) else policy.settings.attachments.size - len(text)
         return await self.conversation.attachments(room)
 

@@ -77,7 +77,8 @@ class Sharing:
         return None
 
     def _first_mutable(self, name: str, value: object) -> Obstacle | None:
-        waiting, room = [(name, value)], MAX_OBJECTS
+        waiting = [(name, value)]
+        room = MAX_OBJECTS
         while waiting:
             path, part = waiting.pop()
             if is_a(part, (*_ALWAYS_SAFE, *self._declared)) or type(part).__name__ in _OPAQUE:

@@ -45,7 +45,8 @@ class Spans(Observer):
         self, tracer: trace.Tracer, server: str, identity: Identity, context: Callable[[], Context]
     ) -> None:
         """`context` gives the context variables of the conversation's latest call or prompt."""
-        self._tracer, self._context = tracer, context
+        self._tracer = tracer
+        self._context = context
         self._common: Attributes = {"specproxy.server": server, "gen_ai.conversation.id": identity.name}
         self._root: trace.Span | None = None
         self._calls: dict[int, trace.Span] = {}
@@ -72,7 +73,8 @@ class Spans(Observer):
         ):
             self._end(span, speculation_attributes(record), record.ended, record.guess.call.arguments)
         elif isinstance(record, AttachmentRecord):
-            span, ended = self._start("attach", record.started), record.started + record.waited_s
+            span = self._start("attach", record.started)
+            ended = record.started + record.waited_s
             self._end(span, attachment_attributes(record), ended, None)
         elif isinstance(record, PredictionRecord) and (record.guesses or record.input_tokens):
             span = self._start(f"predict {record.predictor}", record.started)

@@ -59,7 +59,9 @@ class Surroundings:
         self.effects: list[Effect] = []
         self.obstacle: Obstacle | None = None
         """What the guess has tried. It counts even if the function has caught `GuessStopped`."""
-        self._sharing, self._ignored, self._context = sharing, ignored, context
+        self._sharing = sharing
+        self._ignored = ignored
+        self._context = context
         self._compared: defaultdict[str, list[object]] = defaultdict(list)
         self._lent: dict[tuple[str, int], Any] = {}
         self.injected = {name: self._view_or_lend(name, value) for name, value in injected.items()}

@@ -55,7 +55,9 @@ class Tool:
         Raises:
             ValueError: `rule` or `injected` is wrong.
         """
-        self.function, self.name, self.any_thread = function, name, any_thread
+        self.function = function
+        self.name = name
+        self.any_thread = any_thread
         self.source: object = function
         """The application's function, where `function` is an adapter's way to call it."""
         self.wrapper: object = None
@@ -63,7 +65,8 @@ class Tool:
         self.is_async = is_async_function(function)
         self.is_called_directly = False
         """Whether the application has called it by itself, with no adapter in between."""
-        self._signature, self._validate = inspect.signature(function), validate
+        self._signature = inspect.signature(function)
+        self._validate = validate
         self._injected = set(injected)
         rest = (name for name, one in self._signature.parameters.items() if one.kind is one.VAR_KEYWORD)
         self._keywords = next(rest, "")
@@ -95,7 +98,8 @@ class Tool:
     @cached_property
     def _hints(self) -> dict[str, Any]:
         """Resolved on first use, since an annotation may name a class that is defined further down."""
-        names, hints = getattr(inspect.unwrap(self.function), "__globals__", {}), {}
+        names = getattr(inspect.unwrap(self.function), "__globals__", {})
+        hints = {}
         for name, parameter in self._signature.parameters.items():
             hints[name] = Any
             holder = type("Holder", (), {"__annotations__": {name: parameter.annotation}})
@@ -114,7 +118,8 @@ class Tool:
                 hint = tuple[Any, ...] if parameter.kind is parameter.VAR_POSITIONAL else dict[str, Any]
             if name not in self._injected and name not in ("self", "cls") and not _is_injected(hint):
                 with suppress(PydanticUserError, NameError):
-                    (adapter := _ANY if hint is Any else TypeAdapter(hint)).json_schema()
+                    adapter = _ANY if hint is Any else TypeAdapter(hint)
+                    adapter.json_schema()
                     adapters[name] = adapter
         return adapters
 
@@ -122,7 +127,8 @@ class Tool:
         found, shared = TypeAdapter.json_schemas(
             [(name, "validation", one) for name, one in self._adapters.items()]
         )
-        properties, required = {name: schema for (name, _), schema in found.items()}, []
+        properties = {name: schema for (name, _), schema in found.items()}
+        required = []
         for name, schema in properties.items():
             parameter = self._signature.parameters[name]
             if parameter.default is None or type(parameter.default) in (str, int, float, bool):
@@ -147,10 +153,8 @@ class Tool:
             return Invocation(self.as_json(values), values, injected)
         for name, value in given.items():
             if self._adapters.get(name) is _ANY and not _is_json(value):
-                self._adapters, self._definition = (
-                    {k: v for k, v in self._adapters.items() if k != name},
-                    None,
-                )
+                self._adapters = {k: v for k, v in self._adapters.items() if k != name}
+                self._definition = None
         adapters = self._adapters
         arguments = self.as_json({name: value for name, value in given.items() if name in adapters})
         values = {name: value for name, value in bound.arguments.items() if name in adapters}
@@ -214,7 +218,8 @@ class Injected:
 
     def find(self, tool: Tool, parameter: str, default: Any) -> Any:
         """The latest object for a parameter of this name and kind; or else the latest of its class."""
-        kind, latest = tool.kind_of(parameter), list(self._latest.items())[::-1]
+        kind = tool.kind_of(parameter)
+        latest = list(self._latest.items())[::-1]
         base = get_args(kind)[0] if get_origin(kind) is Annotated else kind
         base = get_origin(base) or base
         for place, (its_kind, value) in latest:

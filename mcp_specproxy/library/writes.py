@@ -21,11 +21,13 @@ class PublishedWrite:
     def __init__(
         self, background: Background, conversation: Conversation | None, decision: Decision | None
     ) -> None:
-        settings, domains = background.settings, background.services.domains
+        settings = background.settings
+        domains = background.services.domains
         assert isinstance(domains, FileDomains)
         is_private = settings.barrier_scope == "conversation"
         own_name = conversation.identity.name if conversation and is_private else None
-        self._domains, self._names = domains, settings.domain
+        self._domains = domains
+        self._names = settings.domain
         self._reach = Reach(own_name, decision.topics if decision else None)
         self._token = domains.begin(self._names, self._reach)
 

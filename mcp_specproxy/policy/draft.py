@@ -31,7 +31,8 @@ class Proposal:
 
 def propose(policy: Policy, tool: JsonObject) -> Proposal:
     """Suggest a mode for one tool. `policy` must have been built without any config."""
-    name, digest = tool["name"], fingerprint(tool)
+    name = tool["name"]
+    digest = fingerprint(tool)
     decision = policy.decide(Call(policy.server, name, {}))
     if any(clause.rule.mode for clause in policy.tool(name).clauses):
         return Proposal(name, digest, decision.mode, decision.reason, None)
@@ -62,7 +63,8 @@ def draft(policy: Policy, url: str | None) -> str:
 
 
 def _tool_lines(policy: Policy, tool: JsonObject) -> list[str]:
-    proposal, key = propose(policy, tool), _yaml_key(tool["name"])
+    proposal = propose(policy, tool)
+    key = _yaml_key(tool["name"])
     if proposal.rule is None:
         return [f"# {key}: {proposal.mode}, by {proposal.reason}"]
     about = "".join(c if c.isprintable() else " " for c in str(tool.get("description") or ""))

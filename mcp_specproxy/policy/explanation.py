@@ -14,8 +14,11 @@ from mcp_specproxy.policy.witnesses.files import Unwitnessable
 
 def explain(policy: Policy, call: Call) -> JsonObject:
     """Describe how policy treats one call. It reads the files that a witness would, and changes nothing."""
-    tool, decision = policy.tool(call.tool), policy.decide(call)
-    ruling, profile, witness = tool.ruling(call.arguments), policy.sources.profile, decision.witness
+    tool = policy.tool(call.tool)
+    decision = policy.decide(call)
+    ruling = tool.ruling(call.arguments)
+    profile = policy.sources.profile
+    witness = decision.witness
     refusal = None if decision.mode == "never" else policy.refusal(call, ruling) or _witness_problem(decision)
     sends = tool.arguments_to_send(ruling, call.arguments)
     return {

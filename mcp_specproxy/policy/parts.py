@@ -9,7 +9,8 @@ from mcp_specproxy.calls import ABRIDGED, JsonObject, as_object
 from mcp_specproxy.config.tools import PageSize
 
 _DECODER = json.JSONDecoder()
-_OPENING, _AFTER_ITEM = re.compile(r"\[\s*"), re.compile(r"\s*,\s*|(?P<closing>\s*\]\s*\Z)")
+_OPENING = re.compile(r"\[\s*")
+_AFTER_ITEM = re.compile(r"\s*,\s*|(?P<closing>\s*\]\s*\Z)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +26,8 @@ class Page:
 
 def page_of(arguments: JsonObject, paging: PageSize, key: Callable[[JsonObject], str]) -> Page | None:
     """None for a later page, whose start depends on its size, or for a size that is no plain count."""
-    size, number = arguments.get(paging.argument, paging.default), arguments.get(paging.page, 1)
+    size = arguments.get(paging.argument, paging.default)
+    number = arguments.get(paging.page, 1)
     if type(size) is not int or size < 1 or type(number) is not int or number != 1:
         return None
     rest = {name: value for name, value in arguments.items() if name not in (paging.argument, paging.page)}
@@ -48,6 +50,7 @@ def first_items(result: JsonObject | None, count: int) -> JsonObject | None:
             ends.append(_DECODER.raw_decode(text, found.end())[1])
         except (ValueError, RecursionError):
             return None
-        if not (found := _AFTER_ITEM.match(text, ends[-1])):
+        found = _AFTER_ITEM.match(text, ends[-1])
+        if not found:
             return None
     return result | {"content": [blocks[0] | {"text": text[: ends[:count][-1]] + found[0]}]}

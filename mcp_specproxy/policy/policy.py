@@ -129,7 +129,9 @@ class Policy:
 
     def may_attach(self, allowed: AllowedGuess) -> bool:
         """Whether a guess's result may be shown to the model, though no call passes the client's checks."""
-        guess, facts, tool = allowed.guess, self.facts, self.tool(allowed.guess.call.tool)
+        guess = allowed.guess
+        facts = self.facts
+        tool = self.tool(allowed.guess.call.tool)
         if not guess.is_grounded or guess.depth or guess.branch or allowed.decision.mode != "full":
             return False
         own = tool.ruling(guess.call.arguments).rule.attach
@@ -146,7 +148,8 @@ class Policy:
         ruling = tool.ruling(call.arguments)
         if ruling.mode == "never" or self.refusal(call, ruling):
             return None
-        decision, warmup = tool.decide(ruling, call.arguments), ruling.rule.warmup
+        decision = tool.decide(ruling, call.arguments)
+        warmup = ruling.rule.warmup
         if decision.fuzzy:
             ruling.keys.prepare(call.arguments)
         if ruling.mode != "warmup":

@@ -37,8 +37,10 @@ class PolicySources:
     ) -> None:
         self.configured = configured
         self.entities = entities
-        self.tool_names, self.invalidations = [tool["name"] for tool in tools], configured.invalidations
-        self.per_call_meta, self.names = facts.per_call_meta, facts.names
+        self.tool_names = [tool["name"] for tool in tools]
+        self.invalidations = configured.invalidations
+        self.per_call_meta = facts.per_call_meta
+        self.names = facts.names
         self._program = program = facts.program
         self.profile = profile = (
             choose_profile(facts.identity, tools, program.env if program else {})

@@ -182,12 +182,15 @@ class ToolPolicy:
 
     def decide(self, ruling: Ruling, arguments: JsonObject) -> Decision:
         """The decision for one call: its ruling, plus its key, its witness and the server's defaults."""
-        mode, rule, settings = ruling.mode, ruling.rule, self._sources.configured
+        mode = ruling.mode
+        rule = ruling.rule
+        settings = self._sources.configured
         key = f"{self.name} {ruling.keys.key(arguments)}"
         usual_checks = 1 if mode == "sandbox" else 0 if rule.mode else settings.probation
         checks = usual_checks if rule.probation is None else rule.probation
         usual_timeout = SQL_TIMEOUT_S if any(test.sql for test in rule.when.values()) else None
-        subject, family = f"{self.name} {_digest(key)}" if mode == "sandbox" else self.name, ""
+        subject = f"{self.name} {_digest(key)}" if mode == "sandbox" else self.name
+        family = ""
         if mode == "sandbox" and self._sources.names:
             subject, family = self._sources.names(arguments)
         writes = mode != "full" and not rule.read_only
@@ -218,7 +221,8 @@ class ToolPolicy:
         )
 
     def _topics(self, rule: ToolRule, arguments: JsonObject, *, writes: bool) -> frozenset[str] | None:
-        if (declared := self._sources.invalidations) is None:
+        declared = self._sources.invalidations
+        if declared is None:
             return None
         # A key rule says that an argument has several spellings, which could not be compared as text.
         arguments = {name: value for name, value in arguments.items() if not rule.keys.get(name)}

@@ -69,7 +69,9 @@ def stored_predictors(services: Services, policy: CurrentPolicy, user: str) -> l
     from mcp_specproxy.predict.patterns.storage import open_patterns
 
     load_rules()
-    server, scope, patterns = policy().server, services.scope, None
+    server = policy().server
+    scope = services.scope
+    patterns = None
     with survive("the store"):
         patterns = open_patterns(
             services.store.open(),
@@ -90,9 +92,12 @@ class Learning:
 
     def __init__(self, open_predictors: OpenPredictors, exchange: Callable[[], Awaitable[None]]) -> None:
         """`exchange` is called before the first guess, and with each save."""
-        self._open_predictors, self._exchange = open_predictors, exchange
-        self._thread, self._in_use = anyio.CapacityLimiter(1), threading.Lock()
-        self._recalling, self._has_recalled = anyio.Lock(), False
+        self._open_predictors = open_predictors
+        self._exchange = exchange
+        self._thread = anyio.CapacityLimiter(1)
+        self._in_use = threading.Lock()
+        self._recalling = anyio.Lock()
+        self._has_recalled = False
         self._latest: Sequence[Predictor] = ()
         """Predictors of one name share what they learn, so saving any one of them saves it all."""
         self._news = anyio.Event()
@@ -158,8 +163,12 @@ class PredictionLoop(Observer):
         propose: Propose,
     ) -> None:
         """`could_pay` says whether any tool is worth guessing."""
-        self._wait_turn, self._learning, self._user = services.wait_turn, learning, user
-        self._policy, self._could_pay, self._propose = policy, could_pay, propose
+        self._wait_turn = services.wait_turn
+        self._learning = learning
+        self._user = user
+        self._policy = policy
+        self._could_pay = could_pay
+        self._propose = propose
         self._predictors: Sequence[Predictor] = ()
         self._backlog: deque[Context] = deque(maxlen=MAX_BACKLOG)
         self._tools: ToolsListed | None = None
@@ -207,7 +216,8 @@ class PredictionLoop(Observer):
 
     def _take(self) -> list[Context]:
         batch = [*([self._tools] if self._tools else []), *self._backlog]
-        self._tools, self._news = None, anyio.Event()
+        self._tools = None
+        self._news = anyio.Event()
         self._backlog.clear()
         return batch
 
@@ -235,7 +245,8 @@ class PredictionLoop(Observer):
         guesses: dict[str, Sequence[AllowedGuess]] = {predictor.name: () for predictor in self._predictors}
         records = []
         for predictor in self._predictors:
-            name, started = predictor.name, now()
+            name = predictor.name
+            started = now()
             for context in batch:
                 with survive(f"the {name} predictor"):
                     predictor.observe(context)

@@ -71,7 +71,9 @@ class RulePredictor:
     def __init__(
         self, server: str, rules: Callable[[], Sequence[HandRule]], key: Callable[[Call], str] = _json_key
     ) -> None:
-        self._server, self._rules, self._key = server, rules, key
+        self._server = server
+        self._rules = rules
+        self._key = key
         self._guesses: dict[str, tuple[int, Guess]] = {}
         """By key: the count of unguessed calls when each guess was made, and the guess."""
         self._unguessed_calls = 0

@@ -92,13 +92,15 @@ async def run_session(
     for one in (settings, *services.config.servers.values()):
         keep_secret([*one.env.values(), *one.headers.values()], one.argv)
     keep_secret((), program.argv if program else ())
-    relay, handshake = Relay(client, upstream), Handshake(settings.ignore_meta)
+    relay = Relay(client, upstream)
+    handshake = Handshake(settings.ignore_meta)
     connection = Connection(relay.upstream, handshake, program, pid)
     usual = UsualObservers(services, server, partial(_span_attributes, connection))
     hints: WeakKeyDictionary[Core, Hints] = WeakKeyDictionary()
 
     def observers(core: Core) -> list[Observer]:
-        if not (push := services.config.hints.push):
+        push = services.config.hints.push
+        if not push:
             return usual(core)
         from mcp_specproxy.proxy.hints import Hints
 
@@ -158,7 +160,10 @@ class McpAdapter:
         services: Services,
         hints: "Mapping[Core, Hints]",
     ) -> None:
-        self._conversations, self._relay, self._services, self._hints = conversations, relay, services, hints
+        self._conversations = conversations
+        self._relay = relay
+        self._services = services
+        self._hints = hints
         self._handshake = connection.handshake
         self._order = Order()
         self._writes = WritingRequests(conversations.begin_write, conversations.barrier)
@@ -265,7 +270,8 @@ class McpAdapter:
         if self._watch:
             self._watch.called(request)
         await self._tools.before_call()
-        tool, arguments = request.params.get("name"), request.params.get("arguments")
+        tool = request.params.get("name")
+        arguments = request.params.get("arguments")
         if request.id is None or request.id in self._calls:
             return None
         if not isinstance(tool, str) or not isinstance(arguments, dict | None):
@@ -339,7 +345,8 @@ class McpAdapter:
 
     async def _answer_hook(self, request: Message) -> None:
         """An edit is a barrier for every proxy before its hook returns: the next call can follow in 10 ms."""
-        context, peers = None, self._services.peers
+        context = None
+        peers = self._services.peers
         with survive("a hook's report"):
             wrapped = peers.servers if peers else [self._conversations.policy.server]
             arguments = as_object(request.params.get("arguments"))
@@ -386,12 +393,20 @@ class _ToolCall:
         writes: WritingRequests,
         unanswered: "dict[RequestId, _ToolCall]",
     ) -> None:
-        self.call, self.id, self.request, self.meta = call, request_id, request, request.meta
+        self.call = call
+        self.id = request_id
+        self.request = request
+        self.meta = request.meta
         if request.origin and request.origin.traceparent:
             self.meta = {"traceparent": request.origin.traceparent} | self.meta
-        self.core, self._sender, self.at_server = core, core.identity, False
-        self._relay, self._writes, self._unanswered = relay, writes, unanswered
-        self._handshake, self._revision = handshake, handshake.revision
+        self.core = core
+        self._sender = core.identity
+        self.at_server = False
+        self._relay = relay
+        self._writes = writes
+        self._unanswered = unanswered
+        self._handshake = handshake
+        self._revision = handshake.revision
 
     @property
     def may_match(self) -> bool:
@@ -417,7 +432,8 @@ class _ToolCall:
         return reply_of(await request.reply())
 
     def progress(self, report: JsonObject) -> None:
-        if (token := self.meta.get("progressToken")) is not None:
+        token = self.meta.get("progressToken")
+        if token is not None:
             params = {**report, "progressToken": token}
             self._relay.to_client(Message.of(method="notifications/progress", params=params))
 

@@ -53,11 +53,13 @@ class UpstreamExecutor(Executor):
     modes = ("full", "dry_run", "warmup")
 
     def __init__(self, host: Host, connection: Connection) -> None:
-        self._host, self._connection = host, connection
+        self._host = host
+        self._connection = connection
         self._second: Upstream | None = None
         self._second_scope: anyio.CancelScope | None = None
         self._second_revision = 0
-        self._second_settled, self._one_at_a_time = anyio.Event(), anyio.Lock()
+        self._second_settled = anyio.Event()
+        self._one_at_a_time = anyio.Lock()
         self._session_changed = False
 
     def create(self, allowed: AllowedGuess, identity: Identity) -> Execution:
@@ -96,11 +98,14 @@ class UpstreamExecutor(Executor):
 
     def _keep_current(self) -> None:
         self._stop_outdated()
-        host, program, settings = self._host, self._connection.program, self._host.settings()
+        host = self._host
+        program = self._connection.program
+        settings = self._host.settings()
         if not program or self._second_scope or host.services.shadow or host.is_stopping():
             return
         if settings.separate_instance or settings.blocking or (settings.stateless and host.is_serial()):
-            self._second_scope, self._second_settled = anyio.CancelScope(), anyio.Event()
+            self._second_scope = anyio.CancelScope()
+            self._second_settled = anyio.Event()
             self._second_revision = self._connection.handshake.revision
             host.start_task(
                 "the second instance", self._keep_second, program, self._second_scope, self._second_settled
@@ -159,7 +164,10 @@ class _UpstreamCall(Execution):
         cancels: bool,
         fallback: Upstream | None,
     ) -> None:
-        self._allowed, self._instance, self._identity, self._cancels = allowed, instance, identity, cancels
+        self._allowed = allowed
+        self._instance = instance
+        self._identity = identity
+        self._cancels = cancels
         self._fallback = fallback
         self._joined = anyio.Event()
         self._held = ExitStack()
@@ -239,7 +247,8 @@ class _UpstreamCall(Execution):
     async def close(self) -> None:
         self._held.close()
         if self._unwanted_task is not None:
-            task, identity = {"taskId": self._unwanted_task}, self._identity
+            task = {"taskId": self._unwanted_task}
+            identity = self._identity
             cancel = self._upstream.ask("tasks/cancel", task, identity.meta, identity.origin)
             self._upstream.abandon(cancel, tell=False)
         if self._request:

@@ -36,7 +36,8 @@ class Relocated:
     """A transport to a server that sees the workspace at the fork's path. Paths are mapped both ways."""
 
     def __init__(self, transport: Transport, relocation: Relocation) -> None:
-        self._transport, self._relocation = transport, relocation
+        self._transport = transport
+        self._relocation = relocation
 
     def send(self, message: Message) -> None:
         self._transport.send(Message.of(**self._inward(message.body)))
@@ -78,7 +79,10 @@ class ServerRunner:
     """A `Runner` that calls a second instance of the server, started in the fork."""
 
     def __init__(self, host: Host, connection: Connection, program: Program, worker: Worker) -> None:
-        self._host, self._connection, self._program, self._worker = host, connection, program, worker
+        self._host = host
+        self._connection = connection
+        self._program = program
+        self._worker = worker
         self._instance: _Instance | None = None
         self._on_progress: Callable[[JsonObject], None] | None = None
         self._folders: set[str] = set()
@@ -127,7 +131,8 @@ class ServerRunner:
         """False if the real server has changed its directory: one that keeps a shell remembers a `cd`."""
         if self._connection.pid is None:
             return False
-        folders, real = set(), psutil.Process(self._connection.pid)
+        folders = set()
+        real = psutil.Process(self._connection.pid)
         for member in (real, *real.children(recursive=True)):
             with suppress(psutil.Error):
                 folders.add(member.cwd())
@@ -172,7 +177,8 @@ class ServerRunner:
         return instance
 
     async def _connect(self, instance: _Instance, run: Run, lines: Lines) -> None:
-        relocation, handshake = run.fork.relocation, self._connection.handshake
+        relocation = run.fork.relocation
+        handshake = self._connection.handshake
         transport: Transport = Relocated(Stdio(lines), relocation) if relocation else Stdio(lines)
         try:
             async with own_connection(transport, handshake) as upstream:

@@ -31,8 +31,11 @@ class ToolList:
     """Keeps the conversations' policy in step with the server's tool list."""
 
     def __init__(self, conversations: Conversations, connection: Connection, services: Services) -> None:
-        self._conversations, self._connection, self._services = conversations, connection, services
-        self._server, self._settings = conversations.policy.server, conversations.policy.sources.configured
+        self._conversations = conversations
+        self._connection = connection
+        self._services = services
+        self._server = conversations.policy.server
+        self._settings = conversations.policy.sources.configured
         self._asked_at = -math.inf
         self._changes = 0
         self._rules: dict[str, Facts] = {}
@@ -46,7 +49,8 @@ class ToolList:
         if has_next_page(reply.result):
             self._list_again()
             return
-        self._changes, self._asked_at = self._changes + 1, now()
+        self._changes = self._changes + 1
+        self._asked_at = now()
         self._adopt(entries_in([reply.result], "tools"))
         self._reply = (asker, reply, now()) if reply.raw else None
 
@@ -94,7 +98,8 @@ class ToolList:
             self._first_list = None
 
     def _list_again(self) -> None:
-        self._changes, self._asked_at = self._changes + 1, now()
+        self._changes = self._changes + 1
+        self._asked_at = now()
         self._conversations.session.start_task("listing tools", self._list, self._changes)
 
     async def _list(self, changes: int) -> None:

@@ -49,7 +49,8 @@ class ClientWatch:
         self._activity = Activity(transcript, pid, self._is_wrapped)
 
     def called(self, request: Message) -> None:
-        if isinstance(use_id := request.meta.get("claudecode/toolUseId"), str):
+        use_id = request.meta.get("claudecode/toolUseId")
+        if isinstance(use_id, str):
             self._activity.called(now(), use_id, str(request.params.get("name")))
 
     def reported(self, context: UserPrompt | ClientAction) -> None:
@@ -79,7 +80,8 @@ class ClientWatch:
             await anyio.sleep(LOOK_EVERY_S)
 
     def _is_wrapped(self, tool: str) -> bool:
-        if (named := server_and_tool(tool)) is None:
+        named = server_and_tool(tool)
+        if named is None:
             return False
         proxy = self._proxies.get(named[0], named[0])
         return proxy is not None and proxy.casefold() in map(str.casefold, self._wrapped)

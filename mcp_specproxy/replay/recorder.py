@@ -105,6 +105,7 @@ class Recorder(Observer):
             return
         session = {"id": uuid.uuid4().hex, "sees_agent": self._sees_agent, "events": self._events}
         line = json.dumps(session).encode() + b"\n"
-        self._events, self._held_chars = [], 0
+        self._events = []
+        self._held_chars = 0
         with FileLock(f"{self._path}.lock"), open(self._path, "ab", opener=private_opener) as file:
             file.write(gzip.compress(line) if self._path.suffix == ".gz" else line)

@@ -190,7 +190,8 @@ class Replay:
         self, session: Session, others: Sequence[Predictor] | None = None, slow: TimedPredictor | None = None
     ) -> None:
         """`others` must be new, and replace those that a live proxy has beside the pattern predictor."""
-        server, knowledge = self.subject.server, self._knowledge
+        server = self.subject.server
+        knowledge = self._knowledge
         patterns = PatternPredictor(server, knowledge, linking=self._linking) if knowledge else None
         if others is None:
             predictors: Sequence[Predictor] = make_predictors(lambda: self.subject.policy, patterns)
@@ -219,7 +220,8 @@ class Replay:
         driver.close()
         for predictor in predictors:
             predictor.finish()
-        self._now, self._experience = driver.now, engine.scheduler.record.experience()
+        self._now = driver.now
+        self._experience = engine.scheduler.record.experience()
         self._verdicts += driver.verdicts
         if self._stand_ins:
             self._stand_ins.note(script)
@@ -240,9 +242,13 @@ class _Client:
         predictors: Sequence[Predictor],
         slow: TimedPredictor | None,
     ) -> None:
-        self._subject, self._tally = replay.subject, replay.tally
-        self._driver, self._engine, self._upstream = driver, driver.engine, upstream
-        self._predictors, self._slow = predictors, slow
+        self._subject = replay.subject
+        self._tally = replay.tally
+        self._driver = driver
+        self._engine = driver.engine
+        self._upstream = upstream
+        self._predictors = predictors
+        self._slow = slow
         self._guesses: dict[str, Sequence[Guess]] = {}
         self._ids = itertools.count()
         self._in_flight = self._foreign_writes = 0
@@ -258,13 +264,16 @@ class _Client:
 
     def _ask(self, slow: TimedPredictor, window_s: float) -> None:
         """Ask as the live proxy would: if the scheduler allows it, and at a cost to the model's account."""
-        now, use = self._driver.now, self._tally.model
-        if not (effort := self._engine.effort(now, slow.name)):
+        now = self._driver.now
+        use = self._tally.model
+        effort = self._engine.effort(now, slow.name)
+        if not effort:
             return
         if isinstance(slow, _Considers):
             quick = (guess for name, theirs in self._guesses.items() if name != slow.name for guess in theirs)
             slow.consider([one.guess for one in self._subject.policy.candidates(quick)], effort)
-        if not (answer := slow.ask()):
+        answer = slow.ask()
+        if not answer:
             return
         prediction, latency = answer
         use.requests += 1
@@ -298,14 +307,17 @@ class _Client:
 
     def take_turn(self, turn: Batch) -> None:
         """The agent is assumed to use what it was shown, and to skip a turn that asks for nothing else."""
-        policy, attaching, left = self._subject.policy, self._tally.attaching, []
+        policy = self._subject.policy
+        attaching = self._tally.attaching
+        left = []
         for event in turn.calls:
             call = call_of(event, policy.server)
             attaching.result_chars += len(shown_text(event.result or {}))
             if self._subject.writes(call):
                 self._attached.clear()
             key = policy.decide(call).key if self._attached and call.server == policy.server else ""
-            if (chars := self._attached.pop(key, None)) is None:
+            chars = self._attached.pop(key, None)
+            if chars is None:
                 left.append(event)
             else:
                 attaching.used += 1
@@ -320,13 +332,17 @@ class _Client:
         self.pause(pause_before(turn))
         self.call(left)
         last = max(reversed(left), key=duration)
-        call, result = call_of(last, policy.server), last.result
+        call = call_of(last, policy.server)
+        result = last.result
         if policy.settings.attaches and call.server == policy.server and result:
             self._attach(room_beside(result, policy.decide(call), policy))
 
     def _attach(self, room: int) -> None:
-        driver, engine, attaching = self._driver, self._engine, self._tally.attaching
-        if (hold := engine.hold(driver.now, room)) is None:
+        driver = self._driver
+        engine = self._engine
+        attaching = self._tally.attaching
+        hold = engine.hold(driver.now, room)
+        if hold is None:
             return
         while True:
             engine.plan(driver.now, hold)
@@ -334,10 +350,12 @@ class _Client:
                 if not driver.advance(hold.deadline):
                     driver.wait(hold.deadline - driver.now)
                     break
-            if not (taken := engine.take(driver.now, hold)):
+            taken = engine.take(driver.now, hold)
+            if not taken:
                 break
             for speculation in taken:
-                number, call = next(self._ids), speculation.allowed.guess.call
+                number = next(self._ids)
+                call = speculation.allowed.guess.call
                 self._tell(CallStarted(driver.now, number, call, False, is_attached=True))
                 self._tell(CallEnded(driver.now, number, call, speculation.result))
             self._guess()
@@ -360,7 +378,8 @@ class _Client:
             self._driver.advance()
 
     def _start(self, call_id: int, call: Call, event: CallEvent) -> None:
-        writes, foreign = self._subject.writes(call), call.server != self._subject.server
+        writes = self._subject.writes(call)
+        foreign = call.server != self._subject.server
         self._in_flight += 1
         started = CallStarted(self._driver.now, call_id, call, writes)
         self._tell(started)

@@ -57,11 +57,13 @@ class RecordedUpstream:
 
     def __init__(self, subject: Subject, turns: Sequence[Turn], stand_ins: "StandIns | None" = None) -> None:
         """A call that the trace does not have gets an empty result, or else one of the `stand_ins`."""
-        self._subject, self._stand_ins = subject, stand_ins
+        self._subject = subject
+        self._stand_ins = stand_ins
         self._answers: dict[tuple[int, str], CallEvent] = {}
         self.barriers = 0
         """How many have been played so far."""
-        durations, barriers = defaultdict(list), 0
+        durations = defaultdict(list)
+        barriers = 0
         for event in (e for turn in turns for e in (turn.calls if isinstance(turn, Batch) else [turn])):
             if isinstance(event, ActionEvent):
                 barriers += event.writes
@@ -97,7 +99,8 @@ def perfect_savings(subject: Subject, turns: Sequence[Turn]) -> Iterator[tuple[s
         if isinstance(turn, ActionEvent):
             since_barrier = 0.0 if turn.writes else since_barrier + duration(turn)
         elif isinstance(turn, Batch):
-            left, written = 0.0, False
+            left = 0.0
+            written = False
             for event in turn.calls:
                 call = call_of(event, subject.server)
                 ahead = not written and call.server == subject.server and subject.policy.decide(call).eligible

@@ -88,7 +88,8 @@ class Tally:
         """What `replay --json` prints."""
         times = [1000 * seconds for seconds in self.guess_times_s] or [0.0]
         slowest = quantiles(times, n=100, method="inclusive")[-1] if len(times) > 1 else times[0]
-        attaching, saved = self.attaching, self.total.saved_s + self.attaching.saved_s
+        attaching = self.attaching
+        saved = self.total.saved_s + self.attaching.saved_s
         names = sorted(self.tools.keys() | self.hindsight.keys())
         return self._row(self.total, self.total_hindsight) | {
             "saved_s": round(saved, 4),

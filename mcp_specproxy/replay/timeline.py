@@ -52,7 +52,8 @@ class Subject:
         policy = self.policy if call.server == self.server else self.neighbours.get(call.server)
         if policy is None:
             return True
-        ours, theirs = self.policy.settings.domain, policy.settings.domain
+        ours = self.policy.settings.domain
+        theirs = policy.settings.domain
         shared = not ours or not theirs or not set(ours).isdisjoint(theirs)
         return shared and policy.decide(call).writes
 
@@ -110,7 +111,8 @@ def contexts(session: Session, server: str, writes: Callable[[Call], bool]) -> I
 
     Calls that name no server are `server`'s.
     """
-    now, issued = 0.0, 0
+    now = 0.0
+    issued = 0
     for turn in turns(session):
         now += pause_before(turn)
         if isinstance(turn, UserEvent):

@@ -122,7 +122,8 @@ class _TranscriptBuilder:
         self.transcript.project = self.transcript.project or str(row.get("cwd", ""))
         for block in blocks_of(row["message"]["content"]):
             if block["type"] == "tool_use":
-                name, message = str(block["name"]), str(row["message"].get("id", block["id"]))
+                name = str(block["name"])
+                message = str(row["message"].get("id", block["id"]))
                 use = ToolUse(
                     block["id"],
                     name,
@@ -150,7 +151,8 @@ class _TranscriptBuilder:
                 use.journaled = use.id in self._starts
                 use.at = self._starts.get(use.id, use.at)
                 use.ended = max(use.at, answer["at"])
-                use.result, use.output = answer["result"], answer["output"]
+                use.result = answer["result"]
+                use.output = answer["output"]
                 use.asked = answer["asked"] and not use.journaled
                 if use.name == SHELL:
                     self._time_shell_use(use)
@@ -163,11 +165,14 @@ class _TranscriptBuilder:
         limit = use.input.get("timeout")
         longest = (limit / 1000 if isinstance(limit, int | float) else SHELL_TIMEOUT_S) + FIRST_PROGRESS_S
         if use.id in self._shell_starts:
-            use.is_timed, started = True, self._shell_starts[use.id]
+            use.is_timed = True
+            started = self._shell_starts[use.id]
         elif self._shell_starts and use.ended - use.at > FIRST_PROGRESS_S:
-            use.is_timed, started = True, use.ended - FIRST_PROGRESS_S / 2
+            use.is_timed = True
+            started = use.ended - FIRST_PROGRESS_S / 2
         else:
-            use.is_timed, started = use.journaled, use.at
+            use.is_timed = use.journaled
+            started = use.at
             use.asked |= not use.journaled and use.ended - use.at > longest
         if use.is_timed:
             started = min(use.ended, max(use.at, started))

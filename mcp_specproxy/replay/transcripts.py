@@ -137,12 +137,14 @@ def _kind(use: ToolUse) -> Hashable:
 
 def _events(steps: Sequence[Prompt | ToolUse], spelling: dict[str, str]) -> Iterator[Event]:
     clock = steps[0].at if steps else 0.0
-    turn, together = 0, None
+    turn = 0
+    together = None
     for step in steps:
         think_s = max(0.0, step.at - clock)
         if isinstance(step, Prompt):
             yield UserEvent(text=step.text, think_s=think_s)
-            clock, together = max(clock, step.at), None
+            clock = max(clock, step.at)
+            together = None
             continue
         if named := server_and_tool(step.name):
             turn += not (step.message == together and step.at < clock)
@@ -155,7 +157,8 @@ def _events(steps: Sequence[Prompt | ToolUse], spelling: dict[str, str]) -> Iter
             yield ActionEvent(
                 tool=step.name, input=step.input, output=step.output, writes=writes(step.name), **timing
             )
-        clock, together = max(clock, step.ended), step.message if named else None
+        clock = max(clock, step.ended)
+        together = step.message if named else None
 
 
 def session_of(transcript: Transcript, names: Iterable[str] = ()) -> Session:

@@ -28,7 +28,8 @@ class _Group:
     @property
     def variance_of_mean(self) -> float:
         """With one reply of no turn and one of a turn added, so that a few alike do not look certain."""
-        count, mean = self.replies + 2, (self.turns + 1) / (self.replies + 2)
+        count = self.replies + 2
+        mean = (self.turns + 1) / (self.replies + 2)
         return ((self.squares + 1) / count - mean**2) / count
 
 
@@ -45,7 +46,8 @@ class Attached:
         self.tokens += row.tokens
         self.waited_s += row.slowed_s
         if row.tool:
-            group, turns = self.withheld if row.outcome == WITHHELD else self.given, int(row.reason)
+            group = self.withheld if row.outcome == WITHHELD else self.given
+            turns = int(row.reason)
             group.replies += count
             group.turns += count * turns
             group.squares += count * turns**2
@@ -54,7 +56,8 @@ class Attached:
     @property
     def skipped(self) -> tuple[float, float, float] | None:
         """The turns skipped, the margin of that at 95%, and the seconds that they would have taken."""
-        given, withheld = self.given, self.withheld
+        given = self.given
+        withheld = self.withheld
         if withheld.replies < MIN_CONTROLS or not given.replies:
             return None
         margin = Z_95 * math.sqrt(withheld.variance_of_mean + given.variance_of_mean)

@@ -50,7 +50,8 @@ class ModelReturn:
 def model_return(database: sa.Engine, selection: Selection) -> ModelReturn | None:
     """Add up the selected part of the ledger, shadow mode's too. None if no model was asked."""
     rows = totals_of(database, selection, PREDICTOR)
-    if not (requests := [row for row in rows if row.kind == "prediction"]):
+    requests = [row for row in rows if row.kind == "prediction"]
+    if not requests:
         return None
     timings = Counter({row.outcome: row.entries for row in requests})
     guesses = [row for row in rows if row.kind == "speculation"]

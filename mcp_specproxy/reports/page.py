@@ -86,9 +86,12 @@ def timelines(entries: Sequence[Entry]) -> list[Timeline]:
 
 def _timeline(entries: Sequence[Entry]) -> Timeline:
     drawn = entries[-MAX_ENTRIES:]
-    resumes, cuts, busy_until = [drawn[0].started], [drawn[0].started], drawn[0].ended
+    resumes = [drawn[0].started]
+    cuts = [drawn[0].started]
+    busy_until = drawn[0].ended
     for entry in drawn:
-        if (gap := entry.started - busy_until) > LONGEST_GAP_S:
+        gap = entry.started - busy_until
+        if gap > LONGEST_GAP_S:
             resumes.append(entry.started)
             cuts.append(cuts[-1] + gap - LONGEST_GAP_S)
         busy_until = max(busy_until, entry.ended)

@@ -21,7 +21,8 @@ from mcp_specproxy.store.ledger import Selection, command_totals, failed_verdict
 Key = TypeVar("Key")
 
 # A tool that was never guessed has no hit rate yet. Its server's is used, smoothed toward this prior.
-PRIOR_HIT_RATE, PRIOR_CALLS = 0.4, 10
+PRIOR_HIT_RATE = 0.4
+PRIOR_CALLS = 10
 # A smaller saving is not worth the user's attention.
 MIN_ADVICE_S = 0.1
 
@@ -222,7 +223,8 @@ class Summary:
 
 def summarize(database: sa.Engine, selection: Selection) -> Summary:
     """Add up the selected part of the ledger."""
-    rows, worded = grouped_totals(database, selection), command_totals(database, selection)
+    rows = grouped_totals(database, selection)
+    worded = command_totals(database, selection)
     misses = [row for row in worded if row.kind == "call" and row.outcome != HIT]
     return Summary(
         Breakdown.of([row for row in rows if not row.shadow]),

@@ -87,7 +87,8 @@ def headline(figures: Figures, *, shadow: bool) -> list[str]:
         f"Waste: {figures.unused} unused of {figures.launched} launched, "
         f"{duration(figures.wasted_s)} of upstream time.",
     ]
-    if (attached := figures.attachments).given.replies:
+    attached = figures.attachments
+    if attached.given.replies:
         lines.append(
             f"Attached: results to {attached.given.replies} replies, about {attached.tokens} tokens, for "
             f"{duration(attached.waited_s)} of that slowing. {attached.given.turns} turns asked all the same."

@@ -33,7 +33,8 @@ THOROUGH_EVERY = 5
 # Observing a run costs time. One whose head start falls short of that by more than this is not joined.
 NEGLIGIBLE_S = 0.5
 # Only its duration shows that an unobserved run is waiting for something that the sandbox hides.
-UNOBSERVED_PATIENCE, UNOBSERVED_GRACE_S = 2.0, 5.0
+UNOBSERVED_PATIENCE = 2.0
+UNOBSERVED_GRACE_S = 5.0
 # A real call's own check of a finished run is followed by the promotion within this time.
 JUST_CHECKED_S = 0.05
 
@@ -54,8 +55,11 @@ class _ForkedCall(Execution):
         self._on_waste = on_waste
         self._usual_s = history.usual_duration(allowed.decision.subject) or 0.0
         self._domains = host.services.domains
-        self._allow, self._call, self._decision = allowed, allowed.guess.call, allowed.decision
-        self._forks, self._history = forks, history
+        self._allow = allowed
+        self._call = allowed.guess.call
+        self._decision = allowed.decision
+        self._forks = forks
+        self._history = history
         self._name = self._decision.subject if self._decision.family else self._call.tool
         self._held: HeldFork | None = None
         self._is_joined = False
@@ -89,7 +93,8 @@ class _ForkedCall(Execution):
             if not self._run.observed:
                 self._refuse_doubtful(reply.result or {})
         except* (errors.Refused, OSError) as problems:
-            if isinstance(problem := problems.exceptions[0], _Unfit):
+            problem = problems.exceptions[0]
+            if isinstance(problem, _Unfit):
                 raise Refused("unfit", str(problem)) from None
             if isinstance(problem, errors.Stale):
                 logger.debug("sandbox: %s is stale: %s", self._name, problem)
@@ -115,7 +120,8 @@ class _ForkedCall(Execution):
             raise errors.Refused("it skipped more tests than before, perhaps for want of a service")
 
     def join(self, on_progress: Callable[[JsonObject], None]) -> None:
-        self._is_joined, self._joined_when_finished = True, self._reply is not None
+        self._is_joined = True
+        self._joined_when_finished = self._reply is not None
         if self._reply is None:
             logger.debug("%s: joined in its fork", self._name)
             self.hurry(on_progress)
@@ -132,11 +138,13 @@ class _ForkedCall(Execution):
 
     async def fresh(self) -> bool:
         async with self._checking:
-            if (held := self._held) and not self._stale:
+            held = self._held
+            if held and not self._stale:
                 writes_seen = await self._domains.stamp(())
                 if why := await anyio.to_thread.run_sync(self._why_stale, held.runner, writes_seen):
                     logger.debug("sandbox: %s is stale: %s", self._name, why)
-                    self._stale, self.refusal = True, Refused("stale", why)
+                    self._stale = True
+                    self.refusal = Refused("stale", why)
                 elif await self._is_unfit(held):
                     self._stale = True
                 self._checked = time.monotonic()
@@ -201,7 +209,8 @@ class _ForkedCall(Execution):
         self._history.went_wrong(self._decision, why)
 
     async def close(self) -> None:
-        held, self._held = self._held, None
+        held = self._held
+        self._held = None
         if not held:
             return
         has_run = self._started < math.inf
@@ -258,17 +267,21 @@ class SandboxExecutor(Executor):
 
         `containers` is for a server whose real instance runs in one.
         """
-        self._host, self._home, self._is_listed = host, sandbox_home(host.services.state), is_listed
+        self._host = host
+        self._home = sandbox_home(host.services.state)
+        self._is_listed = is_listed
         self._on_waste = on_waste
         # On the loop, so that no real call meets half a promotion. With no journal it costs one listing.
         recover(self._home)
-        config, self._history = host.settings().sandbox, History(host.usual_duration, host.distrust)
+        config = host.settings().sandbox
+        self._history = History(host.usual_duration, host.distrust)
         self._forks = self._confined = Forks(host, workspace, make_runner, config, containers)
         if is_listed and config.confined() != config:
             self._confined = Forks(host, workspace, make_runner, config.confined())
 
     def create(self, allowed: AllowedGuess, identity: Identity) -> Execution:
-        guess, is_trusted = allowed.guess, self._history.vouches_for(allowed)
+        guess = allowed.guess
+        is_trusted = self._history.vouches_for(allowed)
         if self._is_listed:
             is_trusted = is_trusted and self._is_listed(guess.call) and not guess.is_unapproved
         elif not is_trusted:

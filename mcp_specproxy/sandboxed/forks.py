@@ -32,7 +32,8 @@ SHORTEST_POLL_S = 0.02
 # A run that has just been discarded gives its fork back within this time; a new fork is a whole copy.
 HANDOVER_S = 0.2
 # Finding out again that a workspace is too large, or an engine missing, takes seconds. The wait doubles.
-FIRST_REST_S, LONGEST_REST_S = 2.0, 600.0
+FIRST_REST_S = 2.0
+LONGEST_REST_S = 600.0
 
 
 class Worker:
@@ -115,7 +116,8 @@ class HeldFork:
     def __init__(self, backend: Backend, pool: Pool, make_runner: Callable[[Worker], Runner]) -> None:
         self.worker = Worker()
         self.runner = make_runner(self.worker)
-        self._backend, self._pool = backend, pool
+        self._backend = backend
+        self._pool = pool
         self._fork: Fork | None = None
         self._turn = anyio.Lock()
         self._released = False
@@ -160,7 +162,8 @@ class HeldFork:
         return self._fork
 
     def _level(self, call: Call | None) -> Run:
-        if (command := self.runner.command(call)) is None:
+        command = self.runner.command(call)
+        if command is None:
             raise Refused("there is nothing to run")
         texts = texts_in(call.arguments if call else None)
         if isinstance(self._backend, ServerContainers):
@@ -180,14 +183,18 @@ class Forks:
         containers: ServerContainers | None = None,
     ) -> None:
         self._containers = containers
-        self._host, self._workspace, self._make_runner, self._config = host, workspace, make_runner, config
+        self._host = host
+        self._workspace = workspace
+        self._make_runner = make_runner
+        self._config = config
         self._parts: tuple[Backend, Pool] | None = None
         self._assembling = anyio.Lock()
         self._taken: set[HeldFork] = set()
         self._given_back = anyio.Event()
         self._kept: HeldFork | None = None
         self._discarded_at = self._resting_until = -math.inf
-        self._rest, self._unavailable = FIRST_REST_S, ""
+        self._rest = FIRST_REST_S
+        self._unavailable = ""
 
     async def take(self) -> HeldFork:
         if self._taken and not self._kept:
@@ -222,11 +229,13 @@ class Forks:
         Also returns the stamp of the writes in all domains, as it was before the sync.
         """
         in_burst = time.monotonic() - self._discarded_at < BURST_WITHIN_S
-        domains, domain = self._host.services.domains, self._host.settings().domain
+        domains = self._host.services.domains
+        domain = self._host.settings().domain
         while True:
             pause = self._config.settle * (BURST_PATIENCE if in_burst else 1)
             quiet_at = anyio.current_time() + pause
-            if (stamp := await domains.stamp(domain)) is None:
+            stamp = await domains.stamp(domain)
+            if stamp is None:
                 await anyio.sleep(max(pause, SHORTEST_POLL_S))
                 continue
             writes_seen, run = await domains.stamp(()), await held.level(call)

@@ -82,7 +82,8 @@ class History:
     def __init__(
         self, usual_duration: Callable[[str], float | None], distrust: Callable[[Decision, str], None]
     ) -> None:
-        self.usual_duration, self._distrust = usual_duration, distrust
+        self.usual_duration = usual_duration
+        self._distrust = distrust
         self._mishaps: Counter[str] = Counter()
         self._restarts: Counter[str] = Counter()
         self._skipped: dict[str, int] = {}
@@ -108,7 +109,8 @@ class History:
         File times lag the clock by up to a tick, so an edit that soon after the run is taken for the run's
         own write. That only loses a guess.
         """
-        guess, last_real = allowed.guess, self._last_real.get(allowed.decision.subject, 0)
+        guess = allowed.guess
+        last_real = self._last_real.get(allowed.decision.subject, 0)
         return edited < last_real and (guess.predictor == rerun.NAME or guess.probability < SURE_OF_REPEAT)
 
     def may_restart(self, decision: Decision) -> bool:
@@ -118,7 +120,8 @@ class History:
 
     def skips_more(self, decision: Decision, result: JsonObject) -> bool:
         """Whether it skips more tests than the command's first run did, as when a test misses its service."""
-        return (skipped := _skipped(result)) > self._skipped.setdefault(decision.subject, skipped)
+        skipped = _skipped(result)
+        return skipped > self._skipped.setdefault(decision.subject, skipped)
 
     def has_compared(self, decision: Decision, paths: Iterable[str]) -> bool:
         """Whether probation has found this command's files of these kinds equal to a real run's."""

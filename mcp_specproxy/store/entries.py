@@ -15,7 +15,8 @@ from mcp_specproxy.engine.states import Speculation
 from mcp_specproxy.redaction import default_redactor
 
 HIT = "hit"
-ATTACHED, WITHHELD = "attached", "withheld"
+ATTACHED = "attached"
+WITHHELD = "withheld"
 PENDING = "pending"
 """The outcome of a speculation that was sent but not yet served or discarded, or whose proxy was killed."""
 TOOL_LIST_REQUEST = "(tools/list)"
@@ -94,7 +95,8 @@ def redacted(text: str) -> str:
 
 def as_pending(speculation: Speculation) -> SpeculationRecord:
     """A record for a speculation that has only just been sent. Its end and outcome are placeholders."""
-    allowed, at = speculation.allowed, speculation.started
+    allowed = speculation.allowed
+    at = speculation.started
     return SpeculationRecord(
         speculation.id, allowed.guess, allowed.decision, allowed.sends, at, at, at, "closed", None, False
     )
@@ -106,7 +108,9 @@ class EntryBuilder:
     def __init__(self, scope: str, session: str, server: str, *, shadow: bool, arguments: bool) -> None:
         self._entry = partial(Entry, scope, session, server, shadow)
         self._arguments = arguments
-        self._last_end, self._last_start, self._pause = -math.inf, -math.inf, 0.0
+        self._last_end = -math.inf
+        self._last_start = -math.inf
+        self._pause = 0.0
 
     def call(self, record: CallRecord) -> Entry:
         """The entry for a real call. Calls must come in order, to measure the pause before each."""

@@ -51,7 +51,8 @@ class Experience:
 
 def exchange(database: sa.Engine, scope: str, server: str, ours: Experience | None = None) -> Experience:
     """Store what one session has found out, and return what all sessions have."""
-    ours, owner = ours or Experience(), {"scope": scope, "server": server}
+    ours = ours or Experience()
+    owner = {"scope": scope, "server": server}
     with database.begin() as connection:
         lock_transaction(connection, LOCK)
         for verdict in ours.verdicts:

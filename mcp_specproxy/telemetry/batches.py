@@ -27,9 +27,11 @@ class Batches(Generic[Item]):
     """
 
     def __init__(self, part: str, handle: Callable[[Sequence[Item]], None]) -> None:
-        self._part, self._handle = part, handle
+        self._part = part
+        self._handle = handle
         self._waiting: deque[Item] = deque(maxlen=MAX_WAITING)
-        self._lock, self._hurry = threading.Lock(), threading.Event()
+        self._lock = threading.Lock()
+        self._hurry = threading.Event()
         self._working = False
         self._rounds = 0
 
@@ -62,7 +64,8 @@ class Batches(Generic[Item]):
             pause = RETRY_S
             with survive(self._part):
                 self._handle(batch)
-                batch, pause = [], GATHER_S
+                batch = []
+                pause = GATHER_S
             if batch:
                 with self._lock:
                     self._waiting = deque([*batch, *self._waiting], maxlen=MAX_WAITING)

@@ -124,7 +124,8 @@ class Exporter:
         ours = Resource.create({"service.name": "specproxy", "service.version": __version__})
         resource = ours.merge(OTELResourceDetector().detect())
         self._exporters = _exporters("traces")
-        self._ids, self._finished = _GivenIds(), _FinishedSpans()
+        self._ids = _GivenIds()
+        self._finished = _FinishedSpans()
         self._provider = TracerProvider(resource=resource, id_generator=self._ids, shutdown_on_exit=False)
         self._provider.add_span_processor(self._finished)
         self._tracer = self._provider.get_tracer("specproxy", __version__)
@@ -149,7 +150,8 @@ class Exporter:
             self._metrics.count(span)
             if self._exporters and (span.ended > span.started or span.role != "window"):
                 self._trace(span)
-        finished, self._finished.spans = self._finished.spans, []
+        finished = self._finished.spans
+        self._finished.spans = []
         return finished
 
     def send(self, spans: Sequence[ReadableSpan]) -> str | None:
@@ -169,7 +171,8 @@ class Exporter:
         self._meters.force_flush()
 
     def _trace(self, span: Span) -> None:
-        place, context = span.place, Context()
+        place = span.place
+        context = Context()
         if place.parent is not None:
             context = trace.set_span_in_context(
                 trace.NonRecordingSpan(_context(place, place.parent)), context
@@ -244,7 +247,8 @@ class _SdkLog(logging.Handler):
         super().__init__(logging.WARNING)
         self.last = "the collector did not take them"
         theirs = logging.getLogger("opentelemetry")
-        theirs.handlers, theirs.propagate = [self], False
+        theirs.handlers = [self]
+        theirs.propagate = False
 
     def emit(self, record: logging.LogRecord) -> None:
         self.last = record.getMessage()
@@ -262,7 +266,8 @@ def check_collector() -> tuple[bool, str] | None:
         exporter = Exporter()
     except (UserError, ValueError, OSError) as error:
         return False, str(error)
-    at, place = time.time(), Place(new_id(128), new_id(64), new_id(64), sampled=True)
+    at = time.time()
+    place = Place(new_id(128), new_id(64), new_id(64), sampled=True)
     spans = exporter.prepare([Span("burst", "specproxy doctor", place, at, at)])
     if not spans:
         return True, "no span was tried: traces are off, or the sampler dropped it"

@@ -154,7 +154,10 @@ class Bursts:
         trace: Callable[[], int | None] = lambda: None,
     ) -> None:
         """If `trace` gives an id, all bursts go into that one trace."""
-        self._name, self._emit, self._samples, self._trace = name, emit, samples, trace
+        self._name = name
+        self._emit = emit
+        self._samples = samples
+        self._trace = trace
         self._root: Span | None = None
         self._window: Span | None = None
         self._client: Place | None = None
@@ -163,7 +166,8 @@ class Bursts:
 
     def place(self, at: float) -> Place:
         """The position for a new span: beside the client's latest call, or else in the current burst."""
-        self._active, self._spans = max(self._active, at), self._spans + 1
+        self._active = max(self._active, at)
+        self._spans = self._spans + 1
         if self._client:
             return self._client.child()
         if self._root and self._trace() not in (None, self._root.place.trace):
@@ -198,11 +202,13 @@ class Bursts:
             started = self._quiet_since if at - self._quiet_since < IDLE_S else at
             outcome: Attributes = {"specproxy.outcome": "miss", "specproxy.eligible": False}
             self._window = Span("window", "window", self.place(started), started, at, outcome)
-        self._in_flight, self._last_arrival = self._in_flight + 1, at
+        self._in_flight = self._in_flight + 1
+        self._last_arrival = at
         return self.place(at)
 
     def call_ended(self, at: float, *, eligible: bool, hit: bool) -> None:
-        self._in_flight, self._quiet_since = self._in_flight - 1, at
+        self._in_flight = self._in_flight - 1
+        self._quiet_since = at
         if self._window and eligible:
             self._window.attributes["specproxy.eligible"] = True
         if self._window and hit:
@@ -225,4 +231,6 @@ class Bursts:
         if self._root:
             self._root.ended = self._active
             self._emit(self._root)
-        self._root, self._client, self._spans = None, None, 0
+        self._root = None
+        self._client = None
+        self._spans = 0

@@ -40,7 +40,9 @@ class UsualObservers:
         *,
         exports_spans: bool = True,
     ) -> None:
-        self._services, self._server, self._about_connection = services, server, about_connection
+        self._services = services
+        self._server = server
+        self._about_connection = about_connection
         self._outbox: Outbox | None = None
         with survive("telemetry"):
             if exports_spans and is_configured():
@@ -50,7 +52,9 @@ class UsualObservers:
                 self._outbox.join()
 
     def __call__(self, core: Core) -> list[Observer]:
-        services, server, session = self._services, self._server, secrets.token_hex(8)
+        services = self._services
+        server = self._server
+        session = secrets.token_hex(8)
         observers: list[Observer] = [Statistics(services, server, session)]
         with survive("telemetry"):
             if self._outbox:
@@ -109,7 +113,8 @@ def _writer(store: Store, retention: StatisticsSettings) -> Batches[Callable[[],
     def write(batch: Sequence[Callable[[], Entry]]) -> None:
         from mcp_specproxy.store.ledger import write_entries
 
-        database, entries = store.open(), []
+        database = store.open()
+        entries = []
         for make in batch:
             with survive("statistics"):
                 entries.append(make())

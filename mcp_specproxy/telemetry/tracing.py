@@ -59,8 +59,10 @@ class Tracing(Observer):
         identity: Callable[[], Identity],
         about_connection: Callable[[], dict[str, str]],
     ) -> None:
-        self._about_connection, self._outbox = about_connection, outbox
-        self._identity, self._scope = identity, services.scope
+        self._about_connection = about_connection
+        self._outbox = outbox
+        self._identity = identity
+        self._scope = services.scope
         self._common: Attributes = {"specproxy.server": server, "specproxy.session.id": session}
         if services.scope:
             self._common["specproxy.tenant"] = services.scope
@@ -70,7 +72,8 @@ class Tracing(Observer):
         self._calls: dict[int, _Known] = {}
         self._speculations: dict[int, _Known] = {}
         self._predictions: dict[str, Place] = {}
-        self._captures, self._propagates = captures_content(), bool(exporter_names("traces"))
+        self._captures = captures_content()
+        self._propagates = bool(exporter_names("traces"))
 
     def call_started(self, call_id: int, at: float, caller: Caller) -> JsonObject:
         place = self._bursts.call_arrived(at, Place.of_client(caller.meta))
@@ -81,7 +84,8 @@ class Tracing(Observer):
     def answered(self, call_id: int, reply: Reply) -> None:
         if known := self._calls.get(call_id):
             known.result = reply.result if self._captures else None
-            if (code := (reply.error or {}).get("code")) is not None:
+            code = (reply.error or {}).get("code")
+            if code is not None:
                 known.attributes |= {"error.type": str(code), "rpc.response.status_code": str(code)}
 
     def sending(self, speculation: Speculation) -> JsonObject:
@@ -109,7 +113,8 @@ class Tracing(Observer):
         elif isinstance(record, SpeculationRecord):
             self._speculation_settled(record)
         elif isinstance(record, AttachmentRecord):
-            place, ended = self._bursts.place(record.started), record.started + record.waited_s
+            place = self._bursts.place(record.started)
+            ended = record.started + record.waited_s
             self._emit(
                 Span("attachment", "attach", place, record.started, ended, attachment_attributes(record))
             )
@@ -137,7 +142,8 @@ class Tracing(Observer):
         hit = record.counts_as_hit
         self._bursts.call_ended(record.ended, eligible=record.decision.eligible, hit=hit)
         known = self._calls.get(record.call_id) or _Known(self._bursts.place(record.started))
-        about, name = call_attributes(record) | known.attributes, f"tools/call {record.call.tool}"
+        about = call_attributes(record) | known.attributes
+        name = f"tools/call {record.call.tool}"
         span = Span("call", name, known.place, record.started, record.ended, about)
         if record.speculation_id is not None:
             span.links.append(self._speculation(record.speculation_id, record.started).place)
@@ -149,7 +155,8 @@ class Tracing(Observer):
 
     def _speculation_settled(self, record: SpeculationRecord) -> None:
         known = self._speculation(record.speculation_id, record.started)
-        about, name = speculation_attributes(record), f"speculate {record.guess.call.tool}"
+        about = speculation_attributes(record)
+        name = f"speculate {record.guess.call.tool}"
         span = Span("speculation", name, known.place, record.started, record.ended, about, known.links)
         if call := self._calls.get(record.call_id or 0):
             span.links.append(call.place)
@@ -164,7 +171,8 @@ class Tracing(Observer):
 
     def _emit(self, span: Span) -> None:
         span.attributes |= self._common
-        if (identity := self._identity()).is_named:
+        identity = self._identity()
+        if identity.is_named:
             span.attributes["gen_ai.conversation.id"] = identity.name
         if "mcp.method.name" in span.attributes:
             span.attributes |= self._about_connection()

@@ -50,16 +50,21 @@ class Handshake:
     def saw_sender(self, sender: Identity) -> bool:
         """Note who has asked for the tools or called one. Returns whether the policy's facts have changed."""
         before = self.client_name, self.per_call_meta
-        self.meta, self.origin, self.per_call_meta = sender.meta, sender.origin, self.meta_keys.learned
+        self.meta = sender.meta
+        self.origin = sender.origin
+        self.per_call_meta = self.meta_keys.learned
         self._name_client(sender.meta.get(f"{META}clientInfo"))
         return before != (self.client_name, self.per_call_meta)
 
     def _note(self, message: Message) -> bool:
         if message.is_reply and message.id == self._roots_request:
-            self._roots_request, self.roots = None, message.result
+            self._roots_request = None
+            self.roots = message.result
             return True
         if message.method == "initialize":
-            self.initialize, self.meta, self.origin = message.params, {}, message.origin
+            self.initialize = message.params
+            self.meta = {}
+            self.origin = message.origin
             self._name_client(message.params.get("clientInfo"))
             return True
         return message.method == "notifications/roots/list_changed"
@@ -70,7 +75,8 @@ class Handshake:
         elif request and request.method in ("initialize", "server/discover", "tools/list"):
             result = message.result or {}
             info = result.get("serverInfo") or as_object(result.get("_meta")).get(f"{META}serverInfo")
-            if isinstance(name := as_object(info).get("name"), str):
+            name = as_object(info).get("name")
+            if isinstance(name, str):
                 self.identity = name
 
     def _name_client(self, info: object) -> None:

@@ -34,7 +34,8 @@ class Lines:
         """Called from the reading thread when `take` has something new, or `ended` is set."""
         self.take_over: Callable[[], bool] = lambda: False
         """Asked in the reading thread between reads. True ends the thread: someone else calls `read_once`."""
-        self.read_fd, self._write_fd = read_fd, write_fd
+        self.read_fd = read_fd
+        self._write_fd = write_fd
         self._intercept: Callable[[Message], bool] = lambda message: False
         self._incoming = Incoming()
         self._inbox: deque[Message] = deque()
@@ -141,7 +142,8 @@ class Lines:
                     self.queued_bytes -= len(self._outbox.popleft())
                     self._writing.notify_all()
         with self._writing:
-            self._open, self.queued_bytes = False, 0
+            self._open = False
+            self.queued_bytes = 0
             self._outbox.clear()
             self._writing.notify_all()
             os.close(self._write_fd)

@@ -53,7 +53,8 @@ class Message:
     def __post_init__(self) -> None:
         members = as_object(self.body)
         self.id = as_id(members.get("id"))
-        self.method = method if isinstance(method := members.get("method"), str) else None
+        method = members.get("method")
+        self.method = method if isinstance(method, str) else None
         self.is_request = self.id is not None and self.method is not None
         self.is_reply = self.id is not None and self.method is None
 

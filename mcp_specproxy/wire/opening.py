@@ -30,7 +30,8 @@ class Opening:
     def hand_over(self) -> Passed:
         with self._lock:
             self._open_from_client = {True: False, False: False}
-            passed, self._passed = self._passed, []
+            passed = self._passed
+            self._passed = []
             return passed
 
     def _pass(self, from_client: bool, message: Message, to: Lines, must_wait: bool) -> bool:

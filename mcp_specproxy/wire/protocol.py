@@ -78,7 +78,8 @@ def is_answer(result: JsonObject) -> bool:
 
 def reply_of(message: Message) -> Reply:
     """A JSON-RPC reply in the form that the core takes."""
-    result, error = message.abridged_result, as_object(message.body).get("error")
+    result = message.abridged_result
+    error = as_object(message.body).get("error")
     if result is None:
         return Reply(
             None, error if isinstance(error, dict) else {"message": error}, True, message.size, message

@@ -27,9 +27,11 @@ class Stdio:
         pid: int | None = None,
     ) -> None:
         self.pid = pid
-        self._lines, self._how_it_ended = lines, how_it_ended
+        self._lines = lines
+        self._how_it_ended = how_it_ended
         # anyio has no way for a thread to wake the loop without waiting for it.
-        self._loop, self._arrived = asyncio.get_running_loop(), asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self._arrived = asyncio.Event()
         self._may_read = False
         self._is_reading = False
         self._is_paused = False
@@ -58,7 +60,8 @@ class Stdio:
     @contextmanager
     def reading_on_the_loop(self) -> Iterator["Stdio"]:
         """Let the event loop read during the block. That spares each message a switch of threads."""
-        self._may_read, self._lines.take_over = os.name == "posix", self._take_over
+        self._may_read = os.name == "posix"
+        self._lines.take_over = self._take_over
         try:
             yield self
         finally:

@@ -29,7 +29,8 @@ _CACHES = {
 
 def usual_caches(env: Mapping[str, str]) -> dict[str, str]:
     """The caches that exist for a command with this environment, each by the variable that can move it."""
-    home, found = env.get("HOME") or os.path.expanduser("~"), {}
+    home = env.get("HOME") or os.path.expanduser("~")
+    found = {}
     for variable, usual in _CACHES.items():
         folder = env.get(variable) or (usual and os.path.join(home, usual))
         if folder and os.path.isabs(folder) and os.path.isdir(folder):

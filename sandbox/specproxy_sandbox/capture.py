@@ -109,7 +109,8 @@ class Capture:
                 selector.register(pipe, selectors.EVENT_READ)
             while selector.get_map():
                 pipe = selector.select()[0][0].fd
-                if not (waiting := unread(pipe)):
+                waiting = unread(pipe)
+                if not waiting:
                     selector.unregister(pipe)
                     continue
                 self._is_in_order &= not unread(self._stderr if pipe == self._stdout else self._stdout)

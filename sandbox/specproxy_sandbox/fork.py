@@ -207,7 +207,8 @@ class Fork:
         os.utime(self.folder)
         if not observed:
             self._copy = None
-        is_first, self._is_loaded = not self._is_loaded, True
+        is_first = not self._is_loaded
+        self._is_loaded = True
         if is_first:
             (self.folder / "user").write_bytes(self._mark)
             self._baseline = _Baseline.load(self.folder / "baseline")
@@ -237,7 +238,8 @@ class Fork:
                 has_neighbours=observed,
             )
         self.unlink_neighbours()
-        copy, baseline = self._scan(), self._baseline
+        copy = self._scan()
+        baseline = self._baseline
         self._copy = None
         paths = changed_paths(baseline.source, survey.files.listings).union(baseline.unsynced)
         paths |= changed_paths(baseline.copy, copy.listings)
@@ -261,9 +263,11 @@ class Fork:
         for folder, modified in survey.files.times.items() - copy.times.items():
             with suppress(OSError):
                 os.utime(self.prefix + folder, ns=(modified, modified), follow_symlinks=False)
-        copy.listings, copy.times = dict(baseline.copy), dict(survey.files.times)
+        copy.listings = dict(baseline.copy)
+        copy.times = dict(survey.files.times)
         copy.size = survey.files.size
-        self._copy, self._written = copy, set()
+        self._copy = copy
+        self._written = set()
         if self._record and self._record.file.closed:
             self._replace_record(None)
 
@@ -332,7 +336,8 @@ class Fork:
         if not self._record or not self._copy:
             return
         for path, hows in self._record.writes.copy().items():
-            old, real = self._copy.stamp(path), Stamp.at(path)
+            old = self._copy.stamp(path)
+            real = Stamp.at(path)
             is_file = old and real and stat.S_ISREG(real.mode)
             if is_file and hows[:1] == ["changed"] and old != Stamp.at(self.prefix + path):
                 require_unshared(path)
@@ -405,7 +410,8 @@ class Fork:
         """The `kept_alive` and `linked` of a promotion, as far as the record shows them."""
         if not self._record:
             return None, {}
-        writes, paths = self._record.writes, {change.path for change in changes}
+        writes = self._record.writes
+        paths = {change.path for change in changes}
         first = {path: next((how for how in hows if how != "linked"), None) for path, hows in writes.items()}
         replaced = {path for path, how in first.items() if how == "replaced"}
         linked = [path for path, how in first.items() if how is None and path not in paths]

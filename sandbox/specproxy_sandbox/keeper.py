@@ -12,7 +12,9 @@ import sys
 from _thread import start_new_thread
 
 _PR_SET_CHILD_SUBREAPER = 36
-_SIGKILL, _SIGPIPE, _SIGXFSZ = 9, 13, 25
+_SIGKILL = 9
+_SIGPIPE = 13
+_SIGXFSZ = 25
 
 
 def _adopt_orphans() -> None:
@@ -57,7 +59,8 @@ def _start_observed(
     view, (attached, go) = View._make(fields), os.pipe()
     os.set_inheritable(record, False)
     outputs = [os.dup(1), os.dup(2)] if view.keeps_order else []
-    if not (command := os.fork()):
+    command = os.fork()
+    if not command:
         try:
             os.close(go)
             for number in (_SIGPIPE, _SIGXFSZ):

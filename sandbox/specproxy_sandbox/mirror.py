@@ -11,7 +11,8 @@ from specproxy_sandbox.paths import remove
 from specproxy_sandbox.relocation import Relocation
 from specproxy_sandbox.snapshot import Snapshot, Stamp, is_folder
 
-_BLOCK_BYTES, _CHUNK_BYTES = 512, 1 << 16
+_BLOCK_BYTES = 512
+_CHUNK_BYTES = 1 << 16
 
 
 def mirror(
@@ -24,7 +25,8 @@ def mirror(
     """
     folders = touched_folders(paths, source)
     for folder in {*folders, *map(os.path.dirname, paths)}:
-        if (held := copy.stamp(folder)) and is_folder(held) and ~held.mode & stat.S_IRWXU:
+        held = copy.stamp(folder)
+        if held and is_folder(held) and ~held.mode & stat.S_IRWXU:
             os.chmod(copy.prefix + folder, stat.S_IRWXU)
     for path in reversed(paths):
         held = copy.stamp(path)

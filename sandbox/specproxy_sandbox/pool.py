@@ -48,10 +48,12 @@ class Pool:
         for number in range(self.max_forks):
             folder = home / f"fork-{name}-{number}"
             folder.mkdir(mode=0o700, exist_ok=True)
-            if (lock := lock_folder(folder)) is not None:
+            lock = lock_folder(folder)
+            if lock is not None:
                 # Its holder was killed before it could obey, and the user has since installed again.
                 (folder / RETIRED).unlink(missing_ok=True)
-                if (fork := self._known.get(folder)) and fork.is_as_released():
+                fork = self._known.get(folder)
+                if fork and fork.is_as_released():
                     fork.lock = lock
                     return fork
                 journal = Journal(home, self.workspace.path)
@@ -97,7 +99,8 @@ def _holds(folder: Path, project: str | None) -> bool:
 
 def _remove_unless_held(path: Path) -> bool:
     """Returns whether it is gone."""
-    if (lock := lock_folder(path)) is None:
+    lock = lock_folder(path)
+    if lock is None:
         return not path.exists()
     try:
         remove(str(path))

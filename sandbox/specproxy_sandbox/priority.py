@@ -17,7 +17,8 @@ import psutil
 NICENESS = 10
 _LOWEST_DISK_LEVEL = 7
 # Linux accepts one change of a session's niceness in 100 ms, from all ordinary users together.
-_SESSION_RETRY, _SESSION_TRIES = 0.05, 20
+_SESSION_RETRY = 0.05
+_SESSION_TRIES = 20
 
 
 def give_way(leader: psutil.Process) -> None:

@@ -38,7 +38,9 @@ class Process:
             Refused: it could not be started.
         """
         self.launch = launch
-        argv, cwd, env = list(launch.command.argv), launch.command.cwd, dict(launch.command.env)
+        argv = list(launch.command.argv)
+        cwd = launch.command.cwd
+        env = dict(launch.command.env)
         linked = fork.link_neighbours()
         try:
             program = _find(argv[0], cwd, env)

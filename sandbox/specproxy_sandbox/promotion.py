@@ -76,7 +76,8 @@ def _stage(
     staged = dict(linked)
     for number, step in enumerate(planned):
         if step.action == "put" and step.new:
-            path, file = f"{journal.workspace}/{step.path}", journal.new_file(number)
+            path = f"{journal.workspace}/{step.path}"
+            file = journal.new_file(number)
             if step.new.inode in staged:
                 os.link(staged[step.new.inode], file, follow_symlinks=False)
             else:

@@ -28,9 +28,11 @@ def changed_reads(fork: Fork, reads: Iterable[Read], written: Container[str]) ->
 
 def _changes(fork: Fork, path: str, aspect: str) -> Iterator[str]:
     files = fork.survey.files
-    then, now = files.stamp(path), Stamp.at(path)
+    then = files.stamp(path)
+    now = Stamp.at(path)
     if aspect == "mode" and then and now:
-        then, now = Stamp(then.mode), Stamp(now.mode)
+        then = Stamp(then.mode)
+        now = Stamp(now.mode)
     if then != now:
         yield path
     elif not is_folder(now):

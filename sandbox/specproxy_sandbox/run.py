@@ -61,7 +61,8 @@ class Run:
             Refused: the fork failed; or nothing would show what the guess does with a folder, an output or a
                 service that it names.
         """
-        self.observed, texts = observes(backend), list(texts)
+        self.observed = observes(backend)
+        texts = list(texts)
         before = time.thread_time()
         fork.level(observed=self.observed)
         self.sync_s = time.thread_time() - before

@@ -109,7 +109,8 @@ class Snapshot:
                     self._note_change(os.lstat(self.prefix + root).st_dev, stamp.changed)
             pending = [root] if is_folder(stamp) else []
             while pending:
-                if (folder := pending.pop()) not in self.skipped:
+                folder = pending.pop()
+                if folder not in self.skipped:
                     pending += self.read_folder(folder)
                 if self.count > MAX_ENTRIES:
                     raise Unavailable(f"{root} brings the files to watch to more than {MAX_ENTRIES:,}")
@@ -134,7 +135,10 @@ class Snapshot:
             found = os.fstat(descriptor)
             self.times[folder], device = found.st_mtime_ns, found.st_dev
             stamps: dict[str, tuple[int, ...]] = {_ITSELF: (found.st_mode,)}
-            names, folders, size, edited = os.listdir(descriptor), [], 0, found.st_ctime_ns
+            names = os.listdir(descriptor)
+            folders = []
+            size = 0
+            edited = found.st_ctime_ns
             for name in names:
                 try:
                     found = os.lstat(name, dir_fd=descriptor)
@@ -169,8 +173,10 @@ class Snapshot:
     def rescan(self, paths: Iterable[str]) -> "Snapshot":
         """A copy in which these paths, and all below them, are read anew. Nothing else may have changed."""
         new = replace(self, listings=dict(self.listings), times=dict(self.times), unreadable=set(), count=0)
-        new.subfolders, new.newest = dict(self.subfolders), dict(self.newest)
-        new.links, new.work_trees = [], []
+        new.subfolders = dict(self.subfolders)
+        new.newest = dict(self.newest)
+        new.links = []
+        new.work_trees = []
         roots = outermost(paths)
         forgotten = list(roots)
         while forgotten:
@@ -199,7 +205,8 @@ def _unpack(listing: bytes | None) -> dict[str, tuple[int, ...]]:
 
 def differences(old: Listings, new: Listings) -> list[Difference]:
     """Every path whose stamp differs, sorted so that a folder comes before what is in it."""
-    before, after = dict(_missing_from(new, old)), dict(_missing_from(old, new))
+    before = dict(_missing_from(new, old))
+    after = dict(_missing_from(old, new))
     return [
         Difference(path, before.get(path), after.get(path)) for path in sorted(before.keys() | after.keys())
     ]

@@ -18,7 +18,9 @@ from specproxy_sandbox.snapshot import Snapshot
 
 _NOTE = "uv_cache.json"
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
-_STATX_BTIME, _STATX_BYTES, _BTIME_OFFSET = 0x800, 256, 80
+_STATX_BTIME = 0x800
+_STATX_BYTES = 256
+_BTIME_OFFSET = 80
 
 
 def adjust_notes(files: Snapshot, prefix: str) -> Iterator[str]:

@@ -45,8 +45,10 @@ def words(text: str) -> list[str]:
 
 def may_match(text: str, other: str) -> bool:
     """Whether two texts agree in their numbers, identifiers, names, negations and operators."""
-    ours, theirs = words(text), words(other)
-    our_plain, their_plain = [w.lower() for w in ours], [w.lower() for w in theirs]
+    ours = words(text)
+    theirs = words(other)
+    our_plain = [w.lower() for w in ours]
+    their_plain = [w.lower() for w in theirs]
     return (
         _exact_parts(ours) == _exact_parts(theirs)
         and _logic(our_plain) == _logic(their_plain)

@@ -39,6 +39,7 @@ def choice(option: str, value: object, *choices: str) -> str:
     Raises:
         ValueError: `value` is none of `choices`.
     """
-    if (chosen := str(value).lower()) not in choices:
+    chosen = str(value).lower()
+    if chosen not in choices:
         raise ValueError(f"`{option}` is {' or '.join(choices)}, not {value!r}")
     return chosen

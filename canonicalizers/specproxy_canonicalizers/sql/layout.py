@@ -38,7 +38,9 @@ def portable_layout(sql: str) -> str:
     if not found or _DIFFERS_BY_DATABASE.search(sql):
         return sql
     parts: list[str] = []
-    end, depth, list_depth = 0, 0, None
+    end = 0
+    depth = 0
+    list_depth = None
     for before, piece in pairwise([found[0], *found]):
         word = " ".join(piece.text.lower().split())
         ends_list = (

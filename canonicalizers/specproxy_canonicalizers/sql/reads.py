@@ -25,7 +25,8 @@ _UNSAFE_FIELD = re.compile(r"(?:pg|lo|txid)_\w+|(?:next|curr|set)val|setseed|cur
 # The columns of the set-returning functions in `FUNCTIONS`.
 _FUNCTION_COLUMNS = ("key", "value", "ordinality")
 # The parser backtracks, and some texts would take it years. Ordinary ones take a few steps a token.
-STEPS_PER_TOKEN, SPARE_STEPS = 5, 5000
+STEPS_PER_TOKEN = 5
+SPARE_STEPS = 5000
 # These change by themselves, or show the transaction that a speculation is confined to.
 _VOLATILE_VIEWS = (
     "pg_stat_",
@@ -128,7 +129,8 @@ def _calls_as_fields(found: list[Piece], tree: exp.Query | exp.Values) -> Iterat
             }
     tables = {source.alias_or_name.lower() for source in tree.find_all(exp.Table, exp.Subquery, exp.Values)}
     for column in tree.find_all(exp.Column):
-        table, name = column.table.lower(), column.name.lower()
+        table = column.table.lower()
+        name = column.name.lower()
         if not table or name == "*" or name in FUNCTIONS:
             continue
         is_column = name in columns_of[table] if table in columns_of else table in tables

@@ -8,7 +8,8 @@ from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import Token, TokenType
 
 # A real call waits while its statement is read.
-MAX_SQL_CHARS, MAX_WORDS_AND_SIGNS = 20_000, 2500
+MAX_SQL_CHARS = 20_000
+MAX_WORDS_AND_SIGNS = 2500
 
 DIALECT = Postgres()
 # Only what sqlglot and PostgreSQL both take for a gap: no nested comment, nor other dialects' forms.
@@ -46,7 +47,8 @@ def pieces(sql: str) -> list[Piece] | None:
         tokens = DIALECT.tokenize(sql)
     except SqlglotError:
         return None
-    found, end = [], 0
+    found = []
+    end = 0
     for token in tokens:
         text = sql[token.start : token.end + 1]
         understood = _QUOTED.fullmatch(text) or _UNQUOTED.fullmatch(text) or text.isidentifier()

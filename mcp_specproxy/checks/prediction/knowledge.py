@@ -32,13 +32,18 @@ USUAL_PAUSES = (3.0, 5.0, 10.0, 40.0)
 
 # A wasted second costs `PRICE` saved ones while this many are wasted for each that is saved. The price falls
 # fast below that ratio and rises in step above it, so a project where guessing fails gets only sure guesses.
-WASTE_PER_SAVING, PRICE = 2.7, 0.22
+WASTE_PER_SAVING = 2.7
+PRICE = 0.22
 # Once a project has shown its habits, a good account is no reason to spend it on long shots.
-LEAST_PRICE, EXPERIENCED_RUNS = 0.12, 24
+LEAST_PRICE = 0.12
+EXPERIENCED_RUNS = 24
 # A new project starts with this account, which lets it learn. Each check moves the account back towards it.
-FIRST_SAVED_S, FIRST_WASTED_S, ACCOUNT_MEMORY = 20.0, 25.0, 0.993
+FIRST_SAVED_S = 20.0
+FIRST_WASTED_S = 25.0
+ACCOUNT_MEMORY = 0.993
 # Edits must settle and a fork be synced, and observing slows the run down.
-START_S, OBSERVING_SHARE = 0.6, 0.05
+START_S = 0.6
+OBSERVING_SHARE = 0.05
 # A check that was quicker than this may have found everything in its cache, as it will not after an edit.
 LEAST_SECONDS = 0.5
 
@@ -59,7 +64,8 @@ class Chance:
     """A logistic regression that learns from one example at a time, with AdaGrad."""
 
     def __init__(self, weights: Features, evidence: Features | None = None) -> None:
-        self.weights, self.evidence = dict(weights), dict(evidence or {})
+        self.weights = dict(weights)
+        self.evidence = dict(evidence or {})
 
     def of(self, features: Features) -> float:
         weights = self.weights
@@ -136,17 +142,16 @@ class Knowledge:
 
     def ran(self, folder: str, argv: tuple[str, ...], environment: str, seconds: float) -> Check:
         """Count one run of a check."""
-        self.saved_s, self.wasted_s = self.saved_s * ACCOUNT_MEMORY, self.wasted_s * ACCOUNT_MEMORY
+        self.saved_s = self.saved_s * ACCOUNT_MEMORY
+        self.wasted_s = self.wasted_s * ACCOUNT_MEMORY
         self._runs = self._runs * MEMORY + 1
         for check in self.checks.values():
             check.runs *= MEMORY
         check = self.checks.get((folder, argv)) or Check(folder, argv, environment, seconds)
         self.checks.pop(check.identity, None)
-        check.environment, check.seconds, check.runs = (
-            environment,
-            (check.seconds + seconds) / 2,
-            check.runs + 1,
-        )
+        check.environment = environment
+        check.seconds = (check.seconds + seconds) / 2
+        check.runs = check.runs + 1
         self.checks[check.identity] = check
         self.quick.pop(check.family, None)
         if len(self.checks) > MAX_CHECKS:
@@ -184,7 +189,8 @@ class Knowledge:
         seconds = max(seconds, LEAST_SECONDS)
         ahead = done_s - overhead_of(seconds)
         pauses = self._pauses(event, True)
-        if not (in_time := [pause for pause in pauses if pause < seconds - ahead + ttl]):
+        in_time = [pause for pause in pauses if pause < seconds - ahead + ttl]
+        if not in_time:
             return 0.0
         chance *= len(in_time) / len(pauses)
         saving = max(0.0, ahead + _overlap(seconds - ahead, in_time))

@@ -13,14 +13,17 @@ from mcp_specproxy.calls import JsonObject
 
 # A saved second pays for this many wasted ones.
 WASTE_ALLOWED = 3.8
-PROJECT_LEARNING_S, COMMAND_LEARNING_S, RETRY_S = 150.0, 100.0, 20.0
+PROJECT_LEARNING_S = 150.0
+COMMAND_LEARNING_S = 100.0
+RETRY_S = 20.0
 # A long good record must not pay for a bad one without end.
 MAX_CREDIT_S = 1200.0
 # The runs that the first rest lasts. Each further one is twice as long.
 FIRST_REST_RUNS = 40
 MAX_ACCOUNTS = 64
 # What each shell line pays for the hooks, and for being looked at; see `benchmarks/shell_overhead.py`.
-HOOKS_COST_S, LOOKING_COST_S = 0.003, 0.005
+HOOKS_COST_S = 0.003
+LOOKING_COST_S = 0.005
 
 
 @dataclass(slots=True)

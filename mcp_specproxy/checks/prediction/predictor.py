@@ -34,7 +34,8 @@ from mcp_specproxy.context import (
 NAME = "checks"
 
 # A command that is not named like a check counts as one once it takes this long.
-MIN_SECONDS, SHELL_START_S = 0.3, 0.2
+MIN_SECONDS = 0.3
+SHELL_START_S = 0.2
 # After this many quick runs in a row, a family's commands are no longer watched.
 QUICK_RUNS = 2
 # The latest and the commonest checks are considered, so many of each.
@@ -43,7 +44,8 @@ MAX_GUESSES = 3
 LEAST_CHANCE = 0.04
 # While waste is as cheap as this, the obvious guesses and a session's first few run whatever their gain.
 LEARNING_PRICE = 0.08
-PROMPT_CHANCE, PROMPT_GAIN_S = 0.9, 1000.0
+PROMPT_CHANCE = 0.9
+PROMPT_GAIN_S = 1000.0
 TIMED_OUT = 124
 MAX_EXAMPLES = 32
 MAX_FOLLOWERS = 8
@@ -117,8 +119,12 @@ class CheckPredictor:
 
         `ttl` is how long a finished run can be served.
         """
-        self._server, self._workspace, self._knowledge = server, workspace, knowledge
-        self._exists, self._may_run, self.save = exists, may_run, save
+        self._server = server
+        self._workspace = workspace
+        self._knowledge = knowledge
+        self._exists = exists
+        self._may_run = may_run
+        self.save = save
         self._is_listed = is_listed
         self._ttl = ttl
         self._situation = Situation()
@@ -146,11 +152,14 @@ class CheckPredictor:
         if isinstance(context, ClientAction) and context.tool == "Bash" and context.event != PERMISSION_EVENT:
             self._count_line(context)
         if is_resting:
-            self._undecided, self._examples, self._guessed_at = [], [], {}
+            self._undecided = []
+            self._examples = []
+            self._guessed_at = {}
             return
         match context:
             case UserPrompt():
-                self._situation.event, self._situation.prompt = "prompt", context.text[:MAX_PROMPT_CHARS]
+                self._situation.event = "prompt"
+                self._situation.prompt = context.text[:MAX_PROMPT_CHARS]
                 self._look(context.at, anew=True)
             case ClientAction() if context.event == PERMISSION_EVENT:
                 self._asked = list(self._guesses_at_prompt(context))
@@ -183,12 +192,14 @@ class CheckPredictor:
 
     def _worthwhile(self) -> Iterator[tuple[_Candidate, Guess]]:
         """The guesses that are expected to save more than their waste costs."""
-        knowledge, situation = self._knowledge, self._situation
+        knowledge = self._knowledge
+        situation = self._situation
         soon = knowledge.when.of(situation.when())
         is_learning = knowledge.price <= LEARNING_PRICE
         likeliest = sorted(share for _, share in self._shares)[-MAX_GUESSES:]
         for candidate, share in self._shares:
-            chance, like = soon * share, candidate.like
+            chance = soon * share
+            like = candidate.like
             if self._now - self._guessed_at.get(candidate.identity, self._now) > like.seconds + self._ttl:
                 # Its result has expired, so another run would start from nothing.
                 del self._guessed_at[candidate.identity]
@@ -207,7 +218,8 @@ class CheckPredictor:
 
     def _is_obvious(self, candidate: _Candidate) -> bool:
         """Whether it is a check of this session after an edit, or the test file that was just edited."""
-        situation, is_new = self._situation, candidate.identity != candidate.like.identity
+        situation = self._situation
+        is_new = candidate.identity != candidate.like.identity
         if not situation.edits or is_new:
             return bool(situation.edits) and "variant test" in candidate.features
         return candidate.identity in situation.ran
@@ -231,7 +243,8 @@ class CheckPredictor:
         )
 
     def _acted(self, action: ClientAction) -> None:
-        given, situation = as_object(action.input), self._situation
+        given = as_object(action.input)
+        situation = self._situation
         if action.tool == "Bash":
             self._line_ended(action)
         elif edits_project(action, self._workspace):
@@ -239,7 +252,8 @@ class CheckPredictor:
         else:
             situation.event = _KINDS.get(action.tool, "other")
             task = self._current_task(action)
-            is_new, situation.task = task != situation.task, task
+            is_new = task != situation.task
+            situation.task = task
             self._look(action.at, anew=is_new)
 
     def _current_task(self, action: ClientAction) -> str:
@@ -255,7 +269,8 @@ class CheckPredictor:
         return self._situation.task
 
     def _line_ended(self, action: ClientAction) -> None:
-        had_check, self._line_had_check = self._line_had_check, False
+        had_check = self._line_had_check
+        self._line_had_check = False
         steps = steps_of(str(as_object(action.input).get("command"))) or ()
         if not had_check and action.seconds >= MIN_SECONDS + SHELL_START_S:
             for step in steps:
@@ -279,9 +294,13 @@ class CheckPredictor:
         self._look(at, anew=True)
 
     def _ended(self, ended: CallEnded, started: float) -> None:
-        knowledge, situation, arguments = self._knowledge, self._situation, ended.call.arguments
-        argv, folder = tuple(arguments["argv"]), _inside(self._workspace, arguments["cwd"]) or "."
-        result, known = ended.result or {}, knowledge.checks.get((folder, argv))
+        knowledge = self._knowledge
+        situation = self._situation
+        arguments = ended.call.arguments
+        argv = tuple(arguments["argv"])
+        folder = _inside(self._workspace, arguments["cwd"]) or "."
+        result = ended.result or {}
+        known = knowledge.checks.get((folder, argv))
         seconds = float(result.get("seconds", ended.at - started))
         if not (known or _is_named(argv) or self._is_listed(argv) or seconds >= MIN_SECONDS):
             knowledge.was_quick(family_of(argv))
@@ -330,7 +349,8 @@ class CheckPredictor:
             )
             is_open = step.is_plain and step.is_literal and not self._knowledge.payoff.rests(family_of(argv))
             if folder and like and like.environment and is_open:
-                call, gain = self._call(folder, argv, like), PROMPT_GAIN_S / (position + 1)
+                call = self._call(folder, argv, like)
+                gain = PROMPT_GAIN_S / (position + 1)
                 if self._may_run(call):
                     yield Guess(call, PROMPT_CHANCE, NAME, gain_s=gain, is_unapproved=True)
             if commands.may_edit(step):
@@ -352,7 +372,8 @@ class CheckPredictor:
             self._undecided.append((at, self._situation.event, features))
 
     def _find_candidates(self) -> Iterator[_Candidate]:
-        situation, checks = self._situation, list(reversed(self._knowledge.checks.values()))
+        situation = self._situation
+        checks = list(reversed(self._knowledge.checks.values()))
         total = sum(check.runs for check in checks)
         common = sorted(check.runs for check in checks)[-CANDIDATES:][:1]
         chosen = [(rank, one) for rank, one in enumerate(checks) if rank < CANDIDATES or [one.runs] >= common]
@@ -362,7 +383,8 @@ class CheckPredictor:
             if check.identity not in situation.current:
                 yield _Candidate(check.identity, check, situation.which(check, rank, total))
             for kind, argv in variants(check, situation.files, situation.names, self._exists):
-                if (identity := (check.folder, argv)) not in taken:
+                identity = (check.folder, argv)
+                if identity not in taken:
                     taken.add(identity)
                     yield _Candidate(identity, check, situation.which(check, rank, total, kind))
 

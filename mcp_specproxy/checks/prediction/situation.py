@@ -68,9 +68,11 @@ class Situation:
     def edited(self, path: str | None, given: JsonObject) -> None:
         """`given` is the input of the tool. `path` is None where that does not say what it changed."""
         if self.current:
-            self.previous, self.current = self.current, set()
+            self.previous = self.current
+            self.current = set()
         self.edits += 1
-        self.event, self.edit = "edit" if path else "other edit", ()
+        self.event = "edit" if path else "other edit"
+        self.edit = ()
         if path is None:
             return
         old = str(given.get("old_string", ""))[:MAX_SEARCHED_CHARS]
@@ -79,7 +81,8 @@ class Situation:
         if self.edits > 1:
             self.edit += ("same file" if path in list(self.files)[:1] else "other file",)
         if self.failure:
-            name, blamed = posixpath.basename(path), self.failure
+            name = posixpath.basename(path)
+            blamed = self.failure
             self.edit += ("blamed" if name in blamed else "not blamed",)
             others = set(re.findall(r"([\w.-]{1,80}\.[a-z]{1,4})[:(]\d", blamed))
             others -= {name, *map(posixpath.basename, list(self.files)[: self.edits - 1])}
@@ -91,11 +94,13 @@ class Situation:
 
     def checked(self, check: Check, *, passed: bool) -> None:
         if self.edits:
-            self.edits_before, self.edits = self.edits, 0
+            self.edits_before = self.edits
+            self.edits = 0
         self.ran.pop(check.identity, None)
         self.ran[check.identity] = passed
         self.current.add(check.identity)
-        self.last, self.failure = check, "" if passed else "failed"
+        self.last = check
+        self.failure = "" if passed else "failed"
         self.event = "passed" if passed else "failed"
 
     def saw_report(self, text: str) -> bool:
@@ -108,7 +113,8 @@ class Situation:
     def when(self) -> Features:
         """What bears on whether any check runs before the next edit."""
         state = "unchecked" if self.last is None else "red" if self.failure else "green"
-        edits, is_edit = _bucket(self.edits), self.event == "edit"
+        edits = _bucket(self.edits)
+        is_edit = self.event == "edit"
         names = ["always", self.event, f"{state}, {edits} edits", f"{self.event}, {bool(self.edits)} edited"]
         names += [f"{'just' if is_edit else 'last'} edited {trait}" for trait in self.edit if self.edits]
         if self.edits:
@@ -126,7 +132,8 @@ class Situation:
 
         `rank` counts the checks that the project has run since it.
         """
-        identity, last = check.identity, self.last
+        identity = check.identity
+        last = self.last
         phase = "later" if self.current else "first"
         features = {phase: 1.0, "share": math.log((check.runs + 0.05) / (total_runs + 1)) / 2}
         names = [f"{phase}, rank {_bucket(rank)}", "often" if check.runs > 1.5 else "once"]

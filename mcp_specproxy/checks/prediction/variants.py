@@ -54,7 +54,8 @@ def variants(
     if target is None:
         return
     if selected and names:
-        kind, target = "name", f"{target}::{names[0]}"
+        kind = "name"
+        target = f"{target}::{names[0]}"
     argv = [target if at == places[-1] else word for at, word in enumerate(argv) if at not in places[:-1]]
     flag = next((at for at, word in enumerate(argv[:-1]) if word in _SELECTS_BY_NAME), None)
     if flag is None:
@@ -65,7 +66,8 @@ def variants(
 
 def _target_like(old: str, files: Sequence[str], exists: Callable[[str], bool]) -> tuple[str, str | None]:
     """What stands to the edited files as `old` stood to earlier ones, spelled as it was."""
-    start, extension = "./" * old.startswith("./"), posixpath.splitext(old)[1]
+    start = "./" * old.startswith("./")
+    extension = posixpath.splitext(old)[1]
     if old.endswith(("/", "...")) or not extension:
         ending = "/..." if old.endswith("...") else "/" * old.endswith("/")
         folder = posixpath.dirname(files[0])

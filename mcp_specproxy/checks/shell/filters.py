@@ -34,7 +34,8 @@ def cutting_filter(filters: Sequence[Step], output: bytes) -> Step | None:
         program, *arguments = posixpath.basename(step.words[0]), *step.words[1:]
         if program in _READ_TO_THE_END and not any(word.startswith(("+", "-n+")) for word in arguments):
             return None
-        if (limit := line_limit([program, *arguments])) is not None:
+        limit = line_limit([program, *arguments])
+        if limit is not None:
             if flowing is None or not limit or b"".join(flowing.split(b"\n", limit)[limit:]):
                 return step
         elif program in _GREPS and all(map(_GREP_THAT_READS_ALL.fullmatch, _options(arguments))):

@@ -95,7 +95,8 @@ def sourced_files(line: str) -> list[str]:
 
 def evaluated_line(script: str) -> str | None:
     """The text that a script's last `eval` is given. Claude Code wraps each line of the agent's in one."""
-    pending = [root] if (root := _parse(script, MAX_SCRIPT_BYTES)) else []
+    root = _parse(script, MAX_SCRIPT_BYTES)
+    pending = [root] if root else []
     while pending:
         node = pending.pop()
         if node.type in ("program", "list", "redirected_statement"):
@@ -168,7 +169,8 @@ class _Walk:
     """Goes through a line in order, and follows its changes of folder and environment."""
 
     def __init__(self, folder: str = ".", setup: tuple[str, ...] = ()) -> None:
-        self._folder, self._setup = folder, setup
+        self._folder = folder
+        self._setup = setup
         self.sourced: list[str] = []
 
     def _subshell(self) -> "_Walk":

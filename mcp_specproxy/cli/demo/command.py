@@ -32,7 +32,8 @@ MARKS = {
 
 def figures(comparison: Comparison) -> JsonObject:
     """The demo's results, as `--json` prints them."""
-    direct, proxied = comparison.direct, comparison.proxied
+    direct = comparison.direct
+    proxied = comparison.proxied
     calls = [entry for entry in comparison.entries if entry.kind == "call"]
     speculations = [entry for entry in comparison.entries if entry.kind == "speculation"]
     return {
@@ -55,7 +56,9 @@ def figures(comparison: Comparison) -> JsonObject:
 
 def draw(console: Console, comparison: Comparison) -> None:
     """Print the timelines of both runs, and the results."""
-    direct, proxied, shown = comparison.direct, comparison.proxied, figures(comparison)
+    direct = comparison.direct
+    proxied = comparison.proxied
+    shown = figures(comparison)
     _timelines(console, "The whole run", direct, proxied, comparison.entries)
     _timelines(console, "Its last task", direct.last_task(), proxied.last_task(), comparison.entries)
     legend = (Text.assemble(_mark(console, mark), f" {MARKS[mark][3]}") for mark in MARKS)
@@ -113,7 +116,8 @@ class _Lanes:
         for mark, *times in marks:
             first, last = (round((at - run.started) * self._cells_per_s) for at in times)
             if mark == "hit":
-                first, last = last - 1, last
+                first = last - 1
+                last = last
             cells |= dict.fromkeys(range(max(0, first), min(last, self._cells)), mark)
         row = [
             _mark(self._console, cells[n]) if n in cells else " " for n in range(max(cells, default=0) + 1)
@@ -142,7 +146,8 @@ def run_demo(options: argparse.Namespace) -> int:
         raise UserError(f"--state-dir: {options.state_dir} is not a folder")
     known = options.state_dir and (options.state_dir / FILE_NAME).exists()
     start = "with what it has learned" if known else "knowing nothing"
-    console, steps = Console(highlight=False, markup=False, quiet=options.json), itertools.count(1)
+    console = Console(highlight=False, markup=False, quiet=options.json)
+    steps = itertools.count(1)
     console.print(
         f"A scripted agent traces {pace.tasks} bugs through a tracker, direct and through specproxy.\n"
         f"It thinks for {pace.think_s:g} s before each call, and the server takes {pace.tool_s:g} s."

@@ -48,7 +48,9 @@ class Agent:
 
     def __init__(self, upstream: Upstream, think_s: float, on_step: Callable[[], None]) -> None:
         self.steps: list[Step] = []
-        self._upstream, self._think_s, self._on_step = upstream, think_s, on_step
+        self._upstream = upstream
+        self._think_s = think_s
+        self._on_step = on_step
         self._task = 0
 
     async def work(self, tasks: int) -> Sequence[Step]:
@@ -131,7 +133,8 @@ async def compare(pace: Pace, keep: Path | None, on_step: Callable[[], None]) ->
     runs: dict[str, DemoRun] = {}
     with tempfile.TemporaryDirectory(prefix="specproxy-demo-") as name:
         folder = Path(name)
-        state, config = keep or folder / "state", folder / "config.yaml"
+        state = keep or folder / "state"
+        config = folder / "config.yaml"
         config.write_text(POLICY, encoding="utf-8")
         database = open_store(state)
         wrap = [sys.executable, "-P", "-m", "mcp_specproxy", "wrap", "--name", "tracker"]
@@ -154,7 +157,8 @@ async def compare(pace: Pace, keep: Path | None, on_step: Callable[[], None]) ->
 
 async def _run(prefix: list[str], pace: Pace, log: Path, on_step: Callable[[], None]) -> DemoRun:
     command = [*prefix, sys.executable, "-I", server.__file__, str(pace.tool_s), str(log)]
-    handshake, us = Handshake(), {"name": "specproxy demo", "version": __version__}
+    handshake = Handshake()
+    us = {"name": "specproxy demo", "version": __version__}
     handshake.initialize = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": us}
     async with (
         open_stdio(program_for(command, {}, None)) as stdio,

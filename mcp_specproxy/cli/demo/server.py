@@ -58,8 +58,10 @@ class Server:
     """Serves the tracker over stdio. Each call takes `seconds`, in a thread of its own."""
 
     def __init__(self, seconds: float, log: str) -> None:
-        self._seconds, self._log = seconds, log
-        self._tracker, self._lock = Tracker(), threading.Lock()
+        self._seconds = seconds
+        self._log = log
+        self._tracker = Tracker()
+        self._lock = threading.Lock()
 
     def run(self) -> None:
         for line in sys.stdin.buffer:

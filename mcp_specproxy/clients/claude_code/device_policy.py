@@ -9,7 +9,8 @@ from typing import Any
 
 PREFERENCES = Path("/Library/Managed Preferences")
 PLIST = "com.anthropic.claudecode.plist"
-REGISTRY_KEY, REGISTRY_VALUE = r"SOFTWARE\Policies\ClaudeCode", "Settings"
+REGISTRY_KEY = r"SOFTWARE\Policies\ClaudeCode"
+REGISTRY_VALUE = "Settings"
 
 
 def device_policies() -> list[tuple[str, Any]]:

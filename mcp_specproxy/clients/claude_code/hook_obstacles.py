@@ -33,6 +33,7 @@ def why_not_run(target: Target, files: Sequence[Path], command: Sequence[str]) -
 
 
 def _why_no_server(target: Target, layers: Sequence[Layer], command: Sequence[str]) -> str | None:
-    if (exclusive := target.claude_paths.managed_servers).exists():
+    exclusive = target.claude_paths.managed_servers
+    if exclusive.exists():
         return f"only those in {exclusive} may run"
     return why_only_from_plugins("mcp", layers) or why_not_listed(layers, RECEIVER, command)

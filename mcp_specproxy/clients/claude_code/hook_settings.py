@@ -14,7 +14,8 @@ from mcp_specproxy.clients.entries import RECEIVER
 
 # The proxy answers in milliseconds, but the first prompt can come while it starts on a busy machine.
 HOOK_TIMEOUT_S = 15
-ROUTES_FOLDER, ROUTE_SCRIPT = "/tmp/specproxy-shell-", "route.sh"
+ROUTES_FOLDER = "/tmp/specproxy-shell-"
+ROUTE_SCRIPT = "route.sh"
 """The folder's name ends in the user's id. In it, each client's process has a folder with the script."""
 _SHELL_MARK = "# specproxy exec"
 

@@ -75,7 +75,8 @@ class Plugins:
             for entry in map(as_object, as_list(listing.get("plugins"))):
                 if entry.get("name") != name:
                     continue
-                if isinstance(source := entry.get("source"), str):
+                source = entry.get("source")
+                if isinstance(source, str):
                     base = "" if source.startswith(".") else value_at(listing, "metadata", "pluginRoot")
                     folders.append(root / str(base or "") / source)
                 for folder in folders or [root]:

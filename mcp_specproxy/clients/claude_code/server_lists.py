@@ -18,7 +18,8 @@ from mcp_specproxy.clients.claude_code.settings import Layer, SettingsFiles, man
 from mcp_specproxy.config.syntax import expand
 from mcp_specproxy.errors import UserError
 
-ALLOWED, DENIED = "allowedMcpServers", "deniedMcpServers"
+ALLOWED = "allowedMcpServers"
+DENIED = "deniedMcpServers"
 
 # The client reads credentials as empty in a remote server's URL and headers. It does not publish their names,
 # so these are whole families around those that version 2.1.358 was seen to blank.

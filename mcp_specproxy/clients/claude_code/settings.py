@@ -52,7 +52,8 @@ class Layer:
 def turning_on(layers: Sequence[Layer], *keys: str) -> Layer | None:
     """The last of the layers that give a setting, unless that one turns it off."""
     for layer in reversed(layers):
-        if (value := layer.get(*keys)) is not None:
+        value = layer.get(*keys)
+        if value is not None:
             return None if value is False else layer
     return None
 

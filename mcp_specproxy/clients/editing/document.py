@@ -50,7 +50,8 @@ def write_atomically(path: Path, text: str) -> None:
             os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, staged)
-            if (owner := target.stat()).st_uid != staged.stat().st_uid:
+            owner = target.stat()
+            if owner.st_uid != staged.stat().st_uid:
                 shutil.chown(staged, owner.st_uid, owner.st_gid)
         staged.replace(target)
 
@@ -178,7 +179,8 @@ def _rewrite(syntax: Syntax, text: str, path: KeyPath, old: Any, new: Any) -> st
 
 def _rewrite_list(syntax: Syntax, text: str, path: KeyPath, old: list[Any], new: list[Any]) -> str:
     tail = first_difference(old[::-1], new[::-1])
-    old, new = old[: len(old) - tail], new[: len(new) - tail]
+    old = old[: len(old) - tail]
+    new = new[: len(new) - tail]
     head = first_difference(old, new)
     for _ in old[head:]:
         text = syntax.remove(text, (*path, head))

@@ -63,7 +63,8 @@ def _items(plain: str, opening: int) -> tuple[list[_Item], int]:
     items: list[_Item] = []
     start = _skip(_SEPARATORS, plain, opening + 1)
     while plain[start] not in "]}":
-        key, value = len(items), start
+        key = len(items)
+        value = start
         if plain[opening] == "{":
             key, after = _decoder.raw_decode(plain, start)
             value = _skip(_SEPARATORS, plain, after)
@@ -121,7 +122,8 @@ def insert(text: str, container: KeyPath, key: str | int, value: Any) -> str:
     """Add a member at the end of an object, or an element before index `key` of an array."""
     if not _plain(text).strip():
         text += (_newline(text) if text.strip(BOM) else "") + "{}" + _newline(text)
-    plain, newline = _plain(text), _newline(text)
+    plain = _plain(text)
+    newline = _newline(text)
     opening = _offset(plain, container)
     items, closing = _items(plain, opening)
     label = f"{json.dumps(key, ensure_ascii=False)}: " if isinstance(key, str) else ""
@@ -155,13 +157,15 @@ def replace(text: str, path: KeyPath, value: Any) -> str:
 
 def remove(text: str, path: KeyPath) -> str:
     """Take out a member or an element, with its comma. Comments around it stay."""
-    plain, uncommented = _plain(text), _blank(_COMMENT, text)
+    plain = _plain(text)
+    uncommented = _blank(_COMMENT, text)
     opening = _offset(plain, path[:-1])
     items, closing = _items(plain, opening)
     item = _find(items, path[-1])
     if item is None:
         raise KeyError(path[-1])
-    before, after = text[: item.start], text[item.end :]
+    before = text[: item.start]
+    after = text[item.end :]
     following = uncommented[item.end :].lstrip()
     if following.startswith(","):
         comma = len(after) - len(following)

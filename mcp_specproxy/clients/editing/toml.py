@@ -65,7 +65,8 @@ def insert(text: str, container: KeyPath, key: str | int, value: Any) -> str:
         found.insert(key, _item(value))
         return document.as_string()
     found[key] = _item(value)
-    old, new = text.splitlines(keepends=True), document.as_string().splitlines(keepends=True)
+    old = text.splitlines(keepends=True)
+    new = document.as_string().splitlines(keepends=True)
     at = place = first_difference(old, new)
     if new[at + 1 :] == old[at:]:
         # The library appends to a table, whose last comments are about the next one.
@@ -86,7 +87,8 @@ def remove(text: str, path: KeyPath) -> str:
     document, found = _open(text, path[:-1])
     trivia = getattr(found[path[-1]], "trivia", None)
     del found[path[-1]]
-    old, new = text.splitlines(keepends=True), document.as_string().splitlines(keepends=True)
+    old = text.splitlines(keepends=True)
+    new = document.as_string().splitlines(keepends=True)
     at = first_difference(old, new)
     # The library drops the comments beside a key and inside a table with them.
     kept = [line for line in old[at : at + len(old) - len(new)] if _is_blank_or_comment(line)]

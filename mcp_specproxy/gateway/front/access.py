@@ -169,7 +169,8 @@ class Access:
     def check_address(self, request: Request) -> None:
         """Stops a web page from reaching the gateway through its visitor's browser."""
         header = request.headers.get("host", "")
-        host, allowed = _host_of(f"//{header}"), self._settings.allowed_hosts
+        host = _host_of(f"//{header}")
+        allowed = self._settings.allowed_hosts
         if not (
             is_loopback(host) or host == self._host or _matches(host, allowed) or _matches(header, allowed)
         ):

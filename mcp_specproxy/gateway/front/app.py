@@ -99,7 +99,9 @@ class App:
             await request.respond(refused.status, refused.reply.raw, refused.headers)
 
     async def _mcp(self, request: Request, server: str | None) -> None:
-        access, address, started = self._sessions.rules.access, None, time.monotonic()
+        access = self._sessions.rules.access
+        address = None
+        started = time.monotonic()
         try:
             access.check_address(request)
             wanted = Address(await access.caller(request), server)

@@ -104,7 +104,8 @@ class Endpoint:
                 await outlet.settled.wait()
 
     async def _initialize(self, request: Request, address: Address, body: Message, outlet: Outlet) -> None:
-        name, is_known = secrets.token_urlsafe(24), False
+        name = secrets.token_urlsafe(24)
+        is_known = False
 
         def head(reply: Message | None) -> tuple[int, Mapping[str, str]]:
             nonlocal is_known
@@ -129,7 +130,8 @@ class Endpoint:
             await stream.deliver(lambda _: (200, {}))
 
     def _origin(self, request: Request, session: Session) -> Origin:
-        caller, given = session.address.caller, request.headers
+        caller = session.address.caller
+        given = request.headers
         forwarded = self._sessions.rules.forwarded.get(caller.tenant, ())
         headers = tuple(line for name in forwarded for line in request.header_lines if line[0] == name)
         conversation = short_name(given.get(CONVERSATION_HEADER, ""))
@@ -138,7 +140,8 @@ class Endpoint:
     def _session(self, request: Request, address: Address) -> HandshakeSession:
         if SESSION_HEADER not in request.headers:
             raise Refused(400, "Mcp-Session-Id is missing: begin with initialize")
-        if not (session := self._sessions.find(HandshakeSession, address, request.headers[SESSION_HEADER])):
+        session = self._sessions.find(HandshakeSession, address, request.headers[SESSION_HEADER])
+        if not session:
             raise Refused(404, "the session has ended, or belongs to another replica: initialize again")
         validation.check_version(request)
         return session
@@ -146,16 +149,19 @@ class Endpoint:
     @contextmanager
     def _admitted(self, address: Address, messages: list[Message]) -> Iterator[None]:
         """Replies and cancellations always pass: calls that are in flight need them in order to end."""
-        tenant, rules = address.caller.tenant, self._sessions.rules
+        tenant = address.caller.tenant
+        rules = self._sessions.rules
         count = sum(message.is_request for message in messages)
         if count and self.is_draining:
             raise Refused(
                 503, "this replica is shutting down", retry_after=1, headers={"connection": "close"}
             )
         self._rates.take(tenant, rules.rate(tenant), count)
-        pool, limit = self.in_flight, rules.settings.limits.in_flight
+        pool = self.in_flight
+        limit = rules.settings.limits.in_flight
         if messages[0].method == LISTEN and len(messages) == 1:
-            pool, limit = self._subscriptions, rules.settings.limits.sessions
+            pool = self._subscriptions
+            limit = rules.settings.limits.sessions
         if count:
             pool.take(tenant, rules.servers, limit, count)
         try:

@@ -132,7 +132,8 @@ class StatelessSession(Session):
             self._write(asking[-1].outlet, line)
 
     def _reply(self, reply: Message) -> None:
-        if not (pending := self.pending.pop(reply.id, None)):
+        pending = self.pending.pop(reply.id, None)
+        if not pending:
             return
         request = pending.request
         assert request.id is not None

@@ -60,7 +60,8 @@ class Connection(HttpToolsProtocol):
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:
-        self._is_in_head, self._head_bytes = True, 0
+        self._is_in_head = True
+        self._head_bytes = 0
         self._allow(None)
         super().on_message_complete()
         if self.cycle and self.cycle.response_complete:
@@ -116,7 +117,8 @@ class Request:
 
     async def body(self, limit: int) -> bytes:
         """Raises `Refused`, without reading on, once the body is known to pass `limit`."""
-        chunks, size = [], int(self.headers.get("content-length", 0))
+        chunks = []
+        size = int(self.headers.get("content-length", 0))
         received = 0
         with anyio.move_on_after(BODY_S):
             while max(size, received) <= limit:

@@ -49,7 +49,8 @@ class Rates:
         self._buckets: dict[str, tuple[float, float]] = {}
 
     def take(self, tenant: str, rate: float, count: int = 1) -> None:
-        now, size = time.monotonic(), max(rate, 1)
+        now = time.monotonic()
+        size = max(rate, 1)
         tokens, then = self._buckets.get(tenant, (size, now))
         tokens = min(size, tokens + (now - then) * rate)
         if tokens < count:

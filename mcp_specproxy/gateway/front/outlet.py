@@ -57,7 +57,8 @@ class Outlet(Mailbox):
         self.close("the client has gone")
 
     async def _write(self, head: Callable[[Message | None], tuple[int, Mapping[str, str]]]) -> None:
-        request, message = self._request, None
+        request = self._request
+        message = None
         try:
             if self._may_be_json:
                 message = await (self._next() if self.can_stream else self.receive())

@@ -43,7 +43,8 @@ class Session:
     """The `Sink` of its backend. Subclasses say which outlet each message leaves by."""
 
     def __init__(self, address: Address, connect: Callable[[Sink], Backend]) -> None:
-        self.address, self.id = address, secrets.token_hex(8)
+        self.address = address
+        self.id = secrets.token_hex(8)
         self.backend = connect(self)
         self.pending: dict[RequestId | None, Pending] = {}
         self._users = 0
@@ -71,7 +72,8 @@ class Session:
         raise NotImplementedError
 
     async def drain(self) -> None:
-        if (outlet := self._last_written) and outlet.is_full:
+        outlet = self._last_written
+        if outlet and outlet.is_full:
             with anyio.move_on_after(STALLED_S):
                 await outlet.drain()
                 return
@@ -130,7 +132,8 @@ class Sessions:
 
     def open(self, kind: type[S], address: Address, name: Hashable) -> S:
         """Raises `Refused` past the limit."""
-        tenant, rules = address.caller.tenant, self.rules
+        tenant = address.caller.tenant
+        rules = self.rules
         own = rules.tenants.get(tenant)
         if own and own.max_sessions and self.places.held[tenant] >= own.max_sessions:
             raise Refused(429, f"over this tenant's limit of {own.max_sessions} sessions", retry_after=1)

@@ -87,12 +87,14 @@ class Router:
         shown = str(holder.get("name"))
         if not self._catalog.owner(kind, shown):
             await self._list(request, kind)
-        if not (owner := self._catalog.owner(kind, shown)):
+        owner = self._catalog.owner(kind, shown)
+        if not owner:
             return Message.failure(request.id, f"{shown} is not among the {kind.field}", INVALID_PARAMS)
         member, own_name = owner
         reply = await member.ask(request.with_value(own_name, *path, "name"))
         result = reply.abridged_result or {}
-        if isinstance(task_id := (as_object(result.get("task")) or result).get("taskId"), str):
+        task_id = (as_object(result.get("task")) or result).get("taskId")
+        if isinstance(task_id, str):
             self._task_owners[task_id] = member
             if len(self._task_owners) > MAX_TASKS:
                 del self._task_owners[next(iter(self._task_owners))]
@@ -168,7 +170,8 @@ class Merged:
     def reconfigured(self) -> None:
         for member in self._members.known.values():
             member.backend.reconfigured()
-        before, self._announced = self._announced, list(self._targets())
+        before = self._announced
+        self._announced = list(self._targets())
         if self._members.has_handshake and before != self._announced:
             self._client.send(TOOLS_CHANGED)
 

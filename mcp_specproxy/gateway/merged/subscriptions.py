@@ -20,7 +20,8 @@ class Subscriptions:
         self._held: dict[RequestId | None, list[Message]] = {}
 
     def send(self, message: Message) -> None:
-        if (held := self._held.get(as_id(message.meta.get(SUBSCRIPTION_KEY)))) is not None:
+        held = self._held.get(as_id(message.meta.get(SUBSCRIPTION_KEY)))
+        if held is not None:
             held.append(message)
         else:
             self._client.send(message)

@@ -180,7 +180,8 @@ def tree(witness: Witness, path: str) -> None:
 
 
 def _descend(witness: Witness, root: str, content: bool) -> None:
-    queue, seen = [root], {root}
+    queue = [root]
+    seen = {root}
     for path in queue:
         for child, is_folder in children(witness, path):
             if os.path.islink(child):

@@ -42,7 +42,8 @@ class WitnessPlan:
         Raises:
             Unwitnessable: the call must not run ahead.
         """
-        witness, given = Witness(self.complete), self._argument_paths()
+        witness = Witness(self.complete)
+        given = self._argument_paths()
         fixed = [os.path.join(self.workspace or "", os.path.expanduser(p)) for p in self.settings.path if p]
         try:
             for path in (*given, *map(os.path.abspath, fixed)):

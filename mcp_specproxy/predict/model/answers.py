@@ -55,14 +55,16 @@ def calls_in(text: str) -> Iterator[tuple[str, JsonObject]]:
     text = text.rpartition("</think>")[2]
     position = 0
     for _ in range(MAX_OBJECTS_TRIED):
-        if not (found := _CALL_START.search(text, position)):
+        found = _CALL_START.search(text, position)
+        if not found:
             return
         try:
             call, position = _decode(text, found.start())
         except (ValueError, RecursionError):
             position = found.end()
             continue
-        tool, arguments = call.get("tool", call.get("name")), call.get("arguments", {})
+        tool = call.get("tool", call.get("name"))
+        arguments = call.get("arguments", {})
         if isinstance(tool, str) and isinstance(arguments, dict) and not _copies_a_mark(arguments):
             yield tool, arguments
 
@@ -142,7 +144,8 @@ class Agreement:
         rated = {}
         for key, vote in votes.items():
             kind: Kind = "repeat" if key in self._recent_calls and kinds[key] != "chosen" else kinds[key]
-            agreement, base = vote / (len(answers) + DISSENTING_SAMPLES), bases.get(key, 0.0)
+            agreement = vote / (len(answers) + DISSENTING_SAMPLES)
+            base = bases.get(key, 0.0)
             self._pending[key] = _PendingGuess(kind, agreement, base)
             raised = min(base + (1 - base) * agreement * self.reliability(kind), MAX_PROBABILITY)
             if raised > base:

@@ -27,9 +27,11 @@ class Catalog:
         entries = [_entry(tool, schema, redact) for tool, schema in zip(tools, schemas, strict=True)]
         if sum(map(byte_size, entries)) > MAX_CATALOG_BYTES:
             entries = [entry.partition("\n")[0] for entry in entries]
-        room, shown = MAX_CATALOG_BYTES, []
+        room = MAX_CATALOG_BYTES
+        shown = []
         for tool, schema, entry in zip(tools, schemas, entries, strict=True):
-            if (needed := max(byte_size(entry), byte_size(compact(schema)))) <= room:
+            needed = max(byte_size(entry), byte_size(compact(schema)))
+            if needed <= room:
                 room -= needed
                 self.parameters[tool["name"]] = schema
                 shown.append(entry)
@@ -77,9 +79,11 @@ class _SchemaSimplifier:
         self._parts += 1
         if not isinstance(schema, dict) or depth > MAX_SCHEMA_DEPTH or self._parts > MAX_SCHEMA_PARTS:
             return {}
-        if isinstance(reference := schema.get("$ref"), str):
+        reference = schema.get("$ref")
+        if isinstance(reference, str):
             return self.simplify(self._target(reference), depth + 1)
-        if isinstance(values := [schema["const"]] if "const" in schema else schema.get("enum"), list):
+        values = [schema["const"]] if "const" in schema else schema.get("enum")
+        if isinstance(values, list):
             return {"enum": values}
         if properties := as_object(schema.get("properties")):
             required = as_list(schema.get("required"))

@@ -51,8 +51,12 @@ class ModelLoop(Observer):
         `effort` says how hard to ask, from 0 to 1.
         """
         self._standing = standing
-        self._services, self._policy, self._usual_wait = services, policy, usual_wait
-        self._effort, self._propose, self._account = effort, propose, account
+        self._services = services
+        self._policy = policy
+        self._usual_wait = usual_wait
+        self._effort = effort
+        self._propose = propose
+        self._account = account
         self._server = policy().server
         self._model = ModelPredictor(self._server, services.config.speculator, outcomes=outcomes)
         self._news = anyio.Event()
@@ -100,7 +104,8 @@ class ModelLoop(Observer):
             return
         ceiling = await self._model.ceiling(effort)
         async with self._services.spending(self._policy(), calls=0, money=ceiling, longest_s=0) as bill:
-            started, answer = now(), Prediction()
+            started = now()
+            answer = Prediction()
             try:
                 answer = await self._model.predict(effort, publish_early)
                 self._timing = answer.timing

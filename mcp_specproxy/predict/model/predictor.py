@@ -127,7 +127,9 @@ class ModelPredictor:
         """Return and reset the usage that no `Prediction` has reported: that of cancelled requests."""
         usage = self._usage
         taken = Prediction((), usage.input_tokens, usage.output_tokens, usage.cost)
-        usage.input_tokens, usage.output_tokens, usage.cost = 0, 0, 0.0
+        usage.input_tokens = 0
+        usage.output_tokens = 0
+        usage.cost = 0.0
         return taken
 
     async def predict(self, effort: float, publish: Publish | None = None) -> Prediction:
@@ -136,7 +138,8 @@ class ModelPredictor:
         `publish` gets the guesses so far whenever an answer comes while others are still awaited.
         """
         branch = Branch(self._running[-1], succeeds=True) if self._running else None
-        round_, events = _Round(self._moment(), branch, publish, self._standing), self._events
+        round_ = _Round(self._moment(), branch, publish, self._standing)
+        events = self._events
         if self.ready():
             with survive("speculator"):
                 await self._ask_all(round_, effort)
@@ -154,7 +157,8 @@ class ModelPredictor:
 
     def _prepare(self, round_: _Round, catalog: Catalog) -> dict[Speculator, Question]:
         """The question for each model that has anything to go on. Called in a thread."""
-        round_.bases, questions = self._reader.bases(round_.standing), {}
+        round_.bases = self._reader.bases(round_.standing)
+        questions = {}
         for speculator, turns in zip(self._speculators, self._reader.catch_up(), strict=True):
             if turns and catalog.parameters:
                 question = Question.build(catalog, turns, round_.moment, speculator.settings.calls)
@@ -174,7 +178,8 @@ class ModelPredictor:
             outlook = "" if isinstance(failure, Unpriced) else "; it is asked again after a pause"
             warn_once(part, self._redact(str(failure)) + outlook)
             return
-        limit, depth = speculator.settings.calls, int(round_.moment is not Moment.THINKING)
+        limit = speculator.settings.calls
+        depth = int(round_.moment is not Moment.THINKING)
         kind: Kind = "ahead" if depth else "new"
         round_.answers.append(await run_sync(self._reader.parse_answer, text, limit, question, kind))
         round_.unanswered -= 1

@@ -20,7 +20,9 @@ from mcp_specproxy.redaction import Redactor
 TURN_OVERHEAD = 16
 MAX_NAME_BYTES = 128
 # One prompt may take a third of the view, one result a sixth, and one call's arguments a twelfth.
-PROMPT_DIVISOR, RESULT_DIVISOR, ARGUMENTS_DIVISOR = 3, 6, 12
+PROMPT_DIVISOR = 3
+RESULT_DIVISOR = 6
+ARGUMENTS_DIVISOR = 12
 
 # Providers add instructions of their own, as for constrained output.
 HIDDEN_PROMPT_TOKENS = 600
@@ -89,7 +91,8 @@ class View:
             case UserPrompt(text=text) if "prompts" in self._share:
                 return Turn("user", f"User: {excerpt(text, self._size // PROMPT_DIVISOR, self._redact)}")
             case CallStarted(call=call) if call.server == self._server:
-                tool, arguments = self._name(call), self._digest(call.arguments, ARGUMENTS_DIVISOR)
+                tool = self._name(call)
+                arguments = self._digest(call.arguments, ARGUMENTS_DIVISOR)
                 return Turn("assistant", f'{{"calls":[{{"tool":"{tool}","arguments":{arguments}}}]}}')
             case CallEnded(call=call) if call.server == self._server:
                 return Turn("user", f"{self._name(call)} {self._outcome(context)}")
@@ -162,7 +165,8 @@ class Question:
         session = self.turns[:-1]
         visible = "\n".join([catalog.text, *(turn.text for turn in session)])
         known = [guess for guess in standing if guess.call.tool in catalog.parameters]
-        if not (options := options_among(known, visible, redact)):
+        options = options_among(known, visible, redact)
+        if not options:
             return self
         turns, schema = [*session, _offer(list(options))], catalog.choice_schema(len(options))
         return replace(self, turns=turns, schema=schema, options=list(options.values()))

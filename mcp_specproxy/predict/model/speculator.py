@@ -24,7 +24,8 @@ BAD_REQUEST_STATUSES = (400, 422)
 
 _MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
 # Anthropic refuses a schema with more than these, over all its parts.
-MAX_OPTIONAL_FIELDS, MAX_UNIONS = 24, 16
+MAX_OPTIONAL_FIELDS = 24
+MAX_UNIONS = 16
 
 
 class Unpriced(NotRun):

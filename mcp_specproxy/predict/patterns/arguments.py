@@ -24,7 +24,8 @@ BEAM_WIDTH = 16
 MAX_SCORE = 100
 LEAST_ROOM = 4
 # A rare parameter is left out unsearched if its values together would come to only a few times the floor.
-RARE_SHARE, RARE_FLOORS = 0.25, 3
+RARE_SHARE = 0.25
+RARE_FLOORS = 3
 # For the four tables: any parameter, any with this name, this tool's, and that in this situation.
 PRIOR_PRECISIONS = (10.0, 14.0, 6.0, 14.0)
 
@@ -110,7 +111,8 @@ class ScoredCandidates:
         if choice.text != ABSENT:
             joint[choice.text].add("equals another")
         for column, text in choice.candidate.occurrences:
-            record, own = column.values[text], column.path.rpartition(".")[2].rpartition(" ")[2]
+            record = column.values[text]
+            own = column.path.rpartition(".")[2].rpartition(" ")[2]
             for key, sibling in record.fields.items():
                 if sibling in self.candidates and sibling != text:
                     fitting = name_words(key)[-1:] == self.parameter.words[-1:]
@@ -155,7 +157,8 @@ class ArgumentModel:
 
     def _parameters(self, tool: Tool) -> list[Parameter]:
         """The parameters to choose. An optional one counts once the client has given it, or its namesake."""
-        history, counted = self._evidence.history, self._knowledge.counted
+        history = self._evidence.history
+        counted = self._knowledge.counted
         given = [
             p
             for p in tool.parameters

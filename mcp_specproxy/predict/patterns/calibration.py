@@ -34,7 +34,9 @@ CERTAIN = 0.9
 SMOOTHING = 0.05
 
 # A habit's counts start with this many exceptions, and each real one counts for several.
-LEAST_HABIT, PRIOR_EXCEPTIONS, EXCEPTION_WEIGHT = 0.5, 1, 8
+LEAST_HABIT = 0.5
+PRIOR_EXCEPTIONS = 1
+EXCEPTION_WEIGHT = 8
 
 MAX_TOOLS_TRIED = 6
 MIN_TOOL_PROBABILITY = 0.04
@@ -89,7 +91,8 @@ def likely_guesses(
                 _RawGuess(tools[name], binding, by_tool[name], p, beam[0][0]) for p, binding in beam
             ]
     likeliest = heapq.nlargest(MAX_GUESSES, raw_guesses, key=lambda raw: raw.p_tool * raw.p_arguments)
-    history, guesses = evidence.history, []
+    history = evidence.history
+    guesses = []
     shared = {name: tool_traits(name, history, knowledge) for name in {raw.tool.name for raw in likeliest}}
     ranks: Counter[str] = Counter()
     for raw in likeliest:
@@ -108,7 +111,8 @@ def _calibrate(
     knowledge: Knowledge,
     scores: SessionScores,
 ) -> CalibratedGuess:
-    tool, binding = raw.tool, raw.binding
+    tool = raw.tool
+    binding = raw.binding
     key = tool.key(arguments)
     made = history.called_at.get(key)
     repeat = "new" if made is None else "made before a write" if made <= history.last_write else "made"
@@ -146,7 +150,8 @@ def _calibrate(
     if habit:
         # Weights near certainty slowly. Counts show sooner that a habit has next to no exception.
         outcomes = knowledge.counted(f"habit {habit}")
-        right, wrong = outcomes.get("right", 0), outcomes.get("wrong", 0)
+        right = outcomes.get("right", 0)
+        wrong = outcomes.get("wrong", 0)
         probability = max(probability, right / (right + EXCEPTION_WEIGHT * wrong + PRIOR_EXCEPTIONS))
     return CalibratedGuess(
         tool.name, arguments, key, features, probability, is_grounded, traits, kinds, habit
@@ -155,7 +160,8 @@ def _calibrate(
 
 def _is_grounded(choice: Choice, arguments: JsonObject, tool: Tool, history: History) -> bool:
     """Whether an argument identifies nothing, or is a value that this session has seen."""
-    parameter, candidate = choice.parameter, choice.candidate
+    parameter = choice.parameter
+    candidate = choice.candidate
     if choice.text in (ABSENT, "true", "false", *parameter.choices) or candidate.is_seen:
         return True
     if parameter.required:

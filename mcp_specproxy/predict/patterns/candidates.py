@@ -62,7 +62,8 @@ def _rank_sources(parameter: Parameter, evidence: Evidence, knowledge: Knowledge
     """Rank the session's paths as sources for a parameter, by past use and by name. Best first."""
     own = knowledge.counted(f"sources {parameter.full_name}")
     same_name = knowledge.counted(f"sources {parameter.name}")
-    total, same_name_total = sum(own.values()) + 1, sum(same_name.values()) + 1
+    total = sum(own.values()) + 1
+    same_name_total = sum(same_name.values()) + 1
     ranks = dict.fromkeys(
         _DEFAULT_PROMPT_PATHS if parameter.required or parameter.is_free_text else (),
         _NAME_MATCH_RANK["loose"] / total,
@@ -88,7 +89,8 @@ class CandidateSearch:
     """Collects one parameter's candidates in `found`, keyed by their text; `room` of those seen."""
 
     def __init__(self, parameter: Parameter, evidence: Evidence, knowledge: Knowledge, room: int) -> None:
-        self._parameter, self._room = parameter, room
+        self._parameter = parameter
+        self._room = room
         self._evidence = evidence
         self._history = evidence.history
         self._knowledge = knowledge
@@ -162,7 +164,8 @@ class CandidateSearch:
             ]
             for how, group in [*lists, *(("one alone", [text]) for text in texts)]:
                 items = [int(t) if self._parameter.lists_numbers and t.isdecimal() else t for t in group]
-                if (listed := text_of(items)) not in self.found and group[0] in texts:
+                listed = text_of(items)
+                if listed not in self.found and group[0] in texts:
                     self._add(listed, how, f"{how} of {path}", *self._occurrence_features(column, group[0]))
 
     def _occurrence_features(self, column: Column, text: str) -> list[str]:
@@ -252,10 +255,12 @@ class CandidateSearch:
 
     def _finish(self) -> None:
         """Give each candidate the features of its value, and add "none of these" and "left out"."""
-        parameter, history = self._parameter, self._history
+        parameter = self._parameter
+        history = self._history
         forms = self._knowledge.counted(f"forms {parameter.full_name}")
         known = self._knowledge.literals.get(f"values {parameter.full_name}", {})
-        seen, sessions = sum(forms.values()), sum(literal.sessions for literal in known.values())
+        seen = sum(forms.values())
+        sessions = sum(literal.sessions for literal in known.values())
         task_cue, step_cue = history.cues
         previous = history.latest.get(parameter.tool)
         before = previous.arguments.get(parameter.name, ABSENT) if previous else None

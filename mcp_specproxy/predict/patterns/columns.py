@@ -208,7 +208,8 @@ class ColumnReader:
             if isinstance(node, dict):
                 record = Record(node)
                 self.records.append(record)
-                items, keyed = [], _is_keyed_by_data(node)
+                items = []
+                keyed = _is_keyed_by_data(node)
                 for name, value in islice(node.items(), MAX_FIELDS):
                     items.append((value, key, "*" if keyed else field_name(name)))
                     if items[-1][2] == "*":

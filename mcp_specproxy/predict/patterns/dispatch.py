@@ -28,8 +28,10 @@ class Dispatcher:
     @classmethod
     def of(cls, definition: JsonObject) -> "Dispatcher | None":
         """None for an ordinary tool."""
-        tool, schema = definition["name"], as_object(definition.get("inputSchema"))
-        properties, required = as_object(schema.get("properties")), schema.get("required")
+        tool = definition["name"]
+        schema = as_object(definition.get("inputSchema"))
+        properties = as_object(schema.get("properties"))
+        required = schema.get("required")
         required = required if isinstance(required, list) else []
         selector = next((name for name in properties if name in required and _selects(name, tool)), None)
         if selector is None:
@@ -57,7 +59,8 @@ class Dispatcher:
 
     def unwrap(self, arguments: JsonObject) -> tuple[str, JsonObject]:
         """The action that a call asks for, as a tool and its arguments."""
-        if (name := self._name(arguments.get(self.selector))) is None:
+        name = self._name(arguments.get(self.selector))
+        if name is None:
             return self.tool, arguments
         if self.payload:
             return name, as_object(arguments.get(self.payload))

@@ -93,19 +93,22 @@ def parse_lines(text: str, vocabulary: frozenset[str]) -> list[JsonObject]:
     kept = [line for line in kept if line and not _HORIZONTAL_RULE.fullmatch(line)]
     records: list[JsonObject] = []
     block: JsonObject = {}
-    separator, headings = "", list[str]()
+    separator = ""
+    headings = list[str]()
     for line, following in zip(kept, [*kept[1:], ""], strict=False):
         if headings and len(cells := _cells(line, separator)) == len(headings):
             records.append(dict(zip(headings, cells, strict=True)) | _spans_by_kind(line))
         elif separator := _table_separator(line, following):
             headings = [_key(cell, vocabulary) for cell in _cells(line, separator)]
         elif labelled := _LABELLED.fullmatch(line):
-            key, headings = _key(labelled[1], vocabulary), []
+            key = _key(labelled[1], vocabulary)
+            headings = []
             if not block or key in block:
                 records.append(block := {})
             block |= _spans_by_kind(labelled[2]) | block | {key: labelled[2].strip("'\"`* ")}
         else:
-            block, headings = {}, []
+            block = {}
+            headings = []
             records.append(_line_record(line))
     return records
 

@@ -63,7 +63,8 @@ class Evidence:
         return self._shortlists[column]
 
     def _position_features(self, column: Column) -> dict[str, list[str]]:
-        history, kind = self.history, column.kind
+        history = self.history
+        kind = column.kind
         texts = list(column.values)
         used = {i: max(history.uses[text].values()) for i, text in enumerate(texts) if text in history.uses}
         since = {i: clock for i, clock in used.items() if clock > column.clock}
@@ -75,7 +76,8 @@ class Evidence:
             f"{kind} newer {count_bucket(history.columns[column.path].index(column))}",
             f"{kind} size {count_bucket(len(texts))}",
         ]
-        shortlist, unused = {}, 0
+        shortlist = {}
+        unused = 0
         for index, text in enumerate(texts):
             ahead = index - last_used - 1
             if (

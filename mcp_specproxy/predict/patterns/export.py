@@ -106,7 +106,8 @@ def patterns_of(knowledge: Knowledge) -> list[Pattern]:
     """The patterns that lead to a tool that may run ahead, most frequent first."""
     arguments: dict[str, dict[str, list[str]]] = {}
     for table, given in knowledge.counts.items():
-        if (tool := table.removeprefix("given ")) != table:
+        tool = table.removeprefix("given ")
+        if tool != table:
             arguments[tool] = {
                 name: _describe_sources(knowledge, f"{tool}({name})") for name in given if name != EVERY_CALL
             }

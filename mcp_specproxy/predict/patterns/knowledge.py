@@ -20,7 +20,8 @@ MAX_CUES = 12
 LITERAL_DECAY = 0.995
 MIN_LITERAL_SESSIONS = 0.1
 # With a renewed token one person seems to be several users, but seldom has this share of all sessions.
-COMMON_USERS, COMMON_SHARE = 4, 0.2
+COMMON_USERS = 4
+COMMON_SHARE = 0.2
 
 MAX_COUNTS = 64
 # When a table's counts add up to this they are halved, so that old habits are forgotten.

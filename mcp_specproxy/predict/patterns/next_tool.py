@@ -117,7 +117,8 @@ class NextToolModel:
 
     def _definition_features(self, tool: Tool) -> list[str]:
         """What speaks for a tool in the server's descriptions and output schemas."""
-        history, features = self._history, []
+        history = self._history
+        features = []
         if history.prompts_since_step and (words := tool.telling_words & history.prompts.last_words):
             features.append(f"described {min(len(words), 3)}")
         if history.last.name in tool.neighbours and tool.name not in history.latest:

@@ -167,7 +167,8 @@ def name_match(parameter: Parameter, path: str, origin: str) -> str | None:
     For `order_id`, a field `order_id` is the same, `orders.id` is qualified, and any other `id` is loose.
     """
     above, _, key = path.partition(" ")[2].rpartition(".")
-    words, wanted = name_words(key), parameter.words
+    words = name_words(key)
+    wanted = parameter.words
     if not words:
         return None
     if key in parameter.quoted_fields and words != wanted:

@@ -69,7 +69,8 @@ class PatternPredictor:
             if context.guess.probability >= MIN_EARLY_PROBABILITY and context.guess.depth < MAX_DEPTH:
                 self._speculated = [*self._speculated[-MAX_DEPTH:], context]
             return
-        self._guesses, self._speculated = None, []
+        self._guesses = None
+        self._speculated = []
         self._now = self._now if isinstance(context, ToolsListed) else context.at
         with self._knowledge.lock:
             match context:
@@ -123,7 +124,8 @@ class PatternPredictor:
         self._history.vocabulary = frozenset(word for name in names for word in name_words(name))
 
     def _add_prompt(self, text: str) -> None:
-        history, is_first = self._history, not self._history.first_prompt_digest
+        history = self._history
+        is_first = not self._history.first_prompt_digest
         history.add_prompt(text)
         if is_first:
             known = (literal for table in self._knowledge.literals.values() for literal in table.values())
@@ -148,8 +150,10 @@ class PatternPredictor:
 
     def _begin(self, name: str, arguments: JsonObject, writes: bool, is_attached: bool = False) -> Step:
         """Learn from a call or client action, and then add it to the history."""
-        name, arguments = name if is_storable_name(name) else "another tool", truncated_copy(arguments)
-        history, tool = self._history, self._toolbox.tools.get(name)
+        name = name if is_storable_name(name) else "another tool"
+        arguments = truncated_copy(arguments)
+        history = self._history
+        tool = self._toolbox.tools.get(name)
         key = tool.key(arguments) if tool else name
         if is_attached:
             self._pending.forget(key)
@@ -207,7 +211,8 @@ class PatternPredictor:
         """Guess what follows a speculation, as if the client had made that call and seen its result."""
         parent = speculated.guess
         name, arguments = self._toolbox.step_of(parent.call)
-        if (tool := self._toolbox.tools.get(name)) is None:
+        tool = self._toolbox.tools.get(name)
+        if tool is None:
             return []
         key = tool.key(arguments)
         if self._history.called_at.get(key) == self._history.clock:

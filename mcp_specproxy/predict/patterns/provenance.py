@@ -18,7 +18,8 @@ class Provenance:
     """Updates the counts and literals in `Knowledge` from one session's real calls."""
 
     def __init__(self, knowledge: Knowledge, user: str = "") -> None:
-        self._knowledge, self._user = knowledge, user
+        self._knowledge = knowledge
+        self._user = user
         self._used_literals: dict[str, set[str]] = {}
         """By table, the digests of those of its literals that this session has used."""
 
@@ -29,7 +30,8 @@ class Provenance:
         for parameter in tool.parameters:
             if parameter.name in texts:
                 paths = _paths_of(texts[parameter.name], history)
-                if isinstance(items := arguments[parameter.name], list) and items:
+                items = arguments[parameter.name]
+                if isinstance(items, list) and items:
                     paths += _paths_of(text_of(items[0]), history)
                 for origin in _origins_of(texts[parameter.name], paths, history):
                     self._knowledge.count(f"origins {parameter.full_name}", origin)
@@ -46,7 +48,8 @@ class Provenance:
         for name in (EVERY_CALL, *texts):
             self._knowledge.count(f"given {tool.name}", name)
         for parameter in tool.parameters:
-            if (text := texts.get(parameter.name)) is None:
+            text = texts.get(parameter.name)
+            if text is None:
                 continue
             self._knowledge.count(f"forms {parameter.full_name}", form_of(text))
             if len(parameter.types) != 1:
@@ -54,7 +57,8 @@ class Provenance:
                     f"types {parameter.full_name}",
                     "text" if isinstance(arguments[parameter.name], str) else "json",
                 )
-            if (before := history.last_given(parameter.name)) is not None:
+            before = history.last_given(parameter.name)
+            if before is not None:
                 self._knowledge.count(f"changes {parameter.name}", "kept" if text == before else "changed")
             self._record_literal(parameter, "values", text, history.cues, server_words)
             if not _paths_of(text, history):
@@ -75,7 +79,8 @@ class Provenance:
             for value in column.values
             if value in text and path != "prompt word"
         }
-        if (parts := split_template(text, known)) is None:
+        parts = split_template(text, known)
+        if parts is None:
             return
         template, value = parts
         used = dict.fromkeys((template, *history.templates.get(parameter.full_name, ())))

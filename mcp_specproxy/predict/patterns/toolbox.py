@@ -29,14 +29,16 @@ class Toolbox:
     """Holds the tools in `tools`. A dispatching tool stands there as its actions."""
 
     def __init__(self, server: str, listed: ToolsListed, knowledge: Knowledge) -> None:
-        self._server, self._knowledge = server, knowledge
+        self._server = server
+        self._knowledge = knowledge
         self.tools: dict[str, Tool] = {}
         self._dispatchers: dict[str, Dispatcher] = {}
         self._actions: dict[str, Dispatcher] = {}
         for definition in listed.tools:
             if definition["name"] not in listed.eligible:
                 continue
-            if (dispatcher := Dispatcher.of(definition)) is None:
+            dispatcher = Dispatcher.of(definition)
+            if dispatcher is None:
                 self._add(definition)
                 continue
             self._dispatchers[dispatcher.tool] = dispatcher
@@ -51,7 +53,8 @@ class Toolbox:
         """A call's name and arguments in the session's history. An action that is a read becomes a tool."""
         if call.server != self._server:
             return f"{call.server}/{call.tool}", call.arguments
-        if (dispatcher := self._dispatchers.get(call.tool)) is None:
+        dispatcher = self._dispatchers.get(call.tool)
+        if dispatcher is None:
             return call.tool, call.arguments
         name, arguments = dispatcher.unwrap(call.arguments)
         if may_run_ahead and name != call.tool:
@@ -64,7 +67,8 @@ class Toolbox:
         return Call(self._server, name, arguments)
 
     def _add(self, definition: JsonObject) -> None:
-        if is_storable_name(name := definition["name"]):
+        name = definition["name"]
+        if is_storable_name(name):
             self.tools[name] = Tool(definition)
             self.tools[name].add_undeclared(self._knowledge.counted(f"given {name}"))
 
@@ -98,7 +102,8 @@ class Toolbox:
         """Find the tools that need nothing, and return what another one needs: sessions begin with those."""
         needed = list({p.name: p for tool in self.tools.values() for p in tool.required}.values())
         for definition in listed.tools:
-            if (tool := self.tools.get(definition["name"])) and not tool.required:
+            tool = self.tools.get(definition["name"])
+            if tool and not tool.required:
                 fields = _output_fields(definition.get("outputSchema"))
                 endings = {word for field in fields for word in name_words(field)[-1:]}
                 tool.supplies_others = any(

@@ -58,7 +58,8 @@ class SessionScores:
 
 def tool_traits(tool: str, history: History, knowledge: Knowledge) -> dict[str, float]:
     """What holds for every guess of this tool, at this moment."""
-    last, latest = history.last, history.latest.get(tool)
+    last = history.last
+    latest = history.latest.get(tool)
     return {
         "base": 1,
         "tool follows": _share(knowledge.counted(f"after {history.situation}"), tool),

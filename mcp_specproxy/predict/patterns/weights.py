@@ -186,7 +186,8 @@ class Weights:
 
     def scorer(self, tables: Tables) -> Scorer:
         """A scorer over these tables. The first is the general one, and its name selects the priors."""
-        general, key = tables[0][0], tuple(tables)
+        general = tables[0][0]
+        key = tuple(tables)
         kept = self._scorers.setdefault(general, {})
         if key not in kept or len(kept[key]) > MAX_FEATURES:
             if len(kept) >= MAX_KEPT_SCORERS:
@@ -234,7 +235,8 @@ class Weights:
 
 def _remaining_error(log_odds: float, gain: float) -> float:
     """The error after the update: solves e = sigmoid(-log_odds - e * gain), so it cannot overshoot."""
-    low, high = 0.0, sigmoid(-log_odds)
+    low = 0.0
+    high = sigmoid(-log_odds)
     for _ in range(10):
         middle = (low + high) / 2
         low, high = (middle, high) if middle < sigmoid(-log_odds - middle * gain) else (low, middle)

@@ -96,7 +96,8 @@ class Endpoint:
         self.opened_by: Origin | None = None
         """Whose session this is. It stands in where a request has no origin, as the session's stream."""
         self._forwarded = forwarded or {}
-        if (given := parse_url(url)) is None:
+        given = parse_url(url)
+        if given is None:
             raise UserError("a server's URL must look like https://HOST[:PORT]/PATH")
         self._url = given.copy_with(userinfo=b"", fragment=None)
         self.origin = f"{given.scheme}://{given.netloc.decode()}"
@@ -198,7 +199,8 @@ class Endpoint:
 
         async def content() -> AsyncIterator[bytes]:
             nonlocal is_connected
-            connecting.deadline, is_connected = float("inf"), True
+            connecting.deadline = float("inf")
+            is_connected = True
             yield body
             on_sent()
 
@@ -230,7 +232,8 @@ class Endpoint:
         challenge = response.headers.get("www-authenticate", "")
         lacks_scope = "insufficient_scope" in challenge
         if bearer and (response.status == 401 or lacks_scope):
-            text, body = f"{text}: {bearer.advice}", Message(b"", None)
+            text = f"{text}: {bearer.advice}"
+            body = Message(b"", None)
             if lacks_scope and (wanted := re.search(r'\bscope="([\w:./ -]+)"', challenge)):
                 text += f" with --scope '{wanted[1]}'"
         elif body.raw and response.media_type != "text/html":

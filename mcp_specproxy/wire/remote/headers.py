@@ -81,7 +81,8 @@ class Mirror:
             VERSION_HEADER: str(request.meta[VERSION_KEY]),
             "mcp-method": method,
         }
-        if isinstance(name := request.params.get(_NAMED_BY.get(method, "")), str):
+        name = request.params.get(_NAMED_BY.get(method, ""))
+        if isinstance(name, str):
             values["mcp-name"] = name
             for header, path in self._tools.get(name, {}).items() if method == "tools/call" else ():
                 value = request.params.get("arguments")
@@ -104,7 +105,8 @@ class Mirror:
     def learn(self, reply: Message) -> Message:
         """The reply without the tools whose marks are invalid, as the protocol demands of an HTTP client."""
         result = reply.result or {}
-        if not isinstance(tools := result.get("tools"), list):
+        tools = result.get("tools")
+        if not isinstance(tools, list):
             return reply
         kept = [tool for tool in tools if self._learn_tool(as_object(tool))]
         if len(kept) == len(tools):

@@ -109,7 +109,8 @@ class _Pools(httpx2.AsyncBaseTransport):
         self._pools: dict[httpx2.Origin, httpx2.AsyncHTTPTransport] = {}
 
     def pool_for(self, url: httpx2.URL) -> httpx2.AsyncHTTPTransport:
-        if (pool := self._pools.get(url.origin)) is None:
+        pool = self._pools.get(url.origin)
+        if pool is None:
             pool = self._pools[url.origin] = httpx2.AsyncHTTPTransport(
                 # Reading the roots takes 90 ms. Plain HTTP needs none, so it gets an empty context.
                 verify=_trusted() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),

@@ -172,7 +172,8 @@ class SseWire:
         """Closing the stream is all that it takes."""
 
     async def _read(self, stream: _Stream) -> None:
-        origin, events = self._endpoint.origin, EventReader()
+        origin = self._endpoint.origin
+        events = EventReader()
         try:
             with stream.scope:
                 async with self._endpoint.request("GET", {"accept": EVENT_STREAM}) as response:

@@ -27,7 +27,8 @@ POST_HEADERS = {"accept": f"application/json, {EVENT_STREAM}", "content-type": "
 # Unless the server names its own delay. Five tries outlast a blip, and report a dead server in seconds.
 RESUME_DELAYS_S = (0.05, 0.2, 0.5, 1.0, 2.0)
 # The stream of notifications is tried for as long as the session lasts, ever more slowly.
-LISTEN_DELAY_S, MAX_LISTEN_DELAY_S = 0.25, 30.0
+LISTEN_DELAY_S = 0.25
+MAX_LISTEN_DELAY_S = 30.0
 # A connection can be used again only if its response was read to the end, which follows the reply at once.
 LINGER_S = 1.0
 
@@ -100,7 +101,8 @@ class StreamableWire:
         await read_pages(ask)
 
     async def _post(self, exchange: Exchange, headers: dict[str, str]) -> None:
-        message, events = exchange.message, EventReader()
+        message = exchange.message
+        events = EventReader()
         try:
             async with self._endpoint.request(
                 "POST", POST_HEADERS | headers, message.raw, on_sent=exchange.sent.set, origin=message.origin
@@ -136,7 +138,9 @@ class StreamableWire:
                 failures += 1
 
     async def _listen(self, session: dict[str, str], scope: anyio.CancelScope) -> None:
-        events, delay, was_open = EventReader(), LISTEN_DELAY_S, False
+        events = EventReader()
+        delay = LISTEN_DELAY_S
+        was_open = False
         with scope:
             while True:
                 started = anyio.current_time()

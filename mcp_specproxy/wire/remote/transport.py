@@ -36,8 +36,10 @@ class Remote:
     """A `Transport` to a server that is reached over HTTP."""
 
     def __init__(self, endpoint: Endpoint, wire: WireName, tasks: TaskGroup) -> None:
-        self._endpoint, self._tasks = endpoint, tasks
-        self._outbox, self._inbox = Mailbox(), Mailbox()
+        self._endpoint = endpoint
+        self._tasks = tasks
+        self._outbox = Mailbox()
+        self._inbox = Mailbox()
         self._sse = SseWire(endpoint, self._inbox, tasks)
         self._wire: Wire = (
             self._sse if wire == "sse" else StreamableWire(endpoint, self._inbox, tasks, self._renew_soon)
@@ -166,7 +168,8 @@ class Remote:
                     if step.method == "initialize" and not (exchange.reply and exchange.reply.result):
                         break
                 else:
-                    self._sessions, self._is_lost = lost + 1, False
+                    self._sessions = lost + 1
+                    self._is_lost = False
                     self._inbox.send(TOOLS_CHANGED)
                     return
             raise Unsent("the server has forgotten its session, and did not open a new one")

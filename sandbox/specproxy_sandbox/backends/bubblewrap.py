@@ -44,7 +44,8 @@ class Bubblewrap:
         self._can_overlay: dict[tuple[str, ...], bool] = {}
 
     def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> Launch:
-        trees, scratch = fork.survey.trees, str(fork.scratch)
+        trees = fork.survey.trees
+        scratch = str(fork.scratch)
         temporary = _folders("/tmp", "/var/tmp", command.env.get("TMPDIR"))
         temporary = [folder for folder in temporary if not within(folder, *trees)]
         runtime = _folders("/run", command.env.get("XDG_RUNTIME_DIR"))
@@ -106,7 +107,8 @@ class Bubblewrap:
 
     def _overlays(self, caches: Sequence[str]) -> bool:
         """Overlays need bubblewrap 0.10, Linux 5.11, and a folder with no mount inside it."""
-        if (key := tuple(caches)) not in self._can_overlay:
+        key = tuple(caches)
+        if key not in self._can_overlay:
             options = [word for cache in caches for word in _overlay(cache)]
             self._can_overlay[key] = not options or not self._problem_with(*options)
         return self._can_overlay[key]

@@ -69,7 +69,8 @@ def prove(backend: Backend, confinement: Confinement) -> None:
     """Raises Unavailable unless it forks, promotes, and blocks a write outside the fork and a connection."""
     with tempfile.TemporaryDirectory(prefix="specproxy-") as folder:
         scratch = Path(folder).resolve()
-        workspace, outside = scratch / "workspace", scratch / "outside"
+        workspace = scratch / "workspace"
+        outside = scratch / "outside"
         workspace.mkdir()
         outside.mkdir()
         (workspace / "given").write_text("given")
@@ -83,7 +84,8 @@ def prove(backend: Backend, confinement: Confinement) -> None:
             )
 
         try:
-            outcome = capture(run := start(_COPY))
+            run = start(_COPY)
+            outcome = capture(run)
             if (outcome.status, outcome.stdout) != (3, os.fsencode(f"{workspace}\n")):
                 raise Refused(f"a shell script gave {outcome}")
             if (workspace / "made").exists():

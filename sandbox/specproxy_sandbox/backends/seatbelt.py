@@ -34,7 +34,8 @@ class Seatbelt(Worktree):
     def __init__(self, confinement: Confinement) -> None:
         """Raises Unavailable without `sandbox-exec`."""
         super().__init__(replace(confinement, observe=False))
-        if not (program := shutil.which("sandbox-exec")):
+        program = shutil.which("sandbox-exec")
+        if not program:
             raise Unavailable(f"the seatbelt back end is for macOS, and {sys.platform} has no sandbox-exec")
         self._program = program
 

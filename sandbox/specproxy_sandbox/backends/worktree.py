@@ -28,7 +28,8 @@ class Worktree:
 
     def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> Launch:
         assert fork.relocation
-        inward, trees = fork.relocation.inward, fork.survey.trees
+        inward = fork.relocation.inward
+        trees = fork.survey.trees
         env = {name: inward(value) for name, value in command.env.items()}
         # Otherwise git, in a workspace that is no repository, might find one around the forks' folder.
         env.setdefault("GIT_CEILING_DIRECTORIES", fork.prefix)
@@ -37,7 +38,8 @@ class Worktree:
             return launch
 
         temporary = {}
-        if not within(real := os.path.realpath(command.env.get("TMPDIR") or "/tmp"), *trees):
+        real = os.path.realpath(command.env.get("TMPDIR") or "/tmp")
+        if not within(real, *trees):
             env["TMPDIR"] = temporary[real] = fork.short_scratch
             fork.relocation.add(fork.short_scratch, real)
         scratch = str(fork.scratch)

@@ -35,7 +35,8 @@ class Files:
     """Records one run's accesses to files. Paths are absolute, as the run sees them."""
 
     def __init__(self, lookup: Lookup, record: Callable[..., None]) -> None:
-        self._lookup, self._record = lookup, record
+        self._lookup = lookup
+        self._record = record
         self._walked: dict[int, str] = {}
         self._unmet: set[str] = set()
         self._caches: dict[str, int] = {}
@@ -51,7 +52,8 @@ class Files:
         if (path, follow) in self._lookup.settled:
             return
         walked = self._walked.get(pid)
-        if not (found := self._lookup.find(pid, path, follow)):
+        found = self._lookup.find(pid, path, follow)
+        if not found:
             if path.endswith(_SIGNS_OF_A_WALK):
                 self._walked[pid] = path.rpartition("/")[0]
             return
@@ -80,7 +82,8 @@ class Files:
         return found
 
     def list(self, pid: int, path: str, follow: bool) -> None:
-        if not (found := self._lookup.find(pid, path, follow)):
+        found = self._lookup.find(pid, path, follow)
+        if not found:
             return
         if found.seen == "/proc":
             self._lookup.processes.list(pid)
@@ -114,7 +117,8 @@ class Files:
 
     def write(self, pid: int, path: str, follow: bool) -> None:
         """Opening a file to write, which makes it if it is missing."""
-        if (found := self._lookup.find(pid, path, follow)) and not self._takes_as_own(found):
+        found = self._lookup.find(pid, path, follow)
+        if found and not self._takes_as_own(found):
             self._refuse_channel(found)
             self._change(found, "changed" if found.status else "made")
 
@@ -125,7 +129,8 @@ class Files:
 
     def alter(self, pid: int, path: str, follow: bool, *, opens: bool = False) -> None:
         """Changing a file that must exist: its content, length, mode, owner or times."""
-        if (found := self._lookup.find(pid, path, follow)) and found.status:
+        found = self._lookup.find(pid, path, follow)
+        if found and found.status:
             if opens:
                 self._refuse_channel(found)
             self._change(found, "changed")
@@ -158,7 +163,8 @@ class Files:
         self._lookup.paths_changed()
 
     def remove(self, pid: int, path: str, follow: bool) -> None:
-        if not (found := self._lookup.find(pid, path.rstrip("/"), False)):
+        found = self._lookup.find(pid, path.rstrip("/"), False)
+        if not found:
             return
         if found.is_folder:
             self._lookup.depend(found, "names")
@@ -199,7 +205,8 @@ class Files:
             return
         if source:
             self._change(source, "linked")
-        if (target := self.make(pid, new)) and source and not target.status:
+        target = self.make(pid, new)
+        if target and source and not target.status:
             self._compare_disks(source, target)
 
     def lock(self, pid: int, path: str, follow: bool) -> None:

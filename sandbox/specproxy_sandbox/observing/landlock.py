@@ -15,14 +15,19 @@ from specproxy_sandbox.observing.view import View
 
 # Before version 2 (Linux 5.19) no file can be moved to another folder.
 LEAST_VERSION = 2
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
-_WRITE_FILE, _TRUNCATE = 1 << 1, 1 << 14
+_CREATE_RULESET = 444
+_ADD_RULE = 445
+_RESTRICT_SELF = 446
+_WRITE_FILE = 1 << 1
+_TRUNCATE = 1 << 14
 # Removing, making and moving entries of every type.
 _CHANGE_FOLDER = sum(1 << bit for bit in range(4, 14))
-_SCOPE_ABSTRACT_SOCKETS, _SCOPE_SIGNALS = 1, 2
+_SCOPE_ABSTRACT_SOCKETS = 1
+_SCOPE_SIGNALS = 2
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/tty", "/dev/ptmx", "/dev/pts", "/dev/shm")
 # Root keeps CAP_CHOWN, CAP_DAC_OVERRIDE and CAP_FOWNER, to treat the fork as it would the workspace.
-_ROOTS_CAPABILITIES, _CAPABILITY_VERSION = 0b1011, 0x20080522
+_ROOTS_CAPABILITIES = 0b1011
+_CAPABILITY_VERSION = 0x20080522
 
 
 def _call(*arguments: int | bytes) -> int:

@@ -49,7 +49,8 @@ class Lookup:
     """Resolves paths in a run's view of the file system. `root` is where the tracer finds that view."""
 
     def __init__(self, view: View, root: str, processes: Processes, record: Callable[..., None]) -> None:
-        self.view, self.root = view, root
+        self.view = view
+        self.root = root
         self.processes = processes
         self.made: set[str] = set()
         """The paths that the run has made, replaced or removed, so that the real ones no longer matter."""
@@ -129,7 +130,8 @@ class Lookup:
 
     def _find(self, pid: int, path: str, follow: bool, links: int) -> Found | None:
         above, _, name = path.rpartition("/")
-        if (folder := self._folder(pid, above, links)) is None:
+        folder = self._folder(pid, above, links)
+        if folder is None:
             return None
         if name == "..":
             seen = folder.rpartition("/")[0]
@@ -175,7 +177,8 @@ class Lookup:
     def _folder(self, pid: int, path: str, links: int) -> str | None:
         if not path:
             return ""
-        if (known := self._folders.get(path)) is not None:
+        known = self._folders.get(path)
+        if known is not None:
             return known
         if found := self._find(pid, path, True, links):
             self.depend(found, "mode")
@@ -190,7 +193,8 @@ class Lookup:
         found = status_of(here)
         if found or kind not in _FILLED or not self.view.fill_caches or self.is_made(seen):
             return found
-        if not (wanted := status_of(real)):
+        wanted = status_of(real)
+        if not wanted:
             return None
         self._filled += wanted.st_size
         if self._filled > MAX_FILLED_BYTES:
@@ -213,7 +217,8 @@ def names_a_file(target: str) -> bool:
 def _outlast_tick(found: os.stat_result) -> None:
     """Call it before a file is read, so that an edit after the reading gives the file a new stamp."""
     # Once the clock has been set back, every file lies in the future, and any edit shows.
-    if (left := tick_left(found.st_ctime_ns)) and found.st_ctime_ns < time.time_ns() + COARSE_TICK_NS:
+    left = tick_left(found.st_ctime_ns)
+    if left and found.st_ctime_ns < time.time_ns() + COARSE_TICK_NS:
         time.sleep(left)
 
 

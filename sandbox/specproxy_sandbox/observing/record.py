@@ -44,14 +44,16 @@ class Record:
         self._locked: set[str] = set()
         self._unmet: dict[str, str] = {}
         self._ending: Refused | None = None
-        self._offset, self._marks = HEADER_BYTES, 0
+        self._offset = HEADER_BYTES
+        self._marks = 0
         self._lock = threading.RLock()
 
     def mark(self) -> None:
         """The fork has been synced under a server that goes on running. A new call starts here."""
         with self._lock:
             self.update()
-            self.writes, self._marks = {}, self._marks + 1
+            self.writes = {}
+            self._marks = self._marks + 1
             if not self.file.closed:
                 os.pwrite(self.file.fileno(), self._marks.to_bytes(HEADER_BYTES, "little"), 0)
 
@@ -66,10 +68,12 @@ class Record:
             if self.file.closed:
                 return
             size = os.fstat(self.file.fileno()).st_size
-            new, start = os.pread(self.file.fileno(), size - self._offset, self._offset), 0
+            new = os.pread(self.file.fileno(), size - self._offset, self._offset)
+            start = 0
             while True:
                 body = start + LENGTH_BYTES
-                if (end := body + int.from_bytes(new[start:body], "little")) > len(new):
+                end = body + int.from_bytes(new[start:body], "little")
+                if end > len(new):
                     break
                 self._take(*marshal.loads(new[body:end]))
                 start = end
@@ -134,7 +138,9 @@ class Record:
         """In words, each thing besides the workspace's files that a real run would now find otherwise."""
         with self._lock:
             self.update()
-            outside, free, locked = list(self._outside.items()), set(self._free), list(self._locked)
+            outside = list(self._outside.items())
+            free = set(self._free)
+            locked = list(self._locked)
         for (path, aspect), value in outside:
             if measure(aspect, path, status_of(path)) != value:
                 yield f"{path or '/'} changed after the run read it"
@@ -142,7 +148,8 @@ class Record:
             yield f"{name} has come into use since the run found it free"
         held = _locked_inodes() if locked else set()
         for path in locked:
-            if (found := status_of(path)) and found.st_ino in held:
+            found = status_of(path)
+            if found and found.st_ino in held:
                 yield f"another process has locked {path}"
 
 

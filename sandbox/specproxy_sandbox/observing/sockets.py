@@ -36,14 +36,17 @@ class Sockets:
     """Records one run's use of sockets. An address is the `sockaddr` that the run has passed."""
 
     def __init__(self, lookup: Lookup, files: Files, record: Callable[..., None]) -> None:
-        self._lookup, self._files, self._record = lookup, files, record
+        self._lookup = lookup
+        self._files = files
+        self._record = record
         self._view = view = lookup.view
         self.shares_network = view.network or not view.namespaces
         self._own: set[str] = set()
 
     def named(self, address: bytes) -> None:
         """The kernel has told the run the address of one of its own sockets."""
-        if (name := _name(address)[1]).startswith(("port ", "@")):
+        name = _name(address)[1]
+        if name.startswith(("port ", "@")):
             self._own.add(name)
 
     def bind(self, pid: int, address: bytes) -> None:

@@ -10,7 +10,9 @@ import struct
 from typing import NamedTuple
 
 AT_FDCWD = -100
-AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH = 0x100, 0x400, 0x1000
+AT_SYMLINK_NOFOLLOW = 0x100
+AT_SYMLINK_FOLLOW = 0x400
+AT_EMPTY_PATH = 0x1000
 _CLONE_UNTRACED = 0x800000
 _AF_NETLINK = 16
 # F_GETLK, F_SETLK and F_SETLKW, and their forms for open files.
@@ -130,12 +132,18 @@ MACHINE = os.uname().machine if hasattr(os, "uname") else ""
 AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}.get(MACHINE, 0)
 BY_NUMBER = {number: call for call in SYSCALLS if (number := getattr(call, MACHINE, None)) is not None}
 # Flags of `open` that only Linux has. They are the same on both machines.
-O_PATH, O_TMPFILE = 0o10000000, 0o20000000
+O_PATH = 0o10000000
+O_TMPFILE = 0o20000000
 
 _IO_URING_SETUP = 425
 _X32_BIT = 0x40000000
-_LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
-_ALLOW, _TRACE, _FAIL = 0x7FFF0000, 0x7FF00000, 0x00050000
+_LOAD = 0x20
+_IF_EQUAL = 0x15
+_IF_ANY_BIT = 0x45
+_RETURN = 0x06
+_ALLOW = 0x7FFF0000
+_TRACE = 0x7FF00000
+_FAIL = 0x00050000
 
 
 def _instruction(code: int, value: int, if_true: int = 0, if_false: int = 0) -> bytes:

@@ -27,24 +27,36 @@ from specproxy_sandbox.observing.sockets import Sockets
 from specproxy_sandbox.observing.syscalls import BY_NUMBER, Syscall
 from specproxy_sandbox.observing.view import HEADER_BYTES, LENGTH_BYTES, Unservable, View, unread
 
-_CONT, _SYSCALL, _GET_EVENT, _SEIZE, _LISTEN, _GET_SYSCALL_INFO = 7, 24, 0x4201, 0x4206, 0x4208, 0x420E
+_CONT = 7
+_SYSCALL = 24
+_GET_EVENT = 0x4201
+_SEIZE = 0x4206
+_LISTEN = 0x4208
+_GET_SYSCALL_INFO = 0x420E
 # Mark system call stops; follow fork, vfork, clone, exec and seccomp; kill the run if the tracer dies.
 _OPTIONS = 0x1 | 0x2 | 0x4 | 0x8 | 0x10 | 0x80 | 0x100000
-_EVENT_EXEC, _EVENT_SECCOMP, _EVENT_STOP = 4, 7, 128
+_EVENT_EXEC = 4
+_EVENT_SECCOMP = 7
+_EVENT_STOP = 128
 # SIGTRAP, with the bit that marks a system call.
 _SYSCALL_STOP = 5 | 0x80
 _ALL_THREADS = 0x40000000
-_PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _SECCOMP_MODE_FILTER = 22, 38, 2
+_PR_SET_SECCOMP = 22
+_PR_SET_NO_NEW_PRIVS = 38
+_SECCOMP_MODE_FILTER = 2
 _RENAME_EXCHANGE = 2
 _NETLINK_SOCK_DIAG = 4
 
 # struct ptrace_syscall_info: the architecture, the call's number and its six arguments.
 _INFO = struct.Struct("=4xI16xQ6Q")
-_ADDRESS_BYTES, _MESSAGE_BYTES = 128, 64
-_USUAL_PATH_BYTES, _MAX_PATH_BYTES = 256, 4096
+_ADDRESS_BYTES = 128
+_MESSAGE_BYTES = 64
+_USUAL_PATH_BYTES = 256
+_MAX_PATH_BYTES = 4096
 _MAX_OPEN_MEMORIES = 128
 # A reader that takes longer than this finds both pipes filled, and knows that the order is lost.
-_DRAIN_S, _DRAIN_POLL_S = 0.5, 0.0001
+_DRAIN_S = 0.5
+_DRAIN_POLL_S = 0.0001
 
 
 @cache
@@ -69,7 +81,8 @@ def forbid_new_privileges() -> None:
 
 def probe() -> None:
     """Raises OSError unless a child of this process can be traced and filtered."""
-    if not (child := os.fork()):
+    child = os.fork()
+    if not child:
         os.kill(os.getpid(), signal.SIGSTOP)
         os._exit(0)
     try:
@@ -107,8 +120,11 @@ class Tracer:
         `outputs` are the pipes of its stdout and stderr, if their order is kept.
         """
         self._outputs = {pipe: os.fstat(pipe).st_ino for pipe in outputs}
-        self._view, self._command, self._file = view, command, record
-        self._living, self._members = {command}, {command}
+        self._view = view
+        self._command = command
+        self._file = record
+        self._living = {command}
+        self._members = {command}
         self._launchers: set[int] = set()
         self._executions = 0
         self._lookup: Lookup | None = None
@@ -116,7 +132,8 @@ class Tracer:
         self._naming: dict[int, Sequence[int]] = {}
         self._info = ctypes.create_string_buffer(_INFO.size)
         self._is_over = False
-        self._header, self._syncs = mmap.mmap(record, HEADER_BYTES, access=mmap.ACCESS_READ), b""
+        self._header = mmap.mmap(record, HEADER_BYTES, access=mmap.ACCESS_READ)
+        self._syncs = b""
         checked(libc().ptrace(_SEIZE, command, None, _OPTIONS))
 
     def follow(self, report: Callable[[int], object]) -> None:
@@ -133,7 +150,8 @@ class Tracer:
                     report(status)
 
     def _resume(self, pid: int, event: int, stopped_by: int) -> None:
-        request, passed_on = _CONT, 0
+        request = _CONT
+        passed_on = 0
         if event == _EVENT_SECCOMP or stopped_by == _SYSCALL_STOP:
             self._inspect(pid, entering=bool(event))
             request = _SYSCALL if pid in self._naming else _CONT
@@ -257,12 +275,14 @@ class Tracer:
     # Calls whose flags matter, or that take two paths
 
     def _on_open(self, pid: int, call: Syscall, arguments: Sequence[int]) -> None:
-        if not (path := self._path(pid, call, arguments)):
+        path = self._path(pid, call, arguments)
+        if not path:
             return
         flags, mode = arguments[1:3] if call.name == "open" else arguments[2:4]
         if call.name == "openat2":
             flags, mode = struct.unpack("=QQ", self._read(pid, flags, 16).ljust(16, b"\0"))
-        follow, files = not flags & os.O_NOFOLLOW, self._files
+        follow = not flags & os.O_NOFOLLOW
+        files = self._files
         if flags & syscalls.O_PATH:
             files.stat(pid, path, follow)
         elif flags & syscalls.O_TMPFILE:
