@@ -19,7 +19,7 @@ from unittest.mock import patch
 from benchmarks.hit_rates import SERVER, Workload
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.engine.track_record import Bandit
-from mcp_specproxy.predict.model.connection import Connection, RequestFailed
+from mcp_specproxy.predict.model.connection import ModelClient, RequestFailed
 from mcp_specproxy.predict.patterns.knowledge import Knowledge
 from mcp_specproxy.replay.replay import ModelBudget, Replay, timed_model
 from mcp_specproxy.replay.timeline import pause_before, turns
@@ -31,7 +31,7 @@ class Answers:
     """Stands between the predictor and the model's server, and notes each request's form and time."""
 
     def __init__(self, path):
-        self._path, self._post, self.requests = path, Connection.post, []
+        self._path, self._post, self.requests = path, ModelClient.post, []
         lines = path.read_text().splitlines() if path and path.exists() else []
         self._kept = {key: (reply, seconds) for key, reply, seconds in map(json.loads, lines)}
 
@@ -146,7 +146,7 @@ def main():
     cases = [(workload, store == "trained") for workload in workloads(options) for store in stores]
     pays = Bandit.pays
     with (
-        patch.object(Connection, "post", lambda *request: answers.post(*request)),
+        patch.object(ModelClient, "post", lambda *request: answers.post(*request)),
         patch.object(
             Bandit, "pays", lambda b, name, s: (options.always and name == "model") or pays(b, name, s)
         ),

@@ -17,7 +17,7 @@ from mcp_specproxy.core.services import now
 from mcp_specproxy.engine.forecast import HeldResult
 from mcp_specproxy.engine.records import Record
 from mcp_specproxy.errors import warn_once
-from mcp_specproxy.predict.model.connection import Connection, RequestFailed, api_key
+from mcp_specproxy.predict.model.connection import ModelClient, RequestFailed, api_key
 from mcp_specproxy.redaction import Redactor
 
 # A push that takes longer has missed its window, and holds up the withdrawals behind it.
@@ -53,7 +53,7 @@ class Pusher:
     def __init__(self, settings: PushSettings, clock: Callable[[], float]) -> None:
         self._settings = settings
         self._clock = clock
-        self._connection = Connection(settings.base_url, clock)
+        self._connection = ModelClient(settings.base_url, clock)
         self._wanted: dict[tuple[str, int], Output] = {}
         self._pushed: dict[tuple[str, int], Output] = {}
         self._changed = anyio.Event()

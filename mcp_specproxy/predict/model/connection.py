@@ -53,7 +53,7 @@ def api_key(variable: str) -> str:
     return key
 
 
-class Connection:
+class ModelClient:
     """An HTTP client for one model server. Callers send nothing while it is `paused`."""
 
     def __init__(self, base_url: str, clock: Callable[[], float] = time.monotonic) -> None:

@@ -14,7 +14,7 @@ from anyio.to_thread import run_sync
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.config.models import SpeculatorSettings
 from mcp_specproxy.predict.model.catalog import fits_limits
-from mcp_specproxy.predict.model.connection import Connection, NotRun, RequestFailed, api_key
+from mcp_specproxy.predict.model.connection import ModelClient, NotRun, RequestFailed, api_key
 from mcp_specproxy.predict.model.prices import Prices, Tokens, prices_of
 from mcp_specproxy.predict.model.prompt import Question
 
@@ -164,7 +164,7 @@ class Speculator:
         self.settings = settings
         self._provider = PROVIDERS[settings.provider]
         self.base_url = settings.base_url or self._provider.base_url
-        self.connection = Connection(self.base_url, clock)
+        self.connection = ModelClient(self.base_url, clock)
         # A provider's usual key goes to that provider alone.
         hosted = self.base_url == self._provider.base_url
         self._key_variable = settings.api_key_env or (self._provider.key_variable if hosted else None)
