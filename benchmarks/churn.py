@@ -16,8 +16,8 @@ import anyio
 import psutil
 
 from benchmarks.agents import deployment
+from mcp_specproxy.wire.http.transport import open_remote
 from mcp_specproxy.wire.message import Message
-from mcp_specproxy.wire.remote.transport import open_remote
 from tests.gateway.running import guessing_notes
 
 

@@ -32,10 +32,10 @@ from mcp_specproxy.predict.patterns.knowledge import Knowledge
 from mcp_specproxy.predict.patterns.predictor import PatternPredictor
 from mcp_specproxy.redaction import Redactor
 from mcp_specproxy.sandboxed.history import same_ending
+from mcp_specproxy.wire.http import headers
+from mcp_specproxy.wire.http.sse import EventReader
 from mcp_specproxy.wire.message import Message
 from mcp_specproxy.wire.meta_keys import MetaKeys
-from mcp_specproxy.wire.remote import headers
-from mcp_specproxy.wire.remote.sse import EventReader
 from specproxy_canonicalizers import Canonicalizer, EntityIndex
 from specproxy_canonicalizers.sql import layout, reads
 

@@ -14,7 +14,7 @@ from mcp_specproxy.cli import flags
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.state import state_dir
-from mcp_specproxy.wire.remote.login import Record, record_path
+from mcp_specproxy.wire.http.login import Record, record_path
 
 SECRET_VARIABLE = "SPECPROXY_CLIENT_SECRET"
 
@@ -62,7 +62,7 @@ def _known_url(options: argparse.Namespace, state: Path) -> str:
 
 
 def _sign_in(options: argparse.Namespace, state: Path, url: str) -> tuple[Record, str]:
-    from mcp_specproxy.wire.remote.oauth import sign_in
+    from mcp_specproxy.wire.http.oauth import sign_in
 
     flow = functools.partial(
         sign_in,
@@ -76,7 +76,7 @@ def _sign_in(options: argparse.Namespace, state: Path, url: str) -> tuple[Record
 
 
 def _sign_out(options: argparse.Namespace, state: Path, url: str) -> tuple[Record, str]:
-    from mcp_specproxy.wire.remote.oauth import sign_out
+    from mcp_specproxy.wire.http.oauth import sign_out
 
     path = record_path(state, options.name, url)
     record = Record.read(path)

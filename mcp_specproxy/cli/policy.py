@@ -43,7 +43,7 @@ def _list_tools(chosen: ChosenUpstream, state: Path) -> tuple[str | None, list[J
 async def _list_remote_tools(
     chosen: ChosenUpstream, url: str, state: Path
 ) -> tuple[str | None, list[JsonObject]]:
-    from mcp_specproxy.wire.remote.transport import open_remote
+    from mcp_specproxy.wire.http.transport import open_remote
 
     remote = open_remote(url, chosen.headers, transport=chosen.transport, state=state, name=chosen.name)
     try:

@@ -85,7 +85,7 @@ async def _upstream(wrapped: Wrapped) -> AsyncIterator[Transport]:
         with transport_of(wrapped.process).reading_on_the_loop() as upstream:
             yield upstream
         return
-    from mcp_specproxy.wire.remote.transport import open_remote
+    from mcp_specproxy.wire.http.transport import open_remote
 
     async with open_remote(
         wrapped.upstream.url or "",

@@ -15,7 +15,7 @@ import uvicorn
 from mcp_specproxy.errors import UserError, logger
 from mcp_specproxy.gateway.front.access import Access
 from mcp_specproxy.gateway.front.app import App, Metrics
-from mcp_specproxy.gateway.front.http import Connection
+from mcp_specproxy.gateway.front.http import HttpConnection
 from mcp_specproxy.gateway.front.sessions import Rules, Sessions
 from mcp_specproxy.gateway.hub import open_hub
 from mcp_specproxy.gateway.plan import Plan, follow
@@ -104,7 +104,7 @@ class _DrainingServer(uvicorn.Server):
         super().__init__(
             uvicorn.Config(
                 app,
-                http=Connection,
+                http=HttpConnection,
                 interface="asgi3",
                 lifespan="off",
                 ws="none",

@@ -16,9 +16,9 @@ from mcp_specproxy.core.services import Services
 from mcp_specproxy.gateway.plan import Route
 from mcp_specproxy.proxy.adapter import run_session
 from mcp_specproxy.sandboxed.containers import placed_in_thread
+from mcp_specproxy.wire.http.transport import open_remote
 from mcp_specproxy.wire.message import Message
 from mcp_specproxy.wire.process import Program, program_for
-from mcp_specproxy.wire.remote.transport import open_remote
 from mcp_specproxy.wire.stdio import Stdio, open_stdio
 from mcp_specproxy.wire.transport import Closed, Transport
 

@@ -14,8 +14,8 @@ from starlette.responses import PlainTextResponse
 
 from mcp_specproxy.gateway.front import http as front
 from mcp_specproxy.gateway.front.validation import check_mirrored
+from mcp_specproxy.wire.http.headers import Mirror
 from mcp_specproxy.wire.message import Message
-from mcp_specproxy.wire.remote.headers import Mirror
 from tests.remote.hosting import hosted
 from tests.remote.peer import MODERN, PATIENCE_S, opening
 
@@ -157,7 +157,7 @@ def test_splicing_replaces_one_value_and_no_other_byte(outer, inner, new, indent
 async def test_a_request_that_is_never_finished_is_dropped_though_it_trickles(monkeypatch, sent):
     monkeypatch.setattr(front, "HEAD_S", 0.2)
     monkeypatch.setattr(front, "BODY_S", 0)
-    with hosted(PlainTextResponse("ok"), http=front.Connection) as origin:
+    with hosted(PlainTextResponse("ok"), http=front.HttpConnection) as origin:
         async with await anyio.connect_tcp("127.0.0.1", httpx.URL(origin).port) as connection:
             with anyio.fail_after(PATIENCE_S), pytest.raises((anyio.BrokenResourceError, anyio.EndOfStream)):
                 await connection.send(sent)

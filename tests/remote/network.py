@@ -15,7 +15,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from mcp_specproxy.wire.remote import network
+from mcp_specproxy.wire.http import network
 
 # Only 127.0.0.1, ::1 and localhost are exempt from proxies.
 PROXIED_HOST = "127.0.0.2"

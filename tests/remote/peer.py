@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 
 import anyio
 
+from mcp_specproxy.wire.http.transport import open_remote
 from mcp_specproxy.wire.message import Message
-from mcp_specproxy.wire.remote.transport import open_remote
 
 PATIENCE_S = 60
 MODERN = {

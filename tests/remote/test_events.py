@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcp_specproxy.wire.remote.headers import decode, encode
-from mcp_specproxy.wire.remote.sse import EventReader
+from mcp_specproxy.wire.http.headers import decode, encode
+from mcp_specproxy.wire.http.sse import EventReader
 
 LINES = ["\ufeff: comment", "event: endpoint", "data: /é", "", "id: 7", "data:{", "data: }", "", "data: cut"]
 

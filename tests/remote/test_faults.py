@@ -12,8 +12,8 @@ from starlette.responses import JSONResponse, RedirectResponse, Response, Stream
 
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.wire import incoming
+from mcp_specproxy.wire.http import endpoint
 from mcp_specproxy.wire.message import Message
-from mcp_specproxy.wire.remote import endpoint
 from tests.remote.hosting import free_port, hosted
 from tests.remote.peer import connected
 from tests.support.canned import Canned

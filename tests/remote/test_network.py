@@ -11,8 +11,8 @@ import pytest
 
 from mcp_specproxy import errors
 from mcp_specproxy.errors import UserError
-from mcp_specproxy.wire.remote import endpoint
-from mcp_specproxy.wire.remote.network import proxy_for
+from mcp_specproxy.wire.http import endpoint
+from mcp_specproxy.wire.http.network import proxy_for
 from tests.remote.hosting import free_port, hosted
 from tests.remote.network import PROXIED_HOST, Proxy, certificate, set_network
 from tests.remote.peer import PATIENCE_S, connected, opening

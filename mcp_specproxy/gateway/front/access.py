@@ -22,8 +22,8 @@ from mcp_specproxy.config.gateway import (
 )
 from mcp_specproxy.errors import UserError, logger
 from mcp_specproxy.gateway.front.http import Refused, Request
-from mcp_specproxy.wire.remote.headers import header_bytes
-from mcp_specproxy.wire.remote.network import new_client
+from mcp_specproxy.wire.http.headers import header_bytes
+from mcp_specproxy.wire.http.network import new_client
 
 # Public-key algorithms only: with a symmetric one, a published key could sign.
 ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]

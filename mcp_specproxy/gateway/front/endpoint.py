@@ -12,6 +12,9 @@ from mcp_specproxy.gateway.front.limits import Rates, Shares
 from mcp_specproxy.gateway.front.outlet import Outlet
 from mcp_specproxy.gateway.front.sessions import Address, Session, Sessions
 from mcp_specproxy.identity import Origin, short_name
+from mcp_specproxy.wire.http.endpoint import EVENT_STREAM
+from mcp_specproxy.wire.http.headers import HEADER_MISMATCH, Mirror
+from mcp_specproxy.wire.http.streamable import SESSION_HEADER
 from mcp_specproxy.wire.message import INVALID_REQUEST, METHOD_NOT_FOUND, Message, as_id
 from mcp_specproxy.wire.naming import CONVERSATION_HEADER
 from mcp_specproxy.wire.protocol import (
@@ -22,9 +25,6 @@ from mcp_specproxy.wire.protocol import (
     PARSE_ERROR,
     UNSUPPORTED_VERSION,
 )
-from mcp_specproxy.wire.remote.endpoint import EVENT_STREAM
-from mcp_specproxy.wire.remote.headers import HEADER_MISMATCH, Mirror
-from mcp_specproxy.wire.remote.streamable import SESSION_HEADER
 
 CLIENT_HEADER = "specproxy-client"
 """Lets stateless clients of one name keep their sessions apart."""

@@ -12,11 +12,11 @@ from mcp_specproxy.gateway.front.http import Refused
 from mcp_specproxy.gateway.front.outlet import Outlet
 from mcp_specproxy.gateway.front.sessions import Address, Pending, Session
 from mcp_specproxy.gateway.targets import Backend, Sink
+from mcp_specproxy.wire.http.headers import Mirror
 from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message, as_id
 from mcp_specproxy.wire.meta_keys import LOG_LEVEL, MetaKeys
 from mcp_specproxy.wire.naming import identify
 from mcp_specproxy.wire.protocol import CANCELLED, LOG_LINE, SUBSCRIPTION_KEY, cancellation
-from mcp_specproxy.wire.remote.headers import Mirror
 
 # What a server says between the handshake and the client's first stream, or during a reconnection.
 BACKLOG = 64

@@ -8,8 +8,8 @@ import anyio
 from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from mcp_specproxy.wire.http.headers import header_bytes, header_text
 from mcp_specproxy.wire.message import INVALID_REQUEST, Message, RequestId
-from mcp_specproxy.wire.remote.headers import header_bytes, header_text
 
 # Room for a JWT with hundreds of groups.
 MAX_HEAD_BYTES = 64 * 1024
@@ -19,7 +19,7 @@ BODY_S = 60.0
 JSON = "application/json"
 
 
-class Connection(HttpToolsProtocol):
+class HttpConnection(HttpToolsProtocol):
     """Uvicorn's HTTP connection, with limits on the size of a request's headers, and on its time to arrive.
 
     Uvicorn times only the silence after a response, and any byte ends that.

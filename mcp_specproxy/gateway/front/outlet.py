@@ -6,8 +6,8 @@ from dataclasses import replace
 import anyio
 
 from mcp_specproxy.gateway.front.http import JSON, Request
+from mcp_specproxy.wire.http.endpoint import EVENT_STREAM, one_line
 from mcp_specproxy.wire.message import Message, RequestId
-from mcp_specproxy.wire.remote.endpoint import EVENT_STREAM, one_line
 from mcp_specproxy.wire.transport import Closed, Mailbox
 
 # Load balancers drop a connection that is silent for 30 or 60 s, and only writing finds a vanished client.

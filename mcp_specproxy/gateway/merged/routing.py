@@ -11,9 +11,9 @@ from mcp_specproxy.gateway.merged.subscriptions import Subscriptions
 from mcp_specproxy.gateway.supervisor import Questions
 from mcp_specproxy.gateway.targets import Connect, Sink, Targets
 from mcp_specproxy.wire.handshake import TOOLS_CHANGED
+from mcp_specproxy.wire.http.headers import is_modern
 from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message, RequestId, as_id
 from mcp_specproxy.wire.protocol import CANCELLED, INVALID_PARAMS, LISTEN
-from mcp_specproxy.wire.remote.headers import is_modern
 
 # A client polls its recent tasks; the owners of older ones are forgotten.
 MAX_TASKS = 4096

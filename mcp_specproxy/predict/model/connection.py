@@ -11,7 +11,7 @@ import anyio
 
 from mcp_specproxy.config.gateway import is_loopback
 from mcp_specproxy.errors import UserError
-from mcp_specproxy.wire.remote.exchange import retry_after_seconds
+from mcp_specproxy.wire.http.exchange import retry_after_seconds
 
 if TYPE_CHECKING:
     import httpx2
@@ -94,7 +94,7 @@ class ModelClient:
         return self._client
 
     def _build_client(self) -> None:
-        from mcp_specproxy.wire.remote.network import new_client, parse_url
+        from mcp_specproxy.wire.http.network import new_client, parse_url
 
         url = parse_url(self._base_url)
         if url is None:

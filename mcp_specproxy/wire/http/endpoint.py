@@ -15,12 +15,12 @@ from mcp_specproxy.errors import UserError
 from mcp_specproxy.identity import Origin
 from mcp_specproxy.redaction import keep_secret
 from mcp_specproxy.version import __version__
+from mcp_specproxy.wire.http.cookies import Cookies, joined_cookies
+from mcp_specproxy.wire.http.exchange import Failure, Refusal, TooLarge, Unsent
+from mcp_specproxy.wire.http.headers import HEADER_NAME, header_bytes, header_text
+from mcp_specproxy.wire.http.network import new_client, parse_url
 from mcp_specproxy.wire.incoming import Dropped, Incoming
 from mcp_specproxy.wire.message import Message
-from mcp_specproxy.wire.remote.cookies import Cookies, joined_cookies
-from mcp_specproxy.wire.remote.exchange import Failure, Refusal, TooLarge, Unsent
-from mcp_specproxy.wire.remote.headers import HEADER_NAME, header_bytes, header_text
-from mcp_specproxy.wire.remote.network import new_client, parse_url
 
 # Only connecting is timed: a tool may take as long as its client is willing to wait.
 CONNECT_S = 15.0

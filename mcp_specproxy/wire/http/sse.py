@@ -8,11 +8,11 @@ import anyio
 import httpx2
 from anyio.abc import TaskGroup
 
+from mcp_specproxy.wire.http.endpoint import EVENT_STREAM, Endpoint
+from mcp_specproxy.wire.http.exchange import Exchange, Failure, Refusal, SessionLost, TooLarge
+from mcp_specproxy.wire.http.headers import header_text
 from mcp_specproxy.wire.incoming import Dropped, Incoming
 from mcp_specproxy.wire.message import Message
-from mcp_specproxy.wire.remote.endpoint import EVENT_STREAM, Endpoint
-from mcp_specproxy.wire.remote.exchange import Exchange, Failure, Refusal, SessionLost, TooLarge
-from mcp_specproxy.wire.remote.headers import header_text
 from mcp_specproxy.wire.transport import Mailbox
 
 # A server names its address as the stream's first event.

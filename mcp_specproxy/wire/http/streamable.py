@@ -7,19 +7,19 @@ import anyio
 from anyio.abc import TaskGroup
 
 from mcp_specproxy.calls import JsonObject
-from mcp_specproxy.wire.incoming import Dropped
-from mcp_specproxy.wire.message import Message
-from mcp_specproxy.wire.protocol import read_pages
-from mcp_specproxy.wire.remote.endpoint import EVENT_STREAM, Endpoint, Response
-from mcp_specproxy.wire.remote.exchange import Exchange, Failure, Refusal, SessionLost, TooLarge
-from mcp_specproxy.wire.remote.headers import (
+from mcp_specproxy.wire.http.endpoint import EVENT_STREAM, Endpoint, Response
+from mcp_specproxy.wire.http.exchange import Exchange, Failure, Refusal, SessionLost, TooLarge
+from mcp_specproxy.wire.http.headers import (
     HEADER_MISMATCH,
     VERSION_HEADER,
     Mirror,
     encode,
     is_modern,
 )
-from mcp_specproxy.wire.remote.sse import EventReader
+from mcp_specproxy.wire.http.sse import EventReader
+from mcp_specproxy.wire.incoming import Dropped
+from mcp_specproxy.wire.message import Message
+from mcp_specproxy.wire.protocol import read_pages
 from mcp_specproxy.wire.transport import Mailbox
 
 SESSION_HEADER = "mcp-session-id"

@@ -11,14 +11,14 @@ from anyio.abc import TaskGroup
 from mcp_specproxy.errors import warn_once
 from mcp_specproxy.state import state_dir
 from mcp_specproxy.wire.handshake import OPENING, TOOLS_CHANGED, SetupMessages
+from mcp_specproxy.wire.http.endpoint import Endpoint
+from mcp_specproxy.wire.http.exchange import Exchange, Failure, Refusal, SessionLost, Unsent, Wire
+from mcp_specproxy.wire.http.headers import is_modern
+from mcp_specproxy.wire.http.login import stored_login
+from mcp_specproxy.wire.http.sse import SseWire
+from mcp_specproxy.wire.http.streamable import StreamableWire
 from mcp_specproxy.wire.incoming import over_the_limit
 from mcp_specproxy.wire.message import MAX_MESSAGE_BYTES, Message, RequestId, as_id
-from mcp_specproxy.wire.remote.endpoint import Endpoint
-from mcp_specproxy.wire.remote.exchange import Exchange, Failure, Refusal, SessionLost, Unsent, Wire
-from mcp_specproxy.wire.remote.headers import is_modern
-from mcp_specproxy.wire.remote.login import stored_login
-from mcp_specproxy.wire.remote.sse import SseWire
-from mcp_specproxy.wire.remote.streamable import StreamableWire
 from mcp_specproxy.wire.transport import Mailbox, Transport
 
 WireName: TypeAlias = Literal["auto", "http", "sse"]

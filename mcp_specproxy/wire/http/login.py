@@ -121,7 +121,7 @@ class StoredLogin:
         async with self._lock:
             if Record.read(self._path) == old and time.time() >= self._retry_at:
                 # In a process of its own, the SDK neither stalls the relay nor stays in its memory.
-                command = [sys.executable, "-P", "-m", "mcp_specproxy.wire.remote.oauth", str(self._path)]
+                command = [sys.executable, "-P", "-m", "mcp_specproxy.wire.http.oauth", str(self._path)]
                 # An issuer may accept a refresh token only once, so its answer must be stored.
                 with anyio.move_on_after(REFRESH_S, shield=True):
                     done = await anyio.run_process(command, stdin=subprocess.DEVNULL, check=False)

@@ -22,8 +22,8 @@ from mcp.client.oauth import (
 
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.state import private_dir
-from mcp_specproxy.wire.remote.login import FOLDER, Record, issuer_folder, record_path
-from mcp_specproxy.wire.remote.network import new_client
+from mcp_specproxy.wire.http.login import FOLDER, Record, issuer_folder, record_path
+from mcp_specproxy.wire.http.network import new_client
 
 # Time enough to start the refreshing process and reach the issuer.
 REFRESH_AHEAD_S = 60.0
