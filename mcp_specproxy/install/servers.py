@@ -14,6 +14,7 @@ from mcp_specproxy.clients.catalog import CLAUDE_CODE, CODEX, CURSOR, VSCODE, Ta
 from mcp_specproxy.clients.claude_code.server_lists import blanked_variable, list_rules
 from mcp_specproxy.clients.codex_config import listing_requirements
 from mcp_specproxy.clients.entries import (
+    Wrapping,
     command_line,
     may_need_login,
     parse_wrapping,
@@ -104,6 +105,7 @@ class ProxySettings(NamedTuple):
     """Whether a flag or a variable names the file."""
     name: str
     settings: ServerSettings
+    wrapping: Wrapping
 
 
 def settings_of(proxy: Program) -> ProxySettings:
@@ -117,7 +119,7 @@ def settings_of(proxy: Program) -> ProxySettings:
     name = config.spelling(
         wrapping.value("--name") or default_name(wrapping.command, wrapping.value("--url"))
     )
-    return ProxySettings(path, bool(given), name, config.server(name))
+    return ProxySettings(path, bool(given), name, config.server(name), wrapping)
 
 
 async def probe_server(proxy: Program) -> ProbedServer:
@@ -126,9 +128,7 @@ async def probe_server(proxy: Program) -> ProbedServer:
     Raises:
         UserError: its config is wrong, or the server does not start or list its tools.
     """
-    wrapping = parse_wrapping(list(proxy.argv))
-    assert wrapping is not None
-    path, is_named, name, settings = settings_of(proxy)
+    path, is_named, name, settings, wrapping = settings_of(proxy)
     # No client's permission rules apply to this proxy, so it must launch nothing.
     after_wrap = len(wrapping.launcher) + 1
     shadowed = (*proxy.argv[:after_wrap], "--shadow", *proxy.argv[after_wrap:])
