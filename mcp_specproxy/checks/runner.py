@@ -17,7 +17,7 @@ from mcp_specproxy.checks.shell.lines import Step
 from mcp_specproxy.sandboxed.forks import Worker, in_background
 from specproxy_sandbox.backends.interface import Command
 from specproxy_sandbox.capture import Capture, Outcome
-from specproxy_sandbox.errors import Refused
+from specproxy_sandbox.errors import RunRefused
 from specproxy_sandbox.journal import Answer
 from specproxy_sandbox.process import Process
 from specproxy_sandbox.run import Run
@@ -77,7 +77,7 @@ class CommandRunner:
         if call is None:
             return None
         if why := self._shell.why_not(call):
-            raise Refused(why)
+            raise RunRefused(why)
         cwd = call.arguments["cwd"]
         return Command(call.arguments["argv"], cwd, self._inheritance(call).env_in(cwd))
 
@@ -158,7 +158,7 @@ class CommandRunner:
     def _inheritance(self, call: Call) -> Inheritance:
         if found := self._shell.environments.get(call.arguments["environment"]):
             return found
-        raise Refused("the command's environment is no longer known")
+        raise RunRefused("the command's environment is no longer known")
 
 
 def served(outcome: Outcome, *, merged: bool) -> JsonObject:

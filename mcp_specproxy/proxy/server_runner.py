@@ -26,7 +26,7 @@ from mcp_specproxy.wire.stdio import Stdio
 from mcp_specproxy.wire.transport import Transport
 from mcp_specproxy.wire.upstream import Upstream, list_tools, own_connection
 from specproxy_sandbox.backends.interface import Command
-from specproxy_sandbox.errors import Refused, Unavailable, Unusable
+from specproxy_sandbox.errors import RunRefused, Unavailable, Unusable
 from specproxy_sandbox.process import Process
 from specproxy_sandbox.relocation import Relocation
 from specproxy_sandbox.run import Run
@@ -107,7 +107,7 @@ class ServerRunner:
     async def call(self, run: Run, call: Call, meta: JsonObject) -> Reply:
         instance = self._instance
         if not instance or not (upstream := instance.upstream):
-            raise Refused("the second instance has ended")
+            raise RunRefused("the second instance has ended")
         await self._worker.do(run.note_state, instance.process)
         params = {"name": call.tool, "arguments": call.arguments}
         request = upstream.ask("tools/call", params, meta, progress=True)
@@ -167,7 +167,7 @@ class ServerRunner:
                 with instance.scope:
                     instance.process, lines = await result_of(started)
                     await self._connect(instance, run, lines)
-            except (Refused, UserError, OSError) as problem:
+            except (RunRefused, UserError, OSError) as problem:
                 instance.problem = str(problem)
             finally:
                 instance.upstream = None

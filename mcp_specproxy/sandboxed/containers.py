@@ -29,7 +29,7 @@ def placed(program: Program, name: str, settings: ServerSettings, state: Path) -
     from specproxy_sandbox.backends.container import Container
     from specproxy_sandbox.backends.interface import Command
     from specproxy_sandbox.container_server import ServerContainers
-    from specproxy_sandbox.errors import Refused
+    from specproxy_sandbox.errors import RunRefused
 
     config = settings.sandbox
     failure = f"cannot start {name} in a container"
@@ -43,7 +43,7 @@ def placed(program: Program, name: str, settings: ServerSettings, state: Path) -
             workspace_for(config, settings.workspace, state),
             sandbox_home(state),
         )
-    except (Refused, OSError) as problem:
+    except (RunRefused, OSError) as problem:
         raise UserError(f"{failure}: {problem}") from problem
     with closing(containers):
         yield replace(program, containers=containers)

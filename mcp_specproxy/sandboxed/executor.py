@@ -19,7 +19,7 @@ from mcp_specproxy.errors import logger, survive
 from mcp_specproxy.identity import Identity
 from mcp_specproxy.policy.decision import AllowedGuess
 from mcp_specproxy.sandboxed.forks import Forks, HeldFork, Runner, Worker
-from mcp_specproxy.sandboxed.history import History, is_success, same_ending
+from mcp_specproxy.sandboxed.history import CommandHistory, is_success, same_ending
 from mcp_specproxy.sandboxed.setup import RETIRED_POLL_S, sandbox_home
 from specproxy_sandbox import errors
 from specproxy_sandbox.container_server import ServerContainers
@@ -42,7 +42,7 @@ OnWaste: TypeAlias = Callable[[Call, float], None]
 """Is told the processor time that a guess took and that no real call would have."""
 
 
-class _Unfit(errors.Refused):
+class _Unfit(errors.RunRefused):
     """The run is sound, but cannot answer the real call that has joined it."""
 
 
@@ -50,7 +50,12 @@ class _ForkedCall(Execution):
     _run: Run
 
     def __init__(
-        self, allowed: AllowedGuess, host: Host, forks: Forks, history: History, on_waste: OnWaste | None
+        self,
+        allowed: AllowedGuess,
+        host: Host,
+        forks: Forks,
+        history: CommandHistory,
+        on_waste: OnWaste | None,
     ) -> None:
         self._on_waste = on_waste
         self._usual_s = history.usual_duration(allowed.decision.subject) or 0.0
@@ -74,7 +79,7 @@ class _ForkedCall(Execution):
         try:
             self._held = await self._forks.take()
             self._run, self._writes_seen = await self._forks.level_when_quiet(self._held, self._call)
-        except (errors.Refused, OSError) as problem:
+        except (errors.RunRefused, OSError) as problem:
             self._forks.failed(problem)
             raise Refused("failed", str(problem)) from None
         if self._history.is_needless(self._allow, self._run.fork.survey.files.edited):
@@ -92,7 +97,7 @@ class _ForkedCall(Execution):
                 tasks.cancel_scope.cancel()
             if not self._run.observed:
                 self._refuse_doubtful(reply.result or {})
-        except* (errors.Refused, OSError) as problems:
+        except* (errors.RunRefused, OSError) as problems:
             problem = problems.exceptions[0]
             if isinstance(problem, _Unfit):
                 raise Refused("unfit", str(problem)) from None
@@ -117,7 +122,7 @@ class _ForkedCall(Execution):
         if not is_success(result):
             raise errors.Unusable("it failed, and where runs are not observed the sandbox may be the cause")
         if self._history.skips_more(self._decision, result):
-            raise errors.Refused("it skipped more tests than before, perhaps for want of a service")
+            raise errors.RunRefused("it skipped more tests than before, perhaps for want of a service")
 
     def join(self, on_progress: Callable[[JsonObject], None]) -> None:
         self._is_joined = True
@@ -176,7 +181,7 @@ class _ForkedCall(Execution):
         try:
             with anyio.CancelScope(shield=True):
                 await held.worker.do(partial(self._run.promote, just_checked=just_checked, answer=answer))
-        except (errors.Refused, OSError) as problem:
+        except (errors.RunRefused, OSError) as problem:
             logger.debug("sandbox: %s was not promoted: %s", self._name, problem)
             self.refusal = Refused("stale", str(problem))
             if not isinstance(problem, errors.Stale):
@@ -246,7 +251,7 @@ class _ForkedCall(Execution):
         waited = time.monotonic() - self._started
         patience = UNOBSERVED_PATIENCE * self._usual_s + UNOBSERVED_GRACE_S
         if self._is_joined and not run.observed and waited > patience:
-            raise errors.Refused("it takes far longer than usual, and may be waiting for a service")
+            raise errors.RunRefused("it takes far longer than usual, and may be waiting for a service")
 
 
 class SandboxExecutor(Executor):
@@ -274,7 +279,7 @@ class SandboxExecutor(Executor):
         # On the loop, so that no real call meets half a promotion. With no journal it costs one listing.
         recover(self._home)
         config = host.settings().sandbox
-        self._history = History(host.usual_duration, host.distrust)
+        self._history = CommandHistory(host.usual_duration, host.distrust)
         self._forks = self._confined = Forks(host, workspace, make_runner, config, containers)
         if is_listed and config.confined() != config:
             self._confined = Forks(host, workspace, make_runner, config.confined())

@@ -16,7 +16,7 @@ from mcp_specproxy.errors import survive, warn_once
 from mcp_specproxy.sandboxed.setup import assemble
 from specproxy_sandbox.backends.interface import Backend, Command
 from specproxy_sandbox.container_server import ContainerRun, ServerContainers
-from specproxy_sandbox.errors import Refused, Unavailable
+from specproxy_sandbox.errors import RunRefused, Unavailable
 from specproxy_sandbox.fork import Fork
 from specproxy_sandbox.journal import Answer
 from specproxy_sandbox.pool import Pool
@@ -69,7 +69,7 @@ def _surviving(work: Callable[[], object]) -> None:
 
 
 class Runner(Protocol):
-    """Runs guesses in one fork, one at a time. Any method may raise `Refused`."""
+    """Runs guesses in one fork, one at a time. Any method may raise `RunRefused`."""
 
     def command(self, call: Call | None) -> Command | None:
         """The command to run for this guess; or, for None, what can be started before any guess."""
@@ -164,7 +164,7 @@ class HeldFork:
     def _level(self, call: Call | None) -> Run:
         command = self.runner.command(call)
         if command is None:
-            raise Refused("there is nothing to run")
+            raise RunRefused("there is nothing to run")
         texts = texts_in(call.arguments if call else None)
         if isinstance(self._backend, ServerContainers):
             return ContainerRun(self._backend, self._acquired(), command, texts)
@@ -267,13 +267,13 @@ class Forks:
         try:
             if self._kept or not self._taken:
                 await (await self._spare()).warm()
-        except (Refused, OSError) as problem:
+        except (RunRefused, OSError) as problem:
             self.failed(problem)
 
     async def _spare(self) -> HeldFork:
         async with self._assembling:
             if time.monotonic() < self._resting_until:
-                raise Refused(self._unavailable)
+                raise RunRefused(self._unavailable)
             if not self._parts:
                 state = self._host.services.state
                 self._parts = await anyio.to_thread.run_sync(

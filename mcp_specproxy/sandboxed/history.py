@@ -76,7 +76,7 @@ def _kinds(decision: Decision, paths: Iterable[str]) -> set[tuple[str, str]]:
     return {(decision.subject, os.path.splitext(path)[1]) for path in paths}
 
 
-class History:
+class CommandHistory:
     """What became of each command's earlier runs in this session."""
 
     def __init__(

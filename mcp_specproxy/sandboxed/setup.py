@@ -9,7 +9,7 @@ from mcp_specproxy.errors import UserError
 from specproxy_sandbox.backends.choice import choose, prove
 from specproxy_sandbox.backends.interface import Backend, Confinement, observes
 from specproxy_sandbox.container_server import ServerContainers
-from specproxy_sandbox.errors import Refused, Unavailable
+from specproxy_sandbox.errors import RunRefused, Unavailable
 from specproxy_sandbox.observing.support import why_unobservable
 from specproxy_sandbox.paths import configured_path
 from specproxy_sandbox.pool import Pool, retire, sweep
@@ -105,7 +105,7 @@ def proven_backend(config: SandboxConfig) -> Backend:
     """
     try:
         return choose(config.backend, Confinement(config.network, (), config.image, config.observe))
-    except Refused as problem:
+    except RunRefused as problem:
         raise UserError(f"nothing is run ahead in a sandbox: {problem}") from problem
 
 

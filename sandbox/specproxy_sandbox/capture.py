@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 
-from specproxy_sandbox.errors import Refused
+from specproxy_sandbox.errors import RunRefused
 from specproxy_sandbox.observing.view import unread
 from specproxy_sandbox.process import INHERITED_UMASK, Process
 from specproxy_sandbox.run import Run
@@ -67,7 +67,7 @@ class Capture:
         """Wait for the command to end, and collect its output and its changes.
 
         Raises:
-            Refused: the outcome cannot stand in for a real run's.
+            RunRefused: the outcome cannot stand in for a real run's.
         """
         with self._descriptors, ThreadPoolExecutor(1) as reader:
             reading = reader.submit(self._read)
@@ -78,7 +78,7 @@ class Capture:
                 self.process.stop()
                 reading.result()
             if self._piped_input and not os.read(self._stdin, 1):
-                raise Refused("the command reads its standard input")
+                raise RunRefused("the command reads its standard input")
         outcome = self.so_far(status)
         self._run.collect((outcome.stdout + outcome.stderr).decode(errors="replace"))
         return outcome
@@ -118,7 +118,7 @@ class Capture:
                 sizes[pipe] += waiting
                 if sizes[pipe] > MAX_OUTPUT_BYTES:
                     self.process.stop()
-                    raise Refused(f"the command prints more than {MAX_OUTPUT_BYTES:,} bytes")
+                    raise RunRefused(f"the command prints more than {MAX_OUTPUT_BYTES:,} bytes")
 
 
 def _output_pipe() -> tuple[int, int]:
@@ -140,7 +140,7 @@ def _one_byte_pipe() -> int:
 
 
 def capture(run: Run, setting: Setting | None = None) -> Outcome:
-    """Run a command on its fork to the end, and return its outcome. Raises Refused as `Capture.wait` does."""
+    """Run a command on its fork to the end, and return its outcome. Raises as `Capture.wait` does."""
     started = Capture(run, setting or Setting())
     try:
         return started.wait()

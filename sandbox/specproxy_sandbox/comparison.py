@@ -9,7 +9,7 @@ from pathlib import Path
 from specproxy_sandbox import repository
 from specproxy_sandbox.fork import Fork
 from specproxy_sandbox.observing.harmless import is_bytecode
-from specproxy_sandbox.observing.record import Record
+from specproxy_sandbox.observing.record import AccessRecord
 from specproxy_sandbox.paths import ancestors
 from specproxy_sandbox.snapshot import Difference, is_file, is_folder
 
@@ -20,7 +20,7 @@ _BASE64 = re.compile(rb"(?<![\w+/-])[\w+/-]{48}")
 _NUMBER = re.compile(rb"\d+(\.\d+)?")
 
 
-def differing_paths(fork: Fork, changes: Sequence[Difference], record: Record | None) -> list[str]:
+def differing_paths(fork: Fork, changes: Sequence[Difference], record: AccessRecord | None) -> list[str]:
     """The paths that only one of the two runs changed.
 
     Build products do not count, as tools name them at random, and nor do the digits in a name. A path that an

@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from specproxy_sandbox.backends.container import Container
-from specproxy_sandbox.backends.interface import Command, Launch
-from specproxy_sandbox.containers.engine import Inside
+from specproxy_sandbox.backends.interface import Command, LaunchPlan
+from specproxy_sandbox.containers.engine import ContainerState
 from specproxy_sandbox.containers.mounts import Mounts
 from specproxy_sandbox.containers.private_files import PrivateCopy
-from specproxy_sandbox.errors import Refused, Stale, Unavailable, Unusable
+from specproxy_sandbox.errors import RunRefused, Stale, Unavailable, Unusable
 from specproxy_sandbox.fork import Fork
 from specproxy_sandbox.paths import remove, within
 from specproxy_sandbox.pool import SERVER_FOLDER, lock_folder
@@ -58,13 +58,13 @@ class ServerContainers:
             else:
                 place.touch()
 
-    def launch_real(self) -> Launch:
+    def launch_real(self) -> LaunchPlan:
         """How to start an instance on the workspace itself."""
         launch = self.backend.launch_with(self._command, self.mounts, "", self._private)
         self.real_container = self.real_container or launch.container
         return launch
 
-    def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> Launch:
+    def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> LaunchPlan:
         """Raises Unavailable if a new container would not see what the real instance sees."""
         replaced = [path for path, _ in self._inodes.items() - self._mounted_inodes().items()]
         replaced += [tree for tree in self.mounts.trees if not within(tree, *fork.survey.trees)]
@@ -100,7 +100,7 @@ class ContainerRun(Run):
         self._server = server
         self._engine = server.backend.engine
         self._private = server.private_copy(fork)
-        self._idle: Inside | None = None
+        self._idle: ContainerState | None = None
         super().__init__(server, fork, command, texts, server.mounts.host_paths)
         self._private.sync()
 
@@ -149,7 +149,7 @@ class ContainerRun(Run):
             return None
         try:
             real = self._engine.look_inside(self._server.real_container)
-        except Refused as problem:
+        except RunRefused as problem:
             return str(problem)
         if more := _programs(real) - _programs(self._idle):
             return f"the real server has a process running that a guess would not see: {min(more)}"
@@ -158,7 +158,7 @@ class ContainerRun(Run):
         return None
 
 
-def _left_behind(before: Inside, after: Inside) -> str | None:
+def _left_behind(before: ContainerState, after: ContainerState) -> str | None:
     if left := after.processes.keys() - before.processes.keys():
         return f"the run left a process running: {after.processes[max(left)][:200]}"
     if moved := after.folders - before.folders:
@@ -166,6 +166,6 @@ def _left_behind(before: Inside, after: Inside) -> str | None:
     return None
 
 
-def _programs(inside: Inside) -> Counter[str]:
+def _programs(inside: ContainerState) -> Counter[str]:
     """Without their arguments, in which two instances may differ."""
     return Counter(line.split()[0] for line in inside.processes.values())

@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from specproxy_sandbox import repository
-from specproxy_sandbox.errors import Refused, Stale, Unavailable
+from specproxy_sandbox.errors import RunRefused, Stale, Unavailable
 from specproxy_sandbox.journal import Answer, Journal
 from specproxy_sandbox.mirror import mirror, touched_folders
 from specproxy_sandbox.observing.harmless import is_bytecode
-from specproxy_sandbox.observing.record import Read, Record
+from specproxy_sandbox.observing.record import AccessRecord, Read
 from specproxy_sandbox.observing.view import tick_left
 from specproxy_sandbox.paths import ancestors, remove, within
 from specproxy_sandbox.promotion import promote, require_unshared
@@ -119,7 +119,7 @@ class Fork:
         self._copy: Snapshot | None = None
         """The fork at its last sync. With `_written` and `_record`, it spares a full scan."""
         self._written: set[str] = set()
-        self._record: Record | None = None
+        self._record: AccessRecord | None = None
         self._is_loaded = False
         self._was_observed: bool | None = None
         self._released_at = 0
@@ -163,20 +163,20 @@ class Fork:
         # A proxy of an earlier release leaves no mark.
         return is_marked and os.stat(self.folder).st_mtime_ns == self._released_at
 
-    def will_run(self, record: Record | None) -> None:
+    def will_run(self, record: AccessRecord | None) -> None:
         """A process is about to start on the fork. With no record, it may change any file."""
         self.has_run(self._record)
         self._replace_record(record)
         if record is None:
             self._copy = None
 
-    def _replace_record(self, record: Record | None) -> None:
+    def _replace_record(self, record: AccessRecord | None) -> None:
         while self._record and self._record.claimed:
             with suppress(OSError):
                 remove(self._record.claimed.pop())
         self._record = record
 
-    def has_run(self, record: Record | None) -> None:
+    def has_run(self, record: AccessRecord | None) -> None:
         """The process has gone."""
         if record:
             self._written |= record.written_so_far()
@@ -201,7 +201,7 @@ class Fork:
         If the run is `observed`, a file that keeps changing is no obstacle: it matters only if it is read.
 
         Raises:
-            Refused: the workspace keeps changing, or is too large.
+            RunRefused: the workspace keeps changing, or is too large.
         """
         os.makedirs(self.prefix, exist_ok=True)
         os.utime(self.folder)
@@ -220,7 +220,7 @@ class Fork:
             if observed or all(map(self.workspace.ignores, self._baseline.unsynced)):
                 break
         else:
-            raise Refused(
+            raise RunRefused(
                 f"{self._baseline.unsynced[0]} keeps changing; list it under `ignore` if it does not matter"
             )
         folders = self._baseline.source
@@ -313,7 +313,7 @@ class Fork:
         """What the run changed. Each difference has the workspace's stamp as `old`, and the fork's as `new`.
 
         Raises:
-            Refused: some change cannot be promoted.
+            RunRefused: some change cannot be promoted.
         """
         if not self._record:
             self._copy = None
@@ -326,13 +326,13 @@ class Fork:
         ]
         for path, _, new in found:
             if problem := self._why_not_promotable(path, new):
-                raise Refused(f"the run changed {path}, {problem}")
+                raise RunRefused(f"the run changed {path}, {problem}")
             if self.relocation and new and stat.S_ISREG(new.mode):
                 self.relocation.needs_mapping(path, self.prefix + path)
         return found
 
     def check_writes(self) -> None:
-        """Raises Refused if an observed run has already written into a file that cannot be replaced."""
+        """Raises RunRefused if an observed run has already written into a file that cannot be replaced."""
         if not self._record or not self._copy:
             return
         for path, hows in self._record.writes.copy().items():
@@ -387,7 +387,7 @@ class Fork:
         after the check, and left when the changes have been applied or undone. `answer` is kept with them.
 
         Raises:
-            Refused: nothing was applied.
+            RunRefused: nothing was applied.
         """
         with self._journal.turn():
             still_checked = just_checked and self._checked_at == os.stat(self.workspace.path).st_ctime_ns
@@ -424,12 +424,12 @@ class Fork:
         Cheap enough to call during a run: the fork is measured only once the disk has filled enough.
 
         Raises:
-            Refused: it is over `max_disk`, or the disk is nearly full.
+            RunRefused: it is over `max_disk`, or the disk is nearly full.
         """
         free = shutil.disk_usage(self.folder).free
         if free < DISK_RESERVE:
-            raise Refused("the disk is nearly full")
+            raise RunRefused("the disk is nearly full")
         may_be_over = self.survey.files.size + self._free_disk - free > self._max_disk
         folders = (self.prefix, str(self.scratch), self.short_scratch, *other_folders)
         if may_be_over and Snapshot().scan(*folders).size > self._max_disk:
-            raise Refused("the run wrote more than `max_disk`")
+            raise RunRefused("the run wrote more than `max_disk`")

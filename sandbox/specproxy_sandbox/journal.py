@@ -24,12 +24,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from specproxy_sandbox import steps
-from specproxy_sandbox.errors import Refused
+from specproxy_sandbox.errors import RunRefused
 from specproxy_sandbox.observing.view import STAGING
 from specproxy_sandbox.paths import remove
 from specproxy_sandbox.repository import top_level
 from specproxy_sandbox.snapshot import Stamp
-from specproxy_sandbox.steps import Step
+from specproxy_sandbox.steps import PromotionStep
 
 logger = logging.getLogger("specproxy.sandbox")
 
@@ -60,7 +60,7 @@ class Journal:
         """Lock the workspace against other processes, and first undo any promotion that was cut off.
 
         Raises:
-            Refused: another process holds it for too long.
+            RunRefused: another process holds it for too long.
         """
         # The folder itself is the lock: it leaves no file, and holds between different state folders.
         descriptor = os.open(top_level(self.workspace), os.O_RDONLY)
@@ -68,7 +68,7 @@ class Journal:
             deadline = time.monotonic() + TURN_TIMEOUT
             while not try_lock(descriptor):
                 if time.monotonic() > deadline:
-                    raise Refused("another process holds the workspace")
+                    raise RunRefused("another process holds the workspace")
                 time.sleep(_TURN_POLL)
             self.unwind()
             yield
@@ -78,7 +78,7 @@ class Journal:
     def begin(self) -> None:
         """Start a promotion: write an empty journal, and make the staging folder."""
         if os.path.lexists(self.staging):
-            raise Refused(f"{self.staging} was left by a proxy with another state folder; start that one")
+            raise RunRefused(f"{self.staging} was left by a proxy with another state folder; start that one")
         self._write([])
         os.mkdir(self.staging, 0o700)
         Path(self.staging, ".gitignore").write_text("*\n")
@@ -87,14 +87,14 @@ class Journal:
         """Where the file for the step with this number is staged."""
         return f"{self.staging}/{number}.new"
 
-    def commit(self, planned: Sequence[Step], answer: Answer | None = None) -> None:
+    def commit(self, planned: Sequence[PromotionStep], answer: Answer | None = None) -> None:
         """Record the steps, take them, and mark the promotion as done."""
         self.take(planned, answer)
         if answer:
             answer.file.write_bytes(answer.content)
         self.mark_done()
 
-    def take(self, planned: Sequence[Step], answer: Answer | None = None) -> None:
+    def take(self, planned: Sequence[PromotionStep], answer: Answer | None = None) -> None:
         """Record the steps and take them. Until `mark_done`, `unwind` undoes them."""
         self._write(planned, answer)
         for number, step in enumerate(planned):
@@ -113,7 +113,7 @@ class Journal:
         # Without its staging folder, this is not the workspace that the steps were taken in.
         recorded = journal["steps"] if os.path.isdir(self.staging) else []
         for number, (action, path, *stamps) in reversed(list(enumerate(recorded))):
-            step = Step(action, path, *(stamp and Stamp(*stamp) for stamp in stamps))
+            step = PromotionStep(action, path, *(stamp and Stamp(*stamp) for stamp in stamps))
             try:
                 steps.undo(step, self.workspace, self._old_file(number))
             except OSError as error:
@@ -127,7 +127,7 @@ class Journal:
     def _old_file(self, number: int) -> str:
         return f"{self.staging}/{number}.old"
 
-    def _write(self, planned: Sequence[Step], answer: Answer | None = None) -> None:
+    def _write(self, planned: Sequence[PromotionStep], answer: Answer | None = None) -> None:
         self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = self._file.with_suffix(".draft")
         journal = {"workspace": self.workspace, "steps": planned, "answer": answer and str(answer.file)}
@@ -155,7 +155,7 @@ def _read(file: Path) -> Any:
     try:
         return json.loads(file.read_bytes())
     except ValueError as error:
-        raise Refused(
+        raise RunRefused(
             f"{file} is damaged; replaced files are in {STAGING}: look, then remove both"
         ) from error
 
@@ -169,5 +169,5 @@ def recover(home: Path) -> None:
         except FileNotFoundError:
             # Its promotion has just ended, or its workspace is on a disk that is not there today.
             continue
-        except (Refused, OSError) as problem:
+        except (RunRefused, OSError) as problem:
             logger.warning("sandbox: an unfinished promotion could not be undone: %s", problem)

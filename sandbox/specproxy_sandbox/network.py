@@ -3,7 +3,7 @@
 import json
 import os
 
-from specproxy_sandbox.errors import Refused
+from specproxy_sandbox.errors import RunRefused
 
 _FAILED_ATTEMPTS = {"Ip:": "OutNoRoutes", "Tcp:": "AttemptFails", "Udp:": "NoPorts"}
 _TABLE_BYTES = 1 << 16
@@ -30,7 +30,7 @@ class NetworkWatch:
             while not text.endswith(b"}\n") and (line := info.readline()):
                 text += line
             if not text:
-                raise Refused("bubblewrap did not start")
+                raise RunRefused("bubblewrap did not start")
             folder = f"/proc/{json.loads(text)['child-pid']}/net"
             tables = [f"{folder}/snmp", *filter(os.path.exists, [f"{folder}/snmp6"])]
             self._tables = [os.open(table, os.O_RDONLY) for table in tables]

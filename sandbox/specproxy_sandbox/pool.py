@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from specproxy_sandbox.errors import Refused, Unavailable
+from specproxy_sandbox.errors import RunRefused, Unavailable
 from specproxy_sandbox.fork import RETIRED, Fork, short_scratch_of
 from specproxy_sandbox.journal import Journal, try_lock
 from specproxy_sandbox.paths import remove
@@ -39,7 +39,7 @@ class Pool:
     _known: dict[Path, Fork] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def acquire(self) -> Fork:
-        """Lock and return a free fork. Raises Refused when every fork is in use, or one was retired."""
+        """Lock and return a free fork. Raises RunRefused when every fork is in use, or one was retired."""
         if any(fork.is_retired() for fork in self._known.values()):
             raise Unavailable("specproxy has been uninstalled here; restart the client if it is back")
         home = self.home.resolve()
@@ -61,7 +61,7 @@ class Pool:
                     self.workspace, folder, lock, journal, relocated=self.relocated, max_disk=self.max_disk
                 )
                 return self._known[folder]
-        raise Refused(f"all {self.max_forks} forks (`max_forks`) are in use")
+        raise RunRefused(f"all {self.max_forks} forks (`max_forks`) are in use")
 
 
 def sweep(home: Path, unused_for: float = KEEP_UNUSED) -> None:

@@ -12,11 +12,11 @@ from typing import Any
 import psutil
 
 from specproxy_sandbox import keeper, priority
-from specproxy_sandbox.backends.interface import Launch
-from specproxy_sandbox.errors import Refused
+from specproxy_sandbox.backends.interface import LaunchPlan
+from specproxy_sandbox.errors import RunRefused
 from specproxy_sandbox.fork import Fork
 from specproxy_sandbox.network import NetworkWatch
-from specproxy_sandbox.observing.record import Record
+from specproxy_sandbox.observing.record import AccessRecord
 
 # Changing a container's weight is one request to its engine.
 HURRY_TIMEOUT = 10
@@ -30,12 +30,12 @@ class Process:
     """A command that runs on a fork, with every process that it starts."""
 
     def __init__(
-        self, fork: Fork, launch: Launch, streams: tuple[int, int, int], umask: int = INHERITED_UMASK
+        self, fork: Fork, launch: LaunchPlan, streams: tuple[int, int, int], umask: int = INHERITED_UMASK
     ) -> None:
         """Start at low priority. `streams` become the command's stdin, stdout and stderr.
 
         Raises:
-            Refused: it could not be started.
+            RunRefused: it could not be started.
         """
         self.launch = launch
         argv = list(launch.command.argv)
@@ -44,11 +44,11 @@ class Process:
         linked = fork.link_neighbours()
         try:
             program = _find(argv[0], cwd, env)
-        except Refused:
+        except RunRefused:
             fork.unlink_neighbours()
             raise
         fork.make_private([*launch.temporary.values(), *launch.folders])
-        self.record = Record(fork.folder) if launch.view else None
+        self.record = AccessRecord(fork.folder) if launch.view else None
         """What it has touched, if it is observed."""
         self._fork = fork
         fork.will_run(self.record)
@@ -87,16 +87,16 @@ class Process:
         """Wait for the command to end, and return its exit status.
 
         Raises:
-            Refused: it was stopped or killed, or its engine failed, which says nothing of the project.
+            RunRefused: it was stopped or killed, or its engine failed, which says nothing of the project.
         """
         with self._control.makefile("rb") as replies:
             status = replies.readline()
         if self.record:
             self.record.raise_if_ended()
         if not status or int(status) < 0 or int(status) in _KILLED:
-            raise Refused("the command did not run to its end")
+            raise RunRefused("the command did not run to its end")
         if self.launch.container and int(status) == _ENGINE_FAILED:
-            raise Refused(f"the container engine failed, with status {_ENGINE_FAILED}")
+            raise RunRefused(f"the container engine failed, with status {_ENGINE_FAILED}")
         return int(status)
 
     def members(self) -> dict[int, str]:
@@ -158,5 +158,5 @@ def _find(program: str, cwd: str, env: dict[str, str]) -> str:
     folders = os.pathsep.join(os.path.join(cwd, folder) for folder in os.get_exec_path(env))
     found = shutil.which(os.path.join(cwd, program) if "/" in program else program, path=folders)
     if not found:
-        raise Refused(f"{program} was not found")
+        raise RunRefused(f"{program} was not found")
     return found

@@ -9,12 +9,12 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from specproxy_sandbox.errors import Refused
+from specproxy_sandbox.errors import RunRefused
 from specproxy_sandbox.journal import Answer, Journal
 from specproxy_sandbox.mirror import copy_file
 from specproxy_sandbox.relocation import Relocation
 from specproxy_sandbox.snapshot import Difference, Stamp, is_folder
-from specproxy_sandbox.steps import Step
+from specproxy_sandbox.steps import PromotionStep
 
 
 def promote(
@@ -33,7 +33,7 @@ def promote(
     inodes in the fork.
 
     Raises:
-        Refused: nothing was applied.
+        RunRefused: nothing was applied.
     """
     if not changes:
         return
@@ -69,7 +69,7 @@ def _stage(
     journal: Journal,
     relocation: Relocation | None,
     linked: Mapping[int, str],
-) -> list[Step]:
+) -> list[PromotionStep]:
     """Copy the new files to the journal's staging folder, and return the steps that put them in place."""
     journal.begin()
     planned = list(_plan(changes, journal.workspace))
@@ -94,7 +94,7 @@ def _undone_on_failure(journal: Journal) -> Iterator[None]:
     except BaseException as error:
         journal.unwind()
         if isinstance(error, OSError):
-            raise Refused(f"the promotion failed and was undone: {error}") from error
+            raise RunRefused(f"the promotion failed and was undone: {error}") from error
         raise
     # The changes are in, so the result must be served. The next turn tidies what this cannot.
     with suppress(OSError):
@@ -112,21 +112,21 @@ def copy_out(source: str, target: str, path: str, relocation: Relocation | None)
         relocation.file_outward(path, target)
 
 
-def _plan(changes: Sequence[Difference], workspace: str) -> Iterator[Step]:
+def _plan(changes: Sequence[Difference], workspace: str) -> Iterator[PromotionStep]:
     relative = [(os.path.relpath(path, workspace), old, new) for path, old, new in changes]
     for path, old, new in reversed(relative):
         if old and (not new or is_folder(old) != is_folder(new)):
-            yield Step("remove_folder" if is_folder(old) else "remove", path, old, None)
+            yield PromotionStep("remove_folder" if is_folder(old) else "remove", path, old, None)
     for path, old, new in relative:
         if is_folder(new) and is_folder(old):
-            yield Step("set_mode", path, old, new)
+            yield PromotionStep("set_mode", path, old, new)
         elif is_folder(new):
-            yield Step("make_folder", path, None, new)
+            yield PromotionStep("make_folder", path, None, new)
         elif new:
-            yield Step("put", path, None if is_folder(old) else old, new)
+            yield PromotionStep("put", path, None if is_folder(old) else old, new)
 
 
-def _without_shared_time(step: Step, workspace: str) -> Step:
+def _without_shared_time(step: PromotionStep, workspace: str) -> PromotionStep:
     """A step on one name of a file moves the change time that its other names show."""
     if step.old and not is_folder(step.old) and os.lstat(f"{workspace}/{step.path}").st_nlink > 1:
         return step._replace(old=step.old._replace(changed=0))
@@ -141,11 +141,11 @@ def _keep_owner(path: str, staged: str) -> None:
 
 
 def require_unshared(path: str) -> None:
-    """Raises Refused for a file with other names, or that is open: nobody there would see its replacement."""
+    """Raises RunRefused for a file that is open or has other names, where its replacement would not show."""
     if os.lstat(path).st_nlink > 1:
-        raise Refused(f"{path} has hard links, which a promotion would break")
+        raise RunRefused(f"{path} has hard links, which a promotion would break")
     if _is_open(path):
-        raise Refused(f"another process has {path} open, and would not see the run's changes")
+        raise RunRefused(f"another process has {path} open, and would not see the run's changes")
 
 
 def _is_open(path: str) -> bool:

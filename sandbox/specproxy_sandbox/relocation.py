@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from specproxy_sandbox.errors import Refused
+from specproxy_sandbox.errors import RunRefused
 from specproxy_sandbox.paths import ancestors, remove_symlinks_in, within
 
 # Files that would lead a run back to the workspace: editable installs, scripts' first lines, git's pointers.
@@ -108,7 +108,7 @@ class Relocation:
         """Map the paths in `staged`, the copy of the fork's `path` that is about to be promoted.
 
         Raises:
-            Refused: a binary file holds the fork's path.
+            RunRefused: a binary file holds the fork's path.
         """
         if self.needs_mapping(path, staged):
             _rewrite(staged, os.fsencode(self.outward(os.fsdecode(Path(staged).read_bytes()))))
@@ -118,14 +118,14 @@ class Relocation:
         if not _holds(copy, *map(os.fsencode, (self._fork_id, *self._others))):
             return False
         if _holds(copy, b"\0"):
-            raise Refused(f"the binary file {path} holds the fork's path; use the bubblewrap back end")
+            raise RunRefused(f"the binary file {path} holds the fork's path; use the bubblewrap back end")
         self.require_mapped(self.outward(os.fsdecode(Path(copy).read_bytes())), path)
         return True
 
     def require_mapped(self, text: str, name: str) -> None:
-        """Raises Refused if `outward` has left the fork's path in this text, as it was escaped or cut."""
+        """Raises RunRefused if `outward` has left the fork's path in this text, as it was escaped or cut."""
         if self._fork_id in text:
-            raise Refused(f"{name} holds the fork's path in another spelling; use the bubblewrap back end")
+            raise RunRefused(f"{name} holds the fork's path in another spelling; use the bubblewrap back end")
 
 
 def _holds(file: str, *wanted: bytes) -> bool:

@@ -11,17 +11,17 @@ import psutil
 from specproxy_sandbox import comparison, repository
 from specproxy_sandbox.backends.interface import Backend, Command, observes
 from specproxy_sandbox.cache_entries import CacheEntries
-from specproxy_sandbox.errors import Refused, Stale, Unusable
+from specproxy_sandbox.errors import RunRefused, Stale, Unusable
 from specproxy_sandbox.fork import EarlierRun, Fork
 from specproxy_sandbox.journal import Answer
 from specproxy_sandbox.notes import Notes
 from specproxy_sandbox.observing.harmless import is_bytecode
-from specproxy_sandbox.observing.record import Read, Record
+from specproxy_sandbox.observing.record import AccessRecord, Read
+from specproxy_sandbox.outside_inputs import OutsideInputs, sign_of_a_service
 from specproxy_sandbox.paths import links_in_proc, within
 from specproxy_sandbox.process import Process
 from specproxy_sandbox.reads import changed_reads
 from specproxy_sandbox.snapshot import Difference
-from specproxy_sandbox.surroundings import Surroundings, sign_of_a_service
 from specproxy_sandbox.temporary import Leftovers
 
 # Workers and the like end a moment after the command that started them.
@@ -42,7 +42,7 @@ class Run:
     """One sandboxed run, from syncing its fork to promoting its changes. A `Process` executes it.
 
     An observed run depends on what its record shows. Any other is taken to depend on the whole workspace and
-    on its `Surroundings`.
+    on its `OutsideInputs`.
     """
 
     def __init__(
@@ -58,8 +58,8 @@ class Run:
         `texts` are the arguments of the guess. `visible` is what the command can see of this machine.
 
         Raises:
-            Refused: the fork failed; or nothing would show what the guess does with a folder, an output or a
-                service that it names.
+            RunRefused: the fork failed; or nothing would show what the guess does with a folder, an output or
+                a service that it names.
         """
         self.observed = observes(backend)
         texts = list(texts)
@@ -74,32 +74,32 @@ class Run:
         self._cache_entries = CacheEntries(fork)
         self._name = (tuple(command.argv), command.cwd, tuple(texts))
         self._confined = backend.name != "worktree"
-        self._surroundings = Surroundings(
+        self._outside_inputs = OutsideInputs(
             command, texts, fork.survey.trees, watch=not self.observed, visible=visible
         )
-        reads = [*self._surroundings.reads, *fork.survey.inputs, *sorted(fork.wanted)]
+        reads = [*self._outside_inputs.reads, *fork.survey.inputs, *sorted(fork.wanted)]
         self.launch = backend.launch(fork, command, reads)
         if not self.observed:
             self._refuse_named_paths()
             self._refuse_a_service(command, texts)
         self._leftovers = Leftovers(self.launch.temporary, self.launch.mounted)
         self._notes = Notes(fork, command)
-        self._record: Record | None = None
+        self._record: AccessRecord | None = None
         self._members: dict[int, str] = {}
         self._failed_attempts = self._reads_checked = 0
         self._is_finished = False
         self._overhead = self._overhead_before = 0.0
 
     def _refuse_named_paths(self) -> None:
-        for path in self._surroundings.named:
+        for path in self._outside_inputs.named:
             if not os.path.isfile(path) and not within(os.path.realpath(path), *self.fork.survey.inputs):
-                raise Refused(
+                raise RunRefused(
                     f"the call names {path}, outside the workspace; if it is only read, see `inputs`"
                 )
 
     def _refuse_a_service(self, command: Command, texts: list[str]) -> None:
         if sign := sign_of_a_service(command, texts):
-            raise Refused(f"runs are not observed here, and this one may use a service: {sign}")
+            raise RunRefused(f"runs are not observed here, and this one may use a service: {sign}")
 
     @property
     def setup(self) -> object:
@@ -140,7 +140,7 @@ class Run:
         """Record an idle server's state, so that only later changes count against the guess.
 
         Raises:
-            Refused: the server has a file open that the sync has replaced.
+            RunRefused: the server has a file open that the sync has replaced.
         """
         self.follow(process)
         self.fork.link_neighbours()
@@ -161,7 +161,7 @@ class Run:
                 yield path
 
     def check_progress(self, process: Process, *, thorough: bool = False) -> None:
-        """Raises Refused as soon as a run in flight cannot be served.
+        """Raises RunRefused as soon as a run in flight cannot be served.
 
         It looks only at what the run has read since the last time, unless `thorough`.
         """
@@ -176,14 +176,14 @@ class Run:
                 raise Stale(f"{changed} changed after the fork")
 
     def check_disk(self) -> None:
-        """Raises Refused if the run has written too much."""
+        """Raises RunRefused if the run has written too much."""
         self.fork.check_disk()
 
     def check_state(self, process: Process) -> None:
         """Check, once the process has answered, that all the run's effects are in files.
 
         Raises:
-            Refused: the run left state that is not in files, or needed something that the sandbox withheld.
+            RunRefused: the run left state that is not in files, or needed what the sandbox withheld.
         """
         self.follow(process)
         self._check_walls(process)
@@ -202,23 +202,23 @@ class Run:
         if process.record:
             process.record.raise_if_ended()
         if process.network and process.network.failed_attempts() > self._failed_attempts:
-            raise Refused("the run tried to use the network; set `network: true` if guesses may")
+            raise RunRefused("the run tried to use the network; set `network: true` if guesses may")
 
     def collect(self, output: str) -> None:
         """Find the changes of a run that has ended, and whose answer was `output`.
 
         Raises:
-            Refused: the run did something that cannot be promoted, or that the sandbox blocked.
+            RunRefused: the run did something that cannot be promoted, or that the sandbox blocked.
         """
         self.fork.unlink_neighbours()
         if self._record:
             self._record.raise_if_ended(finished=True)
             if not self._record.has_begun:
-                raise Refused(f"the sandbox did not start: {output[-500:].strip()}")
+                raise RunRefused(f"the sandbox did not start: {output[-500:].strip()}")
         elif self._confined and (blocked := _first_line_with(_BLOCKED, output)):
-            raise Refused(f"the run met the sandbox's walls ({blocked!r}); see `writable` and `network`")
+            raise RunRefused(f"the run met the sandbox's walls ({blocked!r}); see `writable` and `network`")
         if self.fork.relocation and (too_long := _TOO_LONG.search(output)):
-            raise Refused(f"{self.fork.prefix} is too long a path for the run's socket ({too_long[0]!r})")
+            raise RunRefused(f"{self.fork.prefix} is too long a path for the run's socket ({too_long[0]!r})")
         if folder := self._leftovers.lost_folder_in(output):
             raise Unusable(f"its report names {folder}, a temporary folder that only the sandbox has")
         if self.fork.relocation:
@@ -245,7 +245,7 @@ class Run:
     def why_stale(self) -> str | None:
         """The first change that makes the run stale, in words."""
         if not self.observed:
-            changed = next(iter(self._surroundings.changes() or self.fork.outside_changes()), None)
+            changed = next(iter(self._outside_inputs.changes() or self.fork.outside_changes()), None)
             return changed and f"{changed} changed after the fork"
         reads = self._record.reads_so_far() if self._record else []
         reads += [(change.path, "stamp") for change in self.changes]
@@ -291,9 +291,9 @@ class Run:
         """Apply the run's changes to the workspace, and keep its `answer` with them.
 
         Raises:
-            Refused: something that matters has changed. The workspace is then as it was.
+            RunRefused: something that matters has changed. The workspace is then as it was.
         """
-        if not self.observed and (changed := self._surroundings.changes()):
+        if not self.observed and (changed := self._outside_inputs.changes()):
             raise Stale(f"{changed[0]} changed after the fork")
         self.fork.promote(
             self._notes.merged(self.changes) if self._record else self.changes,
@@ -310,11 +310,11 @@ class Run:
 
 
 def await_stragglers(why_not_done: Callable[[], str | None], poll_s: float) -> None:
-    """Wait for a run's last processes to end. Raises Refused, with the reason, if they take too long."""
+    """Wait for a run's last processes to end. Raises RunRefused, with the reason, if they take too long."""
     deadline = time.monotonic() + STRAGGLER_GRACE
     while why := why_not_done():
         if time.monotonic() > deadline:
-            raise Refused(why)
+            raise RunRefused(why)
         time.sleep(poll_s)
 
 

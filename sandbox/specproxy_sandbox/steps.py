@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
-from specproxy_sandbox.errors import Refused
+from specproxy_sandbox.errors import RunRefused
 from specproxy_sandbox.snapshot import Stamp, is_folder, same_file
 
 # Windows lacks these flags, and has no sandbox; but its commands import this package too.
 _FOLDER_ONLY = os.O_RDONLY | getattr(os, "O_DIRECTORY", 0) | getattr(os, "O_NOFOLLOW", 0)
 
 
-class Step(NamedTuple):
+class PromotionStep(NamedTuple):
     """One change to one path of the workspace."""
 
     action: Literal["put", "remove", "make_folder", "remove_folder", "set_mode"]
@@ -28,17 +28,17 @@ class Step(NamedTuple):
     new: Stamp | None
 
 
-def apply(step: Step, workspace: str, new_file: str, old_file: str) -> None:
+def apply(step: PromotionStep, workspace: str, new_file: str, old_file: str) -> None:
     """Take a step. The file to put waits at `new_file`; the one that it displaces is kept at `old_file`.
 
     Raises:
-        Refused: the path is not as the step expects.
+        RunRefused: the path is not as the step expects.
         OSError: the step failed, or a symlink is in the way.
     """
     with _folder_of(step.path, workspace) as (folder, name):
         found = Stamp.at(name, folder)
         if found != step.old and not (step.old and not step.old.changed and same_file(found, step.old)):
-            raise Refused(f"{step.path} changed during the promotion")
+            raise RunRefused(f"{step.path} changed during the promotion")
         match step.action:
             case "put" if step.old:
                 # A link and then a rename: at no moment is the file missing.
@@ -57,10 +57,10 @@ def apply(step: Step, workspace: str, new_file: str, old_file: str) -> None:
             case "set_mode":
                 _set_mode(name, folder, step.new)
     if step.action in ("put", "remove") and step.old and not same_file(Stamp.at(old_file), step.old):
-        raise Refused(f"{step.path} changed during the promotion")
+        raise RunRefused(f"{step.path} changed during the promotion")
 
 
-def undo(step: Step, workspace: str, old_file: str) -> None:
+def undo(step: PromotionStep, workspace: str, old_file: str) -> None:
     """Reverse a step, if it was taken. Raises OSError where the user's later changes are in the way."""
     with _folder_of(step.path, workspace) as (folder, name):
         now = Stamp.at(name, folder)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from specproxy_sandbox.caches import JEST_CACHE
-from specproxy_sandbox.errors import Refused
+from specproxy_sandbox.errors import RunRefused
 from specproxy_sandbox.observing.harmless import is_harmless_in_temporary
 from specproxy_sandbox.paths import ancestors, outermost, remove
 from specproxy_sandbox.promotion import copy_out
@@ -52,7 +52,7 @@ class Leftovers:
         self._before = {real: self._scan(real) for real in self._folders}
 
     def collect(self) -> None:
-        """Raises Refused if the run has left something that cannot be added to the real folder."""
+        """Raises RunRefused if the run has left something that cannot be added to the real folder."""
         self._found = {}
         for folder, private in self._folders.items():
             changed = differences(self._before.get(folder, {}), self._scan(folder))
@@ -61,7 +61,7 @@ class Leftovers:
             reals = (folder + path[len(private) :] for path in left if path != private)
             for real in outermost(path for path in reals if path not in self._scaffold):
                 if os.path.lexists(real) or not os.path.isdir(os.path.dirname(real)):
-                    raise Refused(f"the run wrote {real}, in a folder that is private to the sandbox")
+                    raise RunRefused(f"the run wrote {real}, in a folder that is private to the sandbox")
                 self._found[real] = private + real[len(folder) :]
 
     def lost_folder_in(self, report: str) -> str | None:

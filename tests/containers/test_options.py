@@ -16,7 +16,7 @@ from mcp_specproxy.config.sandbox import SandboxConfig
 from mcp_specproxy.sandboxed.setup import confinement_for, workspace_for
 from specproxy_sandbox.backends.container import Container
 from specproxy_sandbox.backends.interface import Command, Confinement
-from specproxy_sandbox.containers.engine import Engine, EngineUnavailable
+from specproxy_sandbox.containers.engine import ContainerEngine, EngineUnavailable
 from specproxy_sandbox.containers.mounts import Mounts
 from specproxy_sandbox.workspace import Workspace
 from tests.containers.serving import IMAGE, on
@@ -46,7 +46,7 @@ def podman(rootless, controllers):
 )
 def test_each_engine_gets_the_options_that_it_needs_and_takes(engine, monkeypatch, user, info, options):
     engine.info = info
-    found = Engine("docker", IMAGE)
+    found = ContainerEngine("docker", IMAGE)
     with monkeypatch.context() as patch:
         patch.setattr(os, "getuid", lambda: user)
         patch.setattr(os, "getgid", lambda: 100)
@@ -134,14 +134,14 @@ def daemon(socket_path):
 
 def test_dockers_client_without_a_daemon_is_a_stopped_engine(socket_path):
     with pytest.raises(EngineUnavailable, match=r"^docker is not running"):
-        Engine("docker", IMAGE)
+        ContainerEngine("docker", IMAGE)
 
 
 def test_dockers_client_is_understood(daemon):
     with pytest.raises(EngineUnavailable, match=r"^docker does not have the image other"):
-        Engine("docker", "other")
+        ContainerEngine("docker", "other")
     daemon.line = " ".join(" ".join(psutil.Process().cmdline()).split())
-    inside = Engine("docker", IMAGE).look_inside("any")
+    inside = ContainerEngine("docker", IMAGE).look_inside("any")
     assert (inside.processes, inside.folders) == ({os.getpid(): daemon.line}, {os.getcwd()})
 
 

@@ -10,7 +10,7 @@ from specproxy_sandbox.backends.container import Container
 from specproxy_sandbox.backends.interface import Command, Confinement
 from specproxy_sandbox.container_server import ContainerRun, ServerContainers
 from specproxy_sandbox.containers.private_files import PrivateCopy
-from specproxy_sandbox.errors import Refused, Stale
+from specproxy_sandbox.errors import RunRefused, Stale
 from specproxy_sandbox.pool import Pool, sweep
 from specproxy_sandbox.process import Process
 from specproxy_sandbox.workspace import Workspace
@@ -83,7 +83,7 @@ def test_a_server_that_holds_a_replaced_file_open_is_not_used(engine, tmp_path, 
 def test_status_125_is_never_a_result(engine, tmp_path, workspace):
     sandbox = Sandbox(Container(engine.name, Confinement(image=IMAGE)), tmp_path / "forks", workspace)
     assert sandbox.promoted("exit 124").status == 124
-    with pytest.raises(Refused, match="the container engine failed"):
+    with pytest.raises(RunRefused, match="the container engine failed"):
         sandbox.promoted("touch made; exit 125")
     assert not (workspace / "made").exists()
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from specproxy_sandbox.errors import Refused, Unavailable
+from specproxy_sandbox.errors import RunRefused, Unavailable
 from tests.sandbox.projects import Sandbox, every_trace, only, sh
 
 pytestmark = only("worktree-unobserved")
@@ -34,7 +34,7 @@ def test_any_change_that_could_matter_blocks_promotion(sandbox, workspace, edit)
         sh(workspace, edit)
         before = every_trace(workspace)
         assert not run.fresh()
-        with pytest.raises(Refused, match="changed after the fork"):
+        with pytest.raises(RunRefused, match="changed after the fork"):
             run.promote()
     assert every_trace(workspace) == before
 
@@ -91,7 +91,7 @@ def test_a_change_outside_the_workspace_blocks_where_the_run_may_read_it(backend
         assert run.fresh()
         sh(around, edit)
         assert not run.fresh(), why
-        with pytest.raises(Refused):
+        with pytest.raises(RunRefused):
             run.promote()
 
 
@@ -109,7 +109,7 @@ def test_a_guess_that_names_a_folder_or_output_elsewhere_is_not_run(backend, hom
     (workspace.parent / "other").mkdir()
     script = script.format(around=workspace.parent)
     with (
-        pytest.raises(Refused, match="outside the workspace"),
+        pytest.raises(RunRefused, match="outside the workspace"),
         Sandbox(backend, home, workspace).levelled(script),
     ):
         pass
@@ -122,5 +122,5 @@ def test_a_check_made_for_the_real_call_does_not_cover_another_proxys_promotion(
         assert one.fresh()
         assert other.fresh()
         one.promote(just_checked=True)
-        with pytest.raises(Refused, match="changed after the fork"):
+        with pytest.raises(RunRefused, match="changed after the fork"):
             other.promote(just_checked=True)

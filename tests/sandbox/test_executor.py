@@ -12,7 +12,7 @@ import pytest
 from mcp_specproxy.calls import Call, Guess
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.policy.policy import Policy
-from mcp_specproxy.sandboxed.history import History, same_ending
+from mcp_specproxy.sandboxed.history import CommandHistory, same_ending
 from mcp_specproxy.sandboxed.setup import remove_forks
 from tests.sandbox.loop import FINISHED, STARTED, script_loop
 from tests.sandbox.projects import every_trace, only, sh
@@ -272,7 +272,7 @@ def test_a_missing_back_end_gives_a_message_and_no_speculation(tmp_path, workspa
 
 def test_only_a_command_that_has_really_run_or_that_the_user_wrote_down_is_run_ahead():
     policy = Policy("s", ServerSettings(tools={"run": "sandbox"}), [{"name": "run"}])
-    history, call = History(lambda subject: False, None), Call("s", "run", {"command": "rm x"})
+    history, call = CommandHistory(lambda subject: False, None), Call("s", "run", {"command": "rm x"})
     invented, written = policy.candidates([Guess(call, 0.9, "patterns"), Guess(call, 0.9, "rules")])
     assert (history.vouches_for(invented), history.vouches_for(written)) == (False, True)
     history.real_ended(policy.decide(call))
@@ -281,7 +281,7 @@ def test_only_a_command_that_has_really_run_or_that_the_user_wrote_down_is_run_a
 
 def test_a_rerun_is_needless_only_if_no_file_is_newer_than_the_last_real_run():
     policy = Policy("s", ServerSettings(tools={"run": "sandbox"}), [{"name": "run"}])
-    history, call = History(lambda subject: False, None), Call("s", "run", {"command": "make"})
+    history, call = CommandHistory(lambda subject: False, None), Call("s", "run", {"command": "make"})
     [again] = policy.candidates([Guess(call, 0.9, "rerun")])
     before = time.time_ns() - 1
     assert not history.is_needless(again, before)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from specproxy_sandbox import snapshot
-from specproxy_sandbox.errors import Refused, Unavailable
+from specproxy_sandbox.errors import RunRefused, Unavailable
 from specproxy_sandbox.pool import sweep
 from tests.sandbox.projects import Sandbox, every_trace, only, repository, sh, tree
 
@@ -30,7 +30,7 @@ def test_a_discarded_guess_leaves_no_trace_in_the_workspace_or_the_next_fork(san
     vandal = """git stash -q; git checkout -qb other; git commit -q --allow-empty -m guess; git gc -q
         mkdir -p .git/hooks; echo exit > .git/hooks/pre-commit; rm -r src; echo x > c.txt
         mkdir -p new/locked; touch new/locked/x; chmod 0 new/locked; chmod 500 build"""
-    with pytest.raises(Refused), sandbox.ahead(vandal):
+    with pytest.raises(RunRefused), sandbox.ahead(vandal):
         pass
     assert every_trace(workspace) == before
     with sandbox.levelled() as run:
@@ -103,7 +103,7 @@ def test_linked_worktrees_subfolders_and_submodules_have_private_git_state(
     sandbox = Sandbox(backend, home, tmp_path / layout)
     assert sandbox.output(GIT_VIEW) == sh(tmp_path / layout, GIT_VIEW).stdout.decode()
     before = every_trace(workspace)
-    with pytest.raises(Refused, match="git's own state"):
+    with pytest.raises(RunRefused, match="git's own state"):
         sandbox.promoted("git commit -q --allow-empty -m guess")
     assert every_trace(workspace) == before
 
@@ -141,7 +141,7 @@ def test_a_workspace_beyond_a_limit_is_refused_before_anything_is_copied(
 @only("worktree")
 def test_forks_are_limited_in_number_and_swept_when_unused(sandbox, home):
     held = [sandbox.pool.acquire() for _ in range(sandbox.pool.max_forks)]
-    with pytest.raises(Refused, match="max_forks"):
+    with pytest.raises(RunRefused, match="max_forks"):
         sandbox.pool.acquire()
     for fork in held:
         fork.level()

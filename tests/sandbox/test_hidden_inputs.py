@@ -9,7 +9,7 @@ import pytest
 
 from specproxy_sandbox.backends.choice import choose
 from specproxy_sandbox.backends.interface import Confinement
-from specproxy_sandbox.errors import Refused, Unusable
+from specproxy_sandbox.errors import RunRefused, Unusable
 from specproxy_sandbox.observing.view import measure, status_of
 from tests.sandbox.loop import TOOLS
 from tests.sandbox.projects import Sandbox, only, python, sh, tree, working_backend
@@ -36,7 +36,7 @@ def backend(request, monkeypatch):
     ],
 )
 def test_a_run_that_looks_at_other_processes_is_not_served(sandbox, workspace, code):
-    with pytest.raises(Refused, match="other processes"):
+    with pytest.raises(RunRefused, match="other processes"):
         sandbox.output(python(workspace, f"import os, socket; {code.format(pid=os.getpid())}"))
 
 
@@ -53,7 +53,7 @@ def test_a_run_may_list_processes_to_find_its_own_children(sandbox):
         pytest.skip("pgrep is not installed")
     assert sandbox.output("sleep 9 & pgrep -P $$ | grep -cx $!; kill $!") == "1\n"
     for line in ("pgrep sleep", "pgrep -P 1"):
-        with pytest.raises(Refused, match="other processes"):
+        with pytest.raises(RunRefused, match="other processes"):
             sandbox.output(line)
 
 
@@ -187,7 +187,7 @@ def test_probation_compares_files_that_could_hide_the_forks_path(sandbox, worksp
 @only("landlock")
 @pytest.mark.parametrize("target", ["out", "/dev/stdout"])
 def test_the_forks_path_in_another_spelling_is_never_served(sandbox, target):
-    with pytest.raises(Refused, match="in another spelling"):
+    with pytest.raises(RunRefused, match="in another spelling"):
         sandbox.output(f"pwd | sed s,/,%2F,g > {target}")
 
 
@@ -203,6 +203,6 @@ def test_a_fork_stands_among_symlinks_only_while_a_command_runs(sandbox, home, w
         assert links_around(home, workspace) == []
     with sandbox.ahead("cat ../neighbour") as (_, outcome):
         assert (outcome.stdout, links_around(home, workspace)) == (b"there", [])
-    with pytest.raises(Refused):
+    with pytest.raises(RunRefused):
         sandbox.output("echo > ../neighbour")
     assert links_around(home, workspace) == []

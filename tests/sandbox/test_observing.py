@@ -12,7 +12,7 @@ import pytest
 
 from specproxy_sandbox.backends.choice import choose
 from specproxy_sandbox.backends.interface import Confinement
-from specproxy_sandbox.errors import Refused, Stale
+from specproxy_sandbox.errors import RunRefused, Stale
 from specproxy_sandbox.observing import harmless
 from specproxy_sandbox.temporary import is_throwaway
 from tests.sandbox.loop import TOOLS
@@ -125,7 +125,7 @@ def test_a_run_in_flight_is_stale_for_what_the_last_one_read(sandbox, workspace)
 def test_a_run_is_ended_before_it_changes_or_locks_anything_outside(sandbox, workspace, script):
     sh(workspace.parent, AROUND)
     before = every_trace(workspace.parent / "lib")
-    with pytest.raises(Refused, match=f"{workspace.parent}/lib/rate"):
+    with pytest.raises(RunRefused, match=f"{workspace.parent}/lib/rate"):
         sandbox.output(f"{script} 2> /dev/null; sleep 100")
     assert every_trace(workspace.parent / "lib") == before
 
@@ -145,7 +145,7 @@ def test_a_run_that_ignores_tmpdir_keeps_its_random_names_only_if_it_is_served(s
     folder = outcome.stdout.decode().strip()
     assert os.path.exists(f"{folder}/file") == served
     shutil.rmtree(folder, ignore_errors=True)
-    with pytest.raises(Refused, match=f"writes {folder}"):
+    with pytest.raises(RunRefused, match=f"writes {folder}"):
         sandbox.output(f"mkdir {folder}")
 
 
@@ -153,7 +153,7 @@ def test_a_run_that_ignores_tmpdir_keeps_its_random_names_only_if_it_is_served(s
 @pytest.mark.parametrize("action", ["cat", "touch"])
 def test_a_relocated_run_cannot_reach_the_real_workspace(sandbox, workspace, action):
     (workspace.parent / "settings").write_text(f"{workspace}/c.txt")
-    with pytest.raises(Refused, match=f"left its fork .*{workspace}/c.txt"):
+    with pytest.raises(RunRefused, match=f"left its fork .*{workspace}/c.txt"):
         sandbox.output(f"{action} $(cat ../settings)")
 
 
@@ -173,7 +173,7 @@ def test_a_hidden_file_is_named_and_shown_to_the_next_run(sandbox, tmp_path_fact
         pytest.skip("only /tmp is hidden")
     (hidden / "data").write_text("data")
     script = {"script": 'cat "$DATA" || echo skipped', "env": {"DATA": f"{hidden}/data"}}
-    with pytest.raises(Refused, match=f"{hidden}, which the sandbox hides"):
+    with pytest.raises(RunRefused, match=f"{hidden}, which the sandbox hides"):
         sandbox.output(**script)
     assert sandbox.output(**script) == "data"
 
@@ -221,7 +221,7 @@ def connecting(workspace, address):
 def test_a_run_that_tries_a_service_is_ended_and_the_service_named(sandbox, workspace, addresses, kind):
     address, listener = (each[kind] for each in addresses)
     named = f"port {address[1]}" if kind == "port" else "@" if kind == "abstract" else r"/s\b"
-    with pytest.raises(Refused, match=named):
+    with pytest.raises(RunRefused, match=named):
         sandbox.output(connecting(workspace, address))
     with pytest.raises(BlockingIOError):
         listener.accept()
@@ -266,7 +266,7 @@ def test_a_run_never_holds_a_fixed_port_of_the_machine(sandbox, workspace):
         address = free.getsockname()
     script = python(workspace, f"import socket; socket.create_server({address!r})")
     if sandbox.backend.relocates:
-        with pytest.raises(Refused, match=f"listens on port {address[1]}"):
+        with pytest.raises(RunRefused, match=f"listens on port {address[1]}"):
             sandbox.output(script)
         return
     with sandbox.ahead(script) as (run, _):
@@ -286,7 +286,7 @@ def test_a_run_signals_only_its_own_processes(sandbox):
     assert sandbox.output("sleep 100 & kill $!; wait; echo done") == "done\n"
     with subprocess.Popen(["sleep", "100"]) as other:
         try:
-            with pytest.raises(Refused, match=f"signals process {other.pid}"):
+            with pytest.raises(RunRefused, match=f"signals process {other.pid}"):
                 sandbox.output(f"kill {other.pid}")
             assert other.poll() is None
         finally:
@@ -309,7 +309,7 @@ child.send_signal(signal.SIGCONT); child.terminate(); print(child.wait())"""
 
 
 def test_a_debugger_in_the_run_is_named(sandbox, workspace):
-    with pytest.raises(Refused, match="calls ptrace"):
+    with pytest.raises(RunRefused, match="calls ptrace"):
         sandbox.output(python(workspace, "import ctypes; ctypes.CDLL(None).ptrace(0, 0, 0, 0)"))
 
 
@@ -355,7 +355,7 @@ def test_a_move_that_fails_only_across_the_sandboxs_mounts_is_not_served(sandbox
 try: os.rename(name := tempfile.mkstemp()[1], 'new')
 except OSError: os.unlink(name)"""
     if os.stat("/tmp").st_dev == os.stat(workspace).st_dev:
-        with pytest.raises(Refused, match=f"{workspace}/new, across"):
+        with pytest.raises(RunRefused, match=f"{workspace}/new, across"):
             sandbox.output(python(workspace, code))
 
 
@@ -363,7 +363,7 @@ def test_whatever_a_discarded_run_did_is_undone_without_a_scan_of_the_fork(sandb
     look = "find . -name .git -prune -o -printf '%p %m %y %n %l\\n' | sort; cat src/* c.txt"
     mess = """mv src lib; mkdir -p src/a.txt/x; ln c.txt hard; echo 1 >> hard
     rm -r build; ln -s lib build; chmod 0 lib"""
-    with pytest.raises(Refused, match="cannot use"):
+    with pytest.raises(RunRefused, match="cannot use"):
         sandbox.output(mess)
     assert sandbox.output(look) == sh(workspace, look).stdout.decode()
 

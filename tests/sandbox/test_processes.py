@@ -12,7 +12,7 @@ from specproxy_sandbox import capture
 from specproxy_sandbox.backends.choice import choose
 from specproxy_sandbox.backends.interface import Confinement
 from specproxy_sandbox.capture import Outcome, Setting
-from specproxy_sandbox.errors import Refused, Unavailable
+from specproxy_sandbox.errors import RunRefused, Unavailable
 from specproxy_sandbox.process import Process
 from tests.sandbox.projects import Sandbox, only, python
 from tests.support.programs import ROOT
@@ -30,18 +30,18 @@ def test_output_and_status_are_kept_as_they_are(sandbox):
 
 def test_a_command_that_reads_piped_input_is_refused(sandbox):
     assert sandbox.output("echo fine", setting=Setting(piped_input=True)) == "fine\n"
-    with pytest.raises(Refused, match="standard input"):
+    with pytest.raises(RunRefused, match="standard input"):
         sandbox.output("cat", setting=Setting(piped_input=True))
 
 
 def test_endless_output_is_refused(sandbox, monkeypatch):
     monkeypatch.setattr(capture, "MAX_OUTPUT_BYTES", 1000)
-    with pytest.raises(Refused, match="more than 1,000 bytes"):
+    with pytest.raises(RunRefused, match="more than 1,000 bytes"):
         sandbox.output("yes")
 
 
 def test_a_run_that_leaves_a_daemon_is_refused_and_the_daemon_ended(sandbox, workspace):
-    with pytest.raises(Refused, match="left a process running"):
+    with pytest.raises(RunRefused, match="left a process running"):
         sandbox.output(python(workspace, "import os, time\nif not os.fork(): os.setsid(); time.sleep(100)"))
     # The lock on the fork is free only once all its processes have gone.
     with sandbox.levelled() as run:
@@ -95,7 +95,7 @@ def test_a_run_writes_only_the_fork_and_the_listed_folders(backend, home, worksp
     sandbox = Sandbox(
         choose(backend.name, Confinement(writable=[str(cache)], observe=backend.observes)), home, workspace
     )
-    with pytest.raises(Refused, match="/new"):
+    with pytest.raises(RunRefused, match="/new"):
         sandbox.promoted("touch out/new")
     sandbox.promoted("touch ../cache/entry")
     assert (os.listdir(outside), os.listdir(cache)) == ([], ["entry"])
@@ -121,7 +121,7 @@ def test_bubblewrap_hides_a_socket_even_in_a_folder_that_the_run_can_read(
 def test_a_run_that_needs_the_network_is_refused_unless_that_is_allowed(sandbox, home, workspace):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         script = python(workspace, CONNECT.format(family="", address=listener.getsockname()))
-        with pytest.raises(Refused, match="tried to use the network"):
+        with pytest.raises(RunRefused, match="tried to use the network"):
             sandbox.output(script)
         allowed = Sandbox(choose("bubblewrap", Confinement(network=True, observe=False)), home, workspace)
         assert allowed.output(script) == "True\n"
@@ -157,5 +157,5 @@ def test_bubblewrap_is_the_default_where_it_works(backend):
 )
 def test_an_unobserved_command_that_may_use_a_service_is_not_run(sandbox, script, env, named):
     assert sandbox.output("echo 1", env={"SSH_AUTH_SOCK": "/run/agent.sock", "http_proxy": "localhost:3128"})
-    with pytest.raises(Refused, match=named), sandbox.levelled(script, env):
+    with pytest.raises(RunRefused, match=named), sandbox.levelled(script, env):
         pass

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 import pytest
 
 from specproxy_sandbox import steps
-from specproxy_sandbox.errors import Refused
+from specproxy_sandbox.errors import RunRefused
 from specproxy_sandbox.journal import STAGING, Journal, recover
 from tests.sandbox.killing import kill_before_change
 from tests.sandbox.projects import Sandbox, only, repository, sh, tree
@@ -89,7 +89,7 @@ def test_a_promotion_that_fails_half_way_is_undone(sandbox, workspace, monkeypat
         apply(*arguments)
 
     monkeypatch.setattr(steps, "apply", full_disk)
-    with pytest.raises(Refused, match="No space left"):
+    with pytest.raises(RunRefused, match="No space left"):
         sandbox.promoted(EVERY_KIND)
     assert tree(workspace) == before
 
@@ -108,7 +108,7 @@ def test_a_change_made_after_the_check_is_neither_overwritten_nor_followed(
         apply(*arguments)
 
     monkeypatch.setattr(steps, "apply", edit_first)
-    with pytest.raises(Refused):
+    with pytest.raises(RunRefused):
         sandbox.promoted("echo run | tee c.txt src/a.txt src/new.txt")
     assert [tree(workspace.parent, without=(".git", "forks"))] == expected
 
@@ -125,14 +125,14 @@ def test_of_two_proxies_that_promote_at_once_one_is_refused(backend, workspace, 
 
     with ThreadPoolExecutor() as threads:
         errors = [job.exception() for job in [threads.submit(proxy, name) for name in ("x", "y")]]
-    assert sorted(isinstance(error, Refused) for error in errors) == [False, True]
+    assert sorted(isinstance(error, RunRefused) for error in errors) == [False, True]
     assert sorted(len(list(workspace.glob(f"{name}*"))) for name in ("x", "y")) == [0, 50]
 
 
 @only("worktree")
 def test_a_staging_folder_that_is_not_ours_is_left_alone(sandbox, workspace):
     sh(workspace, f"mkdir {STAGING}; touch {STAGING}/0.old")
-    with pytest.raises(Refused, match="another state folder"):
+    with pytest.raises(RunRefused, match="another state folder"):
         sandbox.promoted("touch new")
     assert (workspace / STAGING / "0.old").exists()
 
@@ -152,7 +152,7 @@ def test_a_staging_folder_that_is_not_ours_is_left_alone(sandbox, workspace):
 def test_what_cannot_be_promoted_is_refused_whole(sandbox, workspace, script, reason):
     os.link(workspace / "c.txt", workspace / "hard")
     before = tree(workspace, without=())
-    with pytest.raises(Refused, match=reason):
+    with pytest.raises(RunRefused, match=reason):
         sandbox.promoted(f"touch also; {script}")
     assert tree(workspace, without=()) == before
     assert sandbox.output("ls . ..") == sh(workspace, "ls . ..").stdout.decode()
@@ -163,7 +163,7 @@ EVERY_BACKEND = only("bubblewrap", "bubblewrap-unobserved", "landlock")
 
 @EVERY_BACKEND
 def test_a_file_that_someone_has_open_is_not_replaced_under_them(sandbox, workspace):
-    with open(workspace / "c.txt", "a"), pytest.raises(Refused, match=f"has {workspace}/c.txt open"):
+    with open(workspace / "c.txt", "a"), pytest.raises(RunRefused, match=f"has {workspace}/c.txt open"):
         sandbox.promoted("echo more >> c.txt")
     sandbox.promoted("echo more >> c.txt")
     assert (workspace / "c.txt").read_text() == "three\nmore\n"
@@ -174,7 +174,10 @@ def test_a_file_that_someone_has_open_is_not_replaced_under_them(sandbox, worksp
     [("rm c.txt; echo new > c.txt", True), ("echo new > n; mv n c.txt", True), ("mv c.txt c.old", False)],
 )
 def test_an_open_file_may_be_replaced_where_a_direct_run_would_replace_it(sandbox, workspace, script, served):
-    with open(workspace / "c.txt") as held, nullcontext() if served else pytest.raises(Refused, match="open"):
+    with (
+        open(workspace / "c.txt") as held,
+        nullcontext() if served else pytest.raises(RunRefused, match="open"),
+    ):
         sandbox.promoted(script)
         assert (held.read(), (workspace / "c.txt").read_text()) == ("three\n", "new\n")
 
@@ -203,7 +206,7 @@ def test_output_in_the_temporary_folder_is_carried_over_or_the_run_is_refused(sa
         assert os.listdir(temporary) == []
         run.promote()
     assert outcome.stdout == (temporary / "report/a/index").read_bytes() == f"{temporary}\n".encode()
-    with pytest.raises(Refused, match=f"{temporary}/report"):
+    with pytest.raises(RunRefused, match=f"{temporary}/report"):
         sandbox.promoted(script, env={"TMPDIR": str(temporary)})
 
 
@@ -211,7 +214,7 @@ def test_a_stale_run_leaves_nothing_in_the_temporary_folder(sandbox, workspace, 
     temporary = tmp_path_factory.mktemp("temporary")
     with sandbox.ahead('cp c.txt "$TMPDIR"', env={"TMPDIR": str(temporary)}) as (run, _):
         sh(workspace, "echo new > c.txt")
-        with pytest.raises(Refused):
+        with pytest.raises(RunRefused):
             run.promote()
     assert os.listdir(temporary) == []
 
@@ -236,6 +239,6 @@ def test_a_damaged_journal_is_reported_and_the_replaced_files_are_kept(sandbox, 
     next(home.glob("journals/*.json")).write_text("")
     recover(home)
     assert "is damaged" in caplog.text
-    with pytest.raises(Refused, match="is damaged"):
+    with pytest.raises(RunRefused, match="is damaged"):
         sandbox.promoted("touch new")
     assert (workspace / STAGING).is_dir()

@@ -35,7 +35,7 @@ _BLANKED = re.compile(
 )
 
 
-class Rule(NamedTuple):
+class ServerListRule(NamedTuple):
     """One item of `allowedMcpServers` or `deniedMcpServers` that names a command or a URL."""
 
     source: str
@@ -71,9 +71,9 @@ def _url_matches(url: str, pattern: str) -> bool:
     return any(fnmatchcase(spelling, one) for spelling in (url, f"{url}/") for one in globs)
 
 
-def _rules_in(layers: Sequence[Layer]) -> list[Rule]:
+def _rules_in(layers: Sequence[Layer]) -> list[ServerListRule]:
     return [
-        Rule(
+        ServerListRule(
             f"{key} in {layer.origin}",
             key == ALLOWED,
             layer.is_managed,
@@ -87,7 +87,7 @@ def _rules_in(layers: Sequence[Layer]) -> list[Rule]:
     ]
 
 
-def list_rules(paths: ClaudePaths) -> list[Rule]:
+def list_rules(paths: ClaudePaths) -> list[ServerListRule]:
     """The rules of all settings that allow or deny a server by its command or URL."""
     return _rules_in(SettingsFiles(paths, ClientFlags()).read().layers)
 

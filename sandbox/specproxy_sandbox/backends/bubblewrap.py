@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from specproxy_sandbox.backends.interface import Command, Confinement, Launch
+from specproxy_sandbox.backends.interface import Command, Confinement, LaunchPlan
 from specproxy_sandbox.caches import caches_in_temporary, installed_in, usual_caches
 from specproxy_sandbox.errors import Unavailable
 from specproxy_sandbox.fork import Fork
@@ -43,7 +43,7 @@ class Bubblewrap:
         self.observes = confinement.observe and not why_unobservable() and not _is_setuid(program)
         self._can_overlay: dict[tuple[str, ...], bool] = {}
 
-    def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> Launch:
+    def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> LaunchPlan:
         trees = fork.survey.trees
         scratch = str(fork.scratch)
         temporary = _folders("/tmp", "/var/tmp", command.env.get("TMPDIR"))
@@ -95,7 +95,7 @@ class Bubblewrap:
         argv = [*self._base, *options, "--chdir", command.cwd, "--", *command.argv]
         places = {path: (kind, path) for path, kind, _ in layers}
         network = self._confinement.network
-        return Launch(
+        return LaunchPlan(
             Command(argv, "/", command.env),
             hidden,
             watch_network=not network and not self.observes,

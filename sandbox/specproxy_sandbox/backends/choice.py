@@ -14,7 +14,7 @@ from specproxy_sandbox.backends.interface import Backend, Command, Confinement
 from specproxy_sandbox.backends.seatbelt import Seatbelt
 from specproxy_sandbox.backends.worktree import Landlock, Worktree
 from specproxy_sandbox.capture import capture
-from specproxy_sandbox.errors import Refused, Unavailable
+from specproxy_sandbox.errors import RunRefused, Unavailable
 from specproxy_sandbox.pool import Pool
 from specproxy_sandbox.run import Run
 from specproxy_sandbox.workspace import Workspace
@@ -60,7 +60,7 @@ def _proven(name: str, confinement: Confinement) -> Backend:
         prove(backend, confinement)
     except Unavailable:
         raise
-    except (Refused, OSError) as problem:
+    except (RunRefused, OSError) as problem:
         raise Unavailable(str(problem)) from problem
     return backend
 
@@ -87,21 +87,21 @@ def prove(backend: Backend, confinement: Confinement) -> None:
             run = start(_COPY)
             outcome = capture(run)
             if (outcome.status, outcome.stdout) != (3, os.fsencode(f"{workspace}\n")):
-                raise Refused(f"a shell script gave {outcome}")
+                raise RunRefused(f"a shell script gave {outcome}")
             if (workspace / "made").exists():
-                raise Refused("a run wrote to the workspace itself")
+                raise RunRefused("a run wrote to the workspace itself")
             run.promote()
             if not (workspace / "made").exists():
-                raise Refused("a promotion did not bring the run's file")
+                raise RunRefused("a promotion did not bring the run's file")
             if backend.name == "worktree":
                 return
-            with suppress(Refused):
+            with suppress(RunRefused):
                 capture(start(_WRITE_OUTSIDE))
             if (outside / "escaped").exists():
-                raise Refused("a run wrote outside its fork")
+                raise RunRefused("a run wrote outside its fork")
             if not confinement.network and _connects(start):
-                raise Refused("a run connected to a port of this machine")
-        except Refused as problem:
+                raise RunRefused("a run connected to a port of this machine")
+        except RunRefused as problem:
             raise Unavailable(f"the {backend.name} back end failed its proof: {problem}") from problem
         finally:
             fork.release()
@@ -111,7 +111,7 @@ def _connects(start: Callable[..., Run]) -> bool:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         host, port = address = listener.getsockname()
         code = f"import _socket; _socket.socket().connect({address!r})"
-        with suppress(Refused):
+        with suppress(RunRefused):
             capture(start(_CONNECT, os.path.realpath(sys.executable), code, f"{host}/{port}"))
         listener.setblocking(False)
         with suppress(BlockingIOError):

@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from specproxy_sandbox.backends.interface import Command, Confinement, Launch
-from specproxy_sandbox.containers.engine import Engine
+from specproxy_sandbox.backends.interface import Command, Confinement, LaunchPlan
+from specproxy_sandbox.containers.engine import ContainerEngine
 from specproxy_sandbox.containers.environment import container_environment, hand_over
 from specproxy_sandbox.containers.mounts import Mounts
 from specproxy_sandbox.errors import Unavailable
@@ -40,9 +40,9 @@ class Container:
             raise Unavailable(f"the {name} back end needs an `image`")
         self.name = name
         self.confinement = confinement
-        self.engine = Engine(name, confinement.image)
+        self.engine = ContainerEngine(name, confinement.image)
 
-    def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> Launch:
+    def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> LaunchPlan:
         inputs = [folder for folder in fork.workspace.inputs if os.path.isdir(folder)]
         mounts = Mounts(fork.workspace, inputs, self.confinement.writable, self.environment(command)["HOME"])
         scratch = str(fork.scratch)
@@ -57,7 +57,9 @@ class Container:
         """The variables that a container of this command gets, besides the image's own."""
         return container_environment(command.env, self.engine.image_environment)
 
-    def launch_with(self, command: Command, mounts: Mounts, fork_prefix: str, private_prefix: str) -> Launch:
+    def launch_with(
+        self, command: Command, mounts: Mounts, fork_prefix: str, private_prefix: str
+    ) -> LaunchPlan:
         """How to start a container. With no `fork_prefix` it has the workspace itself, and full priority."""
         engine = self.engine
         # Never one that was used before: the engine may still be removing that container.
@@ -74,7 +76,7 @@ class Container:
             *variables.options,
             *("--", engine.image, *variables.before_command, *command.argv),
         ]
-        return Launch(
+        return LaunchPlan(
             Command(argv, "/", variables.engine_environment),
             hurry=engine.hurry_command(name),
             stop=engine.stop_command(name),

@@ -21,7 +21,7 @@ class Command:
 
 
 @dataclass(frozen=True, slots=True)
-class Launch:
+class LaunchPlan:
     """The command that runs another inside a sandbox, and how to watch and control that run."""
 
     command: Command
@@ -65,7 +65,7 @@ class Backend(Protocol):
     relocates: bool
     """Whether runs see a fork at its own path."""
 
-    def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> Launch:
+    def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> LaunchPlan:
         """How to run `command` on a synced fork. `reads` are outside paths that it is known to need."""
         ...
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
-from specproxy_sandbox.backends.interface import Command, Confinement, Launch
+from specproxy_sandbox.backends.interface import Command, Confinement, LaunchPlan
 from specproxy_sandbox.backends.worktree import Worktree
 from specproxy_sandbox.caches import usual_caches
 from specproxy_sandbox.errors import Unavailable
@@ -39,7 +39,7 @@ class Seatbelt(Worktree):
             raise Unavailable(f"the seatbelt back end is for macOS, and {sys.platform} has no sandbox-exec")
         self._program = program
 
-    def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> Launch:
+    def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> LaunchPlan:
         launch = super().launch(fork, command, reads)
         private = [str(fork.folder), *launch.temporary.values()]
         cargo = usual_caches(command.env).get("CARGO_HOME")

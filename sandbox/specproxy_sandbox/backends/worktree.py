@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from specproxy_sandbox.backends.interface import Command, Confinement, Launch
+from specproxy_sandbox.backends.interface import Command, Confinement, LaunchPlan
 from specproxy_sandbox.caches import caches_in_temporary, installed_in, usual_caches
 from specproxy_sandbox.errors import Unavailable
 from specproxy_sandbox.fork import Fork
@@ -26,14 +26,14 @@ class Worktree:
         self._confinement = confinement or Confinement()
         self.observes = self._confinement.observe and not why_unobservable()
 
-    def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> Launch:
+    def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> LaunchPlan:
         assert fork.relocation
         inward = fork.relocation.inward
         trees = fork.survey.trees
         env = {name: inward(value) for name, value in command.env.items()}
         # Otherwise git, in a workspace that is no repository, might find one around the forks' folder.
         env.setdefault("GIT_CEILING_DIRECTORIES", fork.prefix)
-        launch = Launch(Command([inward(word) for word in command.argv], inward(command.cwd), env))
+        launch = LaunchPlan(Command([inward(word) for word in command.argv], inward(command.cwd), env))
         if not self.observes and self.name == "worktree":
             return launch
 

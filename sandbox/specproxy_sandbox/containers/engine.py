@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from specproxy_sandbox.errors import Refused, Unavailable
+from specproxy_sandbox.errors import RunRefused, Unavailable
 from specproxy_sandbox.paths import links_in_proc
 
 # An engine in a virtual machine may have to wake first.
@@ -42,7 +42,7 @@ class EngineUnavailable(Unavailable):
 
 
 @dataclass(frozen=True, slots=True)
-class Inside:
+class ContainerState:
     """What runs in a container at one moment. Paths are as the container sees them."""
 
     processes: Mapping[int, str]
@@ -53,7 +53,7 @@ class Inside:
     """Files that they have open, and that have since been removed or replaced."""
 
 
-class Engine:
+class ContainerEngine:
     """An engine that answers, with one image that it has."""
 
     def __init__(self, name: str, image: str) -> None:
@@ -65,14 +65,14 @@ class Engine:
         self.program = program
         try:
             described = _first_object(self._ask("image", "inspect", "--", image))
-        except Refused as problem:
+        except RunRefused as problem:
             raise _diagnosis(name, image, str(problem)) from None
         self.image: str = described.get("Id") or image
         """By its id, so that all containers have the same one even if the user builds it again."""
         variables = (described.get("Config") or {}).get("Env") or ()
         self.image_environment: dict[str, str] = dict(text.partition("=")[::2] for text in variables)
         self._info: dict[str, Any] = {}
-        with suppress(Refused):
+        with suppress(RunRefused):
             self._info = _first_object(self._ask("info", "--format={{json .}}"))
         # Some distributions install Podman under the name `docker`.
         self._is_podman = name == "podman" or "host" in self._info
@@ -112,8 +112,8 @@ class Engine:
     def stop_command(self, container: str) -> list[str]:
         return [self.program, "rm", "--force", container]
 
-    def look_inside(self, container: str) -> Inside:
-        """Raises Refused if the container is not running, or the engine does not say what is in it."""
+    def look_inside(self, container: str) -> ContainerState:
+        """Raises RunRefused if the container is not running, or the engine does not say what is in it."""
         # Given options for `ps`, Podman may look for that program in the image.
         columns = ("pid", "args") if self._is_podman else ("-eo", "pid,args")
         try:
@@ -121,16 +121,16 @@ class Engine:
             links = list(links_in_proc(processes)) if _are_on_this_machine(processes) else []
             if not links:
                 links = _LISTED_LINK.findall(self._ask("exec", container, "sh", "-c", _LIST_LINKS))
-        except Refused as problem:
-            raise Refused(f"{self.name} does not say what runs in a container: {problem}") from None
-        return Inside(
+        except RunRefused as problem:
+            raise RunRefused(f"{self.name} does not say what runs in a container: {problem}") from None
+        return ContainerState(
             processes,
             frozenset(target for link, target in links if link == "cwd"),
             frozenset(target.removesuffix(_DELETED) for _, target in links if target.endswith(_DELETED)),
         )
 
     def _ask(self, *arguments: str) -> str:
-        """The command's output. Raises Refused, with the engine's own words, if it fails."""
+        """The command's output. Raises RunRefused, with the engine's own words, if it fails."""
         try:
             done = subprocess.run(
                 [self.program, *arguments],
@@ -141,11 +141,11 @@ class Engine:
                 timeout=TIMEOUT_S,
             )
         except subprocess.TimeoutExpired:
-            raise Refused(f"cannot connect: no answer in {TIMEOUT_S} s") from None
+            raise RunRefused(f"cannot connect: no answer in {TIMEOUT_S} s") from None
         except OSError as error:
-            raise Refused(str(error)) from None
+            raise RunRefused(str(error)) from None
         if done.returncode:
-            raise Refused(" ".join(done.stderr.split()) or f"status {done.returncode}")
+            raise RunRefused(" ".join(done.stderr.split()) or f"status {done.returncode}")
         return done.stdout
 
 
@@ -190,9 +190,9 @@ def _process_table(output: str) -> dict[int, str]:
         cells = [row.split(maxsplit=len(columns) - 1) for row in rows if row]
         processes = {int(row[columns.index("PID")]): row[-1].strip() for row in cells}
     except (ValueError, IndexError):
-        raise Refused(f"its list of processes begins with {titles!r}") from None
+        raise RunRefused(f"its list of processes begins with {titles!r}") from None
     if not processes:
-        raise Refused("it lists no process")
+        raise RunRefused("it lists no process")
     return {pid: line for pid, line in processes.items() if not line.startswith("[")}
 
 

@@ -67,7 +67,7 @@ class PrivateCopy:
         """Apply the guess's changes to the original, and take them back if the block fails.
 
         Raises:
-            Refused: nothing was applied.
+            RunRefused: nothing was applied.
         """
         if why := self.why_stale():
             raise Stale(why)

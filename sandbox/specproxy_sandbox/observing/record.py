@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from specproxy_sandbox.errors import Refused, Stale
+from specproxy_sandbox.errors import RunRefused, Stale
 from specproxy_sandbox.observing.sockets import listeners
 from specproxy_sandbox.observing.view import HEADER_BYTES, LENGTH_BYTES, Aspect, measure, status_of
 
 Read = tuple[str, Aspect]
 
 
-class Record:
+class AccessRecord:
     """What one process and its descendants have touched since they started. Thread-safe.
 
     The tracer appends to `file`, each entry before the access that it describes. `update` reads what is new.
@@ -43,7 +43,7 @@ class Record:
         self._free: set[str] = set()
         self._locked: set[str] = set()
         self._unmet: dict[str, str] = {}
-        self._ending: Refused | None = None
+        self._ending: RunRefused | None = None
         self._offset = HEADER_BYTES
         self._marks = 0
         self._lock = threading.RLock()
@@ -109,18 +109,18 @@ class Record:
                 self.has_begun = True
             case ("hidden", path):
                 self.hidden = path
-                self._ending = Refused(f"the run looks for {path}, which the sandbox hides; see `inputs`")
+                self._ending = RunRefused(f"the run looks for {path}, which the sandbox hides; see `inputs`")
             case (verdict, why):
-                self._ending = (Stale if verdict == "stale" else Refused)(why)
+                self._ending = (Stale if verdict == "stale" else RunRefused)(why)
 
     def raise_if_ended(self, *, finished: bool = False) -> None:
-        """Raises Refused if the tracer has ended the run; or, once `finished`, if it lacked something."""
+        """Raises RunRefused if the tracer has ended the run; or, once `finished`, if it lacked something."""
         with self._lock:
             self.update()
             if self._ending:
                 raise type(self._ending)(*self._ending.args)
             if finished and self._unmet:
-                raise Refused(next(iter(self._unmet.values())))
+                raise RunRefused(next(iter(self._unmet.values())))
 
     def reads_so_far(self, start: int = 0) -> list[Read]:
         """A copy of `reads` as it is now, without the first `start` of them."""

@@ -48,7 +48,7 @@ def sign_of_a_service(command: Command, texts: Iterable[str]) -> str | None:
     return None
 
 
-class Surroundings:
+class OutsideInputs:
     """Watches what a command may read outside the workspace: programs, packages and named files."""
 
     def __init__(
