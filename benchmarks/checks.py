@@ -26,7 +26,7 @@ def examples_in(folder):
     """What the two models are shown in a replay, as (features, outcome)."""
     found = {"when": [], "which": []}
     for sessions in by_project(read_transcripts([folder])):
-        known = knowledge.Knowledge()
+        known = knowledge.CheckKnowledge()
         for name, examples in found.items():
             getattr(known, name).learn = lambda *example, examples=examples: examples.append(example)
         ProjectReplay(sessions, Config(), known)
@@ -40,7 +40,7 @@ def fit(folders):
         counts = Counter(feature for features, _ in examples for feature in features)
         spread = Counter(f for its in found for f in {f for features, _ in its[name] for f in features})
         kept = {f for f in counts if counts[f] >= MIN_EXAMPLES and spread[f] > 1 and " after ." not in f}
-        model, shuffler = knowledge.Chance({}), random.Random(0)
+        model, shuffler = knowledge.LogisticModel({}), random.Random(0)
         with mock.patch.object(knowledge, "LEARNING_RATE", 0.15):
             for _ in range(EPOCHS):
                 shuffler.shuffle(examples)

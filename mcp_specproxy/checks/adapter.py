@@ -22,8 +22,19 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from mcp_specproxy.barriers.domains import FileDomains, WorkspaceDomains
 from mcp_specproxy.calls import Call, JsonObject, Reply
-from mcp_specproxy.checks.checks import Checks, idle_processors, why_no_project
-from mcp_specproxy.checks.commands import (
+from mcp_specproxy.checks.environments import Environments, Inheritance
+from mcp_specproxy.checks.learning import Checks, idle_processors, why_no_project
+from mcp_specproxy.checks.routing import ShellRouter
+from mcp_specproxy.checks.runner import CommandRunner, Invocation, Shell, served
+from mcp_specproxy.checks.shell.classify import without_timeout
+from mcp_specproxy.checks.sockets import (
+    ANCESTORS_NAMED,
+    lineage,
+    make_private,
+    place_name,
+    socket_folder,
+)
+from mcp_specproxy.checks.tool import (
     DEFINITION,
     REPORT_BYTES,
     SERVER,
@@ -32,17 +43,6 @@ from mcp_specproxy.checks.commands import (
     command_settings,
     exec_result,
     ttl_of,
-)
-from mcp_specproxy.checks.environments import Environments, Inheritance
-from mcp_specproxy.checks.routing import Router
-from mcp_specproxy.checks.runner import CommandRunner, Demand, Shell, served
-from mcp_specproxy.checks.shell.commands import without_timeout
-from mcp_specproxy.checks.sockets import (
-    ANCESTORS_NAMED,
-    lineage,
-    make_private,
-    place_name,
-    socket_folder,
 )
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.context import Predictor
@@ -185,14 +185,14 @@ class ExecAdapter:
         self._tasks = tasks
         self._shell = Shell(Environments(services.config.exec.ignore_env))
         self._checks: Checks | None = None
-        self._router: Router | None = None
+        self._router: ShellRouter | None = None
         self._core: Core | None = None
         self._starting = anyio.Lock()
         self._numbers = itertools.count(1)
 
     def route_shell(self, socket: str) -> None:
         """Have the client's shells send the commands that are watched to this adapter, at `socket`."""
-        self._router = Router(client_pid(), socket, self._watches)
+        self._router = ShellRouter(client_pid(), socket, self._watches)
         self._tasks.start_soon(surviving, "routing shell lines", self._router.run)
 
     async def learn_checks(self) -> None:
@@ -235,7 +235,7 @@ class ExecAdapter:
         if self._checks:
             self._checks.settle(call, -seconds, 0.0)
 
-    async def _run(self, core: Core, demand: Demand, client: _Client) -> JsonObject:
+    async def _run(self, core: Core, demand: Invocation, client: _Client) -> JsonObject:
         """Returns the last answer for the client."""
         command = _Command(demand.call, next(self._numbers))
         await core.start_call(command, core.policy.decide(command.call))
@@ -258,7 +258,7 @@ class ExecAdapter:
         self._delayed(demand.call, time.monotonic() - ended)
         return {}
 
-    def _demand_of(self, report: JsonObject, answer_file: Path) -> Demand | None:
+    def _demand_of(self, report: JsonObject, answer_file: Path) -> Invocation | None:
         """None for a command that is none of our business."""
         argv = report["argv"]
         cwd = report["cwd"]
@@ -273,7 +273,7 @@ class ExecAdapter:
         setting = Setting(**report["setting"])
         digest = self._shell.environments.add(Inheritance.of(report["env"], setting, cwd))
         call = Call(SERVER, TOOL, {"argv": list(inner), "cwd": cwd, "environment": digest})
-        return Demand(call, setting.merged, limit, pipelines, answer_file)
+        return Invocation(call, setting.merged, limit, pipelines, answer_file)
 
     async def _started_core(self) -> Core:
         """The first command starts the core, as most proxies never see one."""

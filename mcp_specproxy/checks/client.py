@@ -42,7 +42,7 @@ def execute(argv: Sequence[str], given_state: str | None) -> NoReturn:
 
 
 def execute_routed(route_text: str, argv: Sequence[str]) -> NoReturn:
-    """Stand in for a command of a shell line, as the function that `routing.Router` gave that shell."""
+    """Stand in for a command of a shell line, as the function that `routing.ShellRouter` gave that shell."""
     import json
 
     from mcp_specproxy.checks.crashes import place_of, report_crash

@@ -16,7 +16,7 @@ _NAME_WIDTH = 24
 
 
 def report_crash(route: dict[str, Any], argv: Sequence[str], pid: int, wait_status: int) -> None:
-    """Print what the shell prints when this command is killed. `route` is from `routing.Router`."""
+    """Print what the shell prints when this command is killed. `route` is from `routing.ShellRouter`."""
     if sys.platform == "win32":
         raise NotImplementedError
     number = os.WTERMSIG(wait_status)

@@ -20,8 +20,8 @@ import anyio
 import psutil
 
 from mcp_specproxy.calls import JsonObject
-from mcp_specproxy.checks.shell.commands import is_plain_tool, without_timeout
-from mcp_specproxy.checks.shell.lines import Step, evaluated_line, steps_of
+from mcp_specproxy.checks.shell.classify import is_plain_tool, without_timeout
+from mcp_specproxy.checks.shell.lines import SimpleCommand, commands_of, evaluated_line
 from mcp_specproxy.checks.shell.lookups import command_words, sourced_code, unnoticed
 from mcp_specproxy.checks.sockets import make_private
 from mcp_specproxy.clients.claude_code.hook_settings import ROUTE_SCRIPT, ROUTES_FOLDER
@@ -48,23 +48,25 @@ fi
 """
 
 
-def routed_programs(steps: Sequence[Step], code: str, watches: Callable[[Sequence[str]], bool]) -> list[str]:
+def routed_programs(
+    commands: Sequence[SimpleCommand], code: str, watches: Callable[[Sequence[str]], bool]
+) -> list[str]:
     """The programs of a line that get a function. `code` is the line, and the scripts that it sources.
 
     A program gets none if it also runs in a loop or the like, or if the code could notice the function.
     """
-    wanted = {step.words[0] for step in steps if watches(without_timeout(step.words)[0])}
-    wanted -= {step.words[0] for step in steps if not step.is_plain}
+    wanted = {command.words[0] for command in commands if watches(without_timeout(command.words)[0])}
+    wanted -= {command.words[0] for command in commands if not command.is_plain}
     return unnoticed(sorted(filter(_FUNCTION_NAME.fullmatch, wanted)), code)
 
 
-def _conditions(steps: Sequence[Step], sourced: str) -> list[str]:
+def _conditions(commands: Sequence[SimpleCommand], sourced: str) -> list[str]:
     """Shell tests of which none may hold: each finds a name that the shell has its own meaning for.
 
     A function in its place would hide a builtin, or the user's own function. And what such a function looks
     up, as `nvm` does, cannot be seen from here.
     """
-    in_line = _unknown(step.words[0] for step in steps)
+    in_line = _unknown(command.words[0] for command in commands)
     bare = [name for name in in_line if "/" not in name]
     others = sorted({*in_line, *_unknown(command_words(sourced))} - {*bare})
     return [
@@ -77,7 +79,7 @@ def _unknown(names: Iterable[str]) -> list[str]:
     return sorted({name for name in names if _FUNCTION_NAME.fullmatch(name) and not is_plain_tool(name)})
 
 
-class Router:
+class ShellRouter:
     """Answers the shells of one client. `socket` is where their commands reach the proxy."""
 
     def __init__(self, client: int, socket: str, watches: Callable[[Sequence[str]], bool]) -> None:
@@ -87,16 +89,16 @@ class Router:
         self._folder = Path(f"{ROUTES_FOLDER}{user}", str(client))
         self._socket = socket
         self._watches = watches
-        self._lines: dict[int, Sequence[Step]] = {}
+        self._lines: dict[int, Sequence[SimpleCommand]] = {}
         self._numbers = itertools.count(1)
         self._is_serving = False
         self._is_on = True
 
-    def pipelines(self, line: int, argv: Sequence[str]) -> list[Sequence[Step]] | None:
+    def pipelines(self, line: int, argv: Sequence[str]) -> list[Sequence[SimpleCommand]] | None:
         """The filters after each command of a line that may be this one. None if the line is not known."""
-        steps = [step for step in self._lines.get(line, ()) if step.words[0] == argv[0]]
-        exact = [step for step in steps if step.words == tuple(argv) or not step.is_literal]
-        return [step.filters for step in exact or steps] or None
+        commands = [command for command in self._lines.get(line, ()) if command.words[0] == argv[0]]
+        exact = [command for command in commands if command.words == tuple(argv) or not command.is_literal]
+        return [command.filters for command in exact or commands] or None
 
     def switch(self, is_on: bool) -> None:
         """While it is off, the shells find no script, and so spend no time on the proxy."""
@@ -120,7 +122,7 @@ class Router:
         asks = os.open(self._folder / "ask", os.O_RDWR | os.O_NONBLOCK)
         try:
             # The grammar loads now, and not while the first shell waits.
-            steps_of(":")
+            commands_of(":")
             self._is_serving = True
             while True:
                 self._offer_script()
@@ -176,11 +178,11 @@ class Router:
         """The code that defines the functions for the line that this shell is about to run."""
         program, *_, script = shell.cmdline()
         line = evaluated_line(script) or ""
-        steps = steps_of(line) or ()
-        sourced = sourced_code(line, shell.cwd()) if steps else None
-        if sourced is None or not (names := routed_programs(steps, f"{line}\n{sourced}", self._watches)):
+        commands = commands_of(line) or ()
+        sourced = sourced_code(line, shell.cwd()) if commands else None
+        if sourced is None or not (names := routed_programs(commands, f"{line}\n{sourced}", self._watches)):
             return ""
-        self._lines[number := next(self._numbers)] = steps
+        self._lines[number := next(self._numbers)] = commands
         self._lines.pop(number - MAX_LINES, None)
         # The shell has one file for both streams. While `route.sh` asks, it keeps that under another number.
         outputs = (file.path for file in shell.open_files() if getattr(file, "mode", "a") != "r")
@@ -190,7 +192,7 @@ class Router:
         first_line = line.count("\n") + 1
         functions = []
         for name in names:
-            places = [_place(step, first_line) for step in steps if step.words[0] == name]
+            places = [_place(command, first_line) for command in commands if command.words[0] == name]
             client = [
                 sys.executable,
                 "-I",
@@ -201,17 +203,17 @@ class Router:
                 json.dumps(route | {"places": places}),
             ]
             functions.append(f'function {name} {{ command {shlex.join(client)} {name} "$@"; }};')
-        tests = " || ".join(["[[ $- == *[xv]* ]]", *_conditions(steps, sourced)])
+        tests = " || ".join(["[[ $- == *[xv]* ]]", *_conditions(commands, sourced)])
         answer = f"if {{ {tests}; }} >/dev/null 2>&1; then :; else {' '.join(functions)} fi"
         return answer if len(answer) <= MAX_ANSWER_BYTES else ""
 
 
-def _place(step: Step, first_line: int) -> JsonObject:
+def _place(command: SimpleCommand, first_line: int) -> JsonObject:
     """What the client needs to speak of this command as the shell would."""
     return {
-        "words": step.words,
-        "text": step.text,
-        "row": step.row,
-        "line": first_line + step.row,
-        "is_piped": step.is_piped,
+        "words": command.words,
+        "text": command.text,
+        "row": command.row,
+        "line": first_line + command.row,
+        "is_piped": command.is_piped,
     }

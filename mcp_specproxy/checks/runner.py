@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mcp_specproxy.calls import Call, JsonObject, Reply
-from mcp_specproxy.checks.commands import exec_result
 from mcp_specproxy.checks.environments import Environments, Inheritance
 from mcp_specproxy.checks.shell.filters import cutting_filter
-from mcp_specproxy.checks.shell.lines import Step
+from mcp_specproxy.checks.shell.lines import SimpleCommand
+from mcp_specproxy.checks.tool import exec_result
 from mcp_specproxy.sandboxed.forks import Worker, in_background
 from specproxy_sandbox.backends.interface import Command
 from specproxy_sandbox.capture import Capture, Outcome
@@ -24,14 +24,14 @@ from specproxy_sandbox.run import Run
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Demand:
+class Invocation:
     """What a real command's line does around it. That is no part of its key, but may rule out a result."""
 
     call: Call
     merged: bool
     """Whether its stdout and stderr are one stream."""
     limit_s: float | None = None
-    pipelines: Sequence[Sequence[Step]] = ()
+    pipelines: Sequence[Sequence[SimpleCommand]] = ()
     """The filters after it: one list for each place in the line that it may be."""
     answer_file: Path | None = None
     """Where the command looks for its answer if the proxy dies."""
@@ -55,7 +55,7 @@ class Shell:
     environments: Environments
     why_not: Callable[[Call], str | None] = lambda call: None
     """Why a command may not run ahead now."""
-    demands: list[Demand] = field(default_factory=list)
+    demands: list[Invocation] = field(default_factory=list)
     """Those of the real commands that have yet to be answered."""
     tangled: set[tuple[str, ...]] = field(default_factory=set)
     """The commands whose order of output was lost. They run with their streams as the agent had them last."""
@@ -133,7 +133,7 @@ class CommandRunner:
             return None
         return Answer(demand.answer_file, json.dumps(served(reply.original, merged=demand.merged)).encode())
 
-    def _demands(self) -> list[Demand]:
+    def _demands(self) -> list[Invocation]:
         """Those of the real commands that are this run's, the earliest first."""
         return [demand for demand in self._shell.demands.copy() if demand.call == self._call]
 

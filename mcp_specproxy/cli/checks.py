@@ -13,7 +13,7 @@ from typing import Literal
 import anyio
 import sqlalchemy as sa
 
-from mcp_specproxy.checks.checks import why_no_project
+from mcp_specproxy.checks.learning import why_no_project
 from mcp_specproxy.clients.catalog import CLAUDE_CODE, CODEX, Target
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
 from mcp_specproxy.clients.claude_code.hook_settings import learns_checks, routes_shell

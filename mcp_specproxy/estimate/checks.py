@@ -9,7 +9,15 @@ from functools import partial
 from random import Random
 
 from mcp_specproxy.calls import Call, Guess, JsonObject, result_text
-from mcp_specproxy.checks.commands import (
+from mcp_specproxy.checks.prediction.knowledge import CheckKnowledge, family_of, overhead_of
+from mcp_specproxy.checks.prediction.payoff import HOOKS_COST_S, LOOKING_COST_S
+from mcp_specproxy.checks.prediction.predictor import (
+    CheckPredictor,
+    edited_path,
+    edits_project,
+)
+from mcp_specproxy.checks.shell import classify
+from mcp_specproxy.checks.tool import (
     DEFINITION,
     SERVER,
     TOOL,
@@ -17,14 +25,6 @@ from mcp_specproxy.checks.commands import (
     command_settings,
     ttl_of,
 )
-from mcp_specproxy.checks.prediction.knowledge import Knowledge, family_of, overhead_of
-from mcp_specproxy.checks.prediction.payoff import HOOKS_COST_S, LOOKING_COST_S
-from mcp_specproxy.checks.prediction.predictor import (
-    CheckPredictor,
-    edited_path,
-    edits_project,
-)
-from mcp_specproxy.checks.shell import commands
 from mcp_specproxy.clients.claude_code.tools import SHELL, writes
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.context import (
@@ -39,7 +39,7 @@ from mcp_specproxy.context import (
 from mcp_specproxy.core.core import SANDBOX_CHECK_S
 from mcp_specproxy.engine.engine import Engine
 from mcp_specproxy.engine.records import SpeculationRecord
-from mcp_specproxy.estimate.shell_runs import CommandRun, Lines, as_posix, project_of
+from mcp_specproxy.estimate.shell_runs import CommandRun, LineTimer, as_posix, project_of
 from mcp_specproxy.policy.decision import AllowedGuess, Facts
 from mcp_specproxy.policy.policy import Policy
 from mcp_specproxy.policy.probation import Verdict
@@ -81,10 +81,10 @@ class _Totals:
 class ProjectReplay:
     """Plays one project's sessions in order. What is learned carries over, as it does through the store."""
 
-    def __init__(self, transcripts: Sequence[Transcript], config: Config, knowledge: Knowledge) -> None:
+    def __init__(self, transcripts: Sequence[Transcript], config: Config, knowledge: CheckKnowledge) -> None:
         self.knowledge = knowledge
         self.config = config
-        self.lines = Lines(transcripts)
+        self.lines = LineTimer(transcripts)
         self.commands: dict[str, _Totals] = defaultdict(_Totals)
         self.totals: dict[str, Counter[str]] = defaultdict(Counter)
         self.verdicts: list[Verdict] = []
@@ -169,7 +169,7 @@ class _Session:
         following = next((run.seconds for run in reversed(self._coming) if run.argv == argv), None)
         seconds = latest.get(argv, latest.get(family_of(argv), 0.0)) if following is None else following
         self._launched.append(seconds)
-        is_named = commands.is_named_a_check(argv) or commands.is_formatter(argv)
+        is_named = classify.is_named_a_check(argv) or classify.is_formatter(argv)
         is_served = is_named or self._project.config.exec.lists(argv)
         return _SERVED if is_served else None, seconds + overhead_of(seconds)
 
@@ -215,7 +215,7 @@ class _Session:
 
     def _line(self, use: ToolUse, runs: Sequence[CommandRun]) -> None:
         named = [
-            run for run in runs if commands.may_be_a_check(run.argv) and commands.is_named_a_check(run.argv)
+            run for run in runs if classify.may_be_a_check(run.argv) and classify.is_named_a_check(run.argv)
         ]
         waited = sum(run.seconds for run in named)
         totals = self._project.totals[_group(waited)]
@@ -225,17 +225,17 @@ class _Session:
         for run in runs:
             is_inside = posixpath.commonpath([self._workspace, run.cwd]) == self._workspace
             is_watched = self._predictor.watches(run.argv) or self._project.config.exec.lists(run.argv)
-            if is_watched and is_inside and run.step.is_plain and run.step.is_literal:
+            if is_watched and is_inside and run.command.is_plain and run.command.is_literal:
                 totals.update({"saved_s": self._call(run, use)})
             else:
                 self._wait(run.seconds)
             self._coming.pop()
-            if commands.is_formatter(run.argv) and not run.step.writes_file:
+            if classify.is_formatter(run.argv) and not run.command.writes_file:
                 files = len(self._unformatted) or 1
                 self._unformatted = set()
                 if self._random.random() > (1 - REFORMATTED) ** files:
                     self._edit()
-            elif commands.may_edit(run.step):
+            elif classify.may_edit(run.command):
                 self._edit()
 
     def _call(self, run: CommandRun, use: ToolUse) -> float:
@@ -245,7 +245,7 @@ class _Session:
         arguments = {
             "argv": list(run.argv),
             "cwd": run.cwd,
-            "environment": "; ".join(("env", *run.step.setup)),
+            "environment": "; ".join(("env", *run.command.setup)),
         }
         call = Call(SERVER, TOOL, arguments)
         began = driver.now
@@ -335,7 +335,7 @@ def estimate_checks(transcripts: Sequence[Transcript], config: Config) -> JsonOb
     totals: dict[str, Counter[str]] = {SLOW: Counter(), QUICK: Counter()}
     figures: dict[str, Counter[str]] = defaultdict(Counter)
     for sessions in by_project(transcripts):
-        replay = ProjectReplay(sessions, config, Knowledge())
+        replay = ProjectReplay(sessions, config, CheckKnowledge())
         for group, its in replay.totals.items():
             totals[group].update(its)
         for command, counted in replay.commands.items():

@@ -9,9 +9,9 @@ from statistics import median
 
 from mcp_specproxy.calls import result_text
 from mcp_specproxy.checks.prediction.knowledge import family_of
-from mcp_specproxy.checks.shell import commands
+from mcp_specproxy.checks.shell import classify
 from mcp_specproxy.checks.shell.filters import line_limit
-from mcp_specproxy.checks.shell.lines import Step, steps_of
+from mcp_specproxy.checks.shell.lines import SimpleCommand, commands_of
 from mcp_specproxy.clients.claude_code.tools import SHELL
 from mcp_specproxy.replay.transcript_rows import ToolUse, Transcript
 
@@ -24,7 +24,7 @@ _WORKTREE = re.compile(r"/(\.claude/worktrees|\.worktrees)/.*")
 class CommandRun:
     """One command of a line, as it really ran."""
 
-    step: Step
+    command: SimpleCommand
     argv: tuple[str, ...]
     """Without `timeout`."""
     cwd: str
@@ -43,46 +43,46 @@ def project_of(transcript: Transcript) -> str:
     return _WORKTREE.sub("", as_posix(transcript.project))
 
 
-def _steps(use: ToolUse) -> Sequence[Step]:
+def _steps(use: ToolUse) -> Sequence[SimpleCommand]:
     is_line = use.name == SHELL and not use.input.get("run_in_background")
-    return (steps_of(str(use.input.get("command"))) if is_line else None) or ()
+    return (commands_of(str(use.input.get("command"))) if is_line else None) or ()
 
 
-class Lines:
+class LineTimer:
     """Splits the time of one project's lines among their commands, by how long each takes when alone."""
 
     def __init__(self, transcripts: Sequence[Transcript]) -> None:
         alone = defaultdict(list)
         for use in (use for transcript in transcripts for use in transcript.uses):
-            slow = [argv for _, argv in self._commands(use) if not commands.is_instant(argv)]
+            slow = [argv for _, argv in self._commands(use) if not classify.is_instant(argv)]
             if len(slow) == 1:
                 alone[family_of(slow[0])].append(use.ended - use.at)
         self._usual = {family: median(seconds) + 0.01 for family, seconds in alone.items()}
 
-    def _commands(self, use: ToolUse) -> list[tuple[Step, tuple[str, ...]]]:
-        return [(step, commands.without_timeout(step.words)[0]) for step in _steps(use)]
+    def _commands(self, use: ToolUse) -> list[tuple[SimpleCommand, tuple[str, ...]]]:
+        return [(command, classify.without_timeout(command.words)[0]) for command in _steps(use)]
 
     def runs(self, use: ToolUse) -> Iterator[CommandRun]:
         found = self._commands(use)
         weights = [
-            0.0 if commands.is_instant(argv) else self._usual.get(family_of(argv), USUAL_SECONDS)
+            0.0 if classify.is_instant(argv) else self._usual.get(family_of(argv), USUAL_SECONDS)
             for _, argv in found
         ]
-        for (step, argv), weight in zip(found, weights, strict=True):
+        for (command, argv), weight in zip(found, weights, strict=True):
             seconds = weight and (use.ended - use.at) * weight / sum(weights)
-            limit = commands.without_timeout(step.words)[1]
-            is_unfit = bool(weight) and (bool(limit and seconds >= limit) or _was_cut(step, use))
+            limit = classify.without_timeout(command.words)[1]
+            is_unfit = bool(weight) and (bool(limit and seconds >= limit) or _was_cut(command, use))
             yield CommandRun(
-                step,
+                command,
                 argv,
-                posixpath.normpath(posixpath.join("/", as_posix(use.cwd), as_posix(step.folder))),
+                posixpath.normpath(posixpath.join("/", as_posix(use.cwd), as_posix(command.folder))),
                 seconds,
                 is_unfit,
             )
 
 
-def _was_cut(step: Step, use: ToolUse) -> bool:
-    for later in step.filters:
+def _was_cut(command: SimpleCommand, use: ToolUse) -> bool:
+    for later in command.filters:
         if later.words[0] in ("tail", "wc", "sort"):
             return False
         if later.words[0] == "head":

@@ -7,8 +7,8 @@ from pathlib import Path
 from statistics import median
 
 from mcp_specproxy.calls import JsonObject
-from mcp_specproxy.checks.shell.commands import family, is_instant, without_timeout
-from mcp_specproxy.checks.shell.lines import steps_of
+from mcp_specproxy.checks.shell.classify import family, is_instant, without_timeout
+from mcp_specproxy.checks.shell.lines import commands_of
 from mcp_specproxy.clients.claude_code.tools import SHELL, rule_name, server_and_tool, writes
 from mcp_specproxy.replay.format import ActionEvent, CallEvent, Event, Session, UserEvent
 from mcp_specproxy.replay.transcript_rows import (
@@ -131,7 +131,7 @@ def _kind(use: ToolUse) -> Hashable:
     """Uses of one kind take about as long: those of one tool, or shell lines of the same programs."""
     if use.name != SHELL:
         return use.name
-    commands = [without_timeout(step.words)[0] for step in steps_of(str(use.input.get("command"))) or ()]
+    commands = [without_timeout(step.words)[0] for step in commands_of(str(use.input.get("command"))) or ()]
     return tuple(family(argv) for argv in commands if not is_instant(argv))
 
 

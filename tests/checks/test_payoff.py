@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from mcp_specproxy.checks.prediction import payoff
-from mcp_specproxy.checks.prediction.knowledge import Knowledge
+from mcp_specproxy.checks.prediction.knowledge import CheckKnowledge
 from mcp_specproxy.store.checks import load_checks, save_checks
 from mcp_specproxy.store.database import opened_store
 from tests.checks.coding import Coder
@@ -29,7 +29,7 @@ def test_each_rest_is_twice_as_long_as_the_last():
     agent.run("pytest")
     for _ in range(3):
         agent.knowledge.settle(["pytest"], 0, 200)
-        agent = Agent(Knowledge(json.loads(json.dumps(agent.knowledge.as_json()))))
+        agent = Agent(CheckKnowledge(json.loads(json.dumps(agent.knowledge.as_json()))))
         rests.append(0)
         while not agent.predictor.watches(["pytest"]):
             assert agent.edit() == agent.act("Bash", command="ls") == []
@@ -87,7 +87,7 @@ def test_a_long_history_without_a_hit_wastes_under_five_minutes(user):
 def test_a_resting_projects_shell_is_left_alone_and_stats_says_so(user):
     coder = Coder(user, {"test.sh": "#!/bin/sh\n"}, "test.sh", prepare="chmod +x test.sh")
     owner = {"scope": "", "server": "exec", "project": str(user.project)}
-    knowledge = Knowledge()
+    knowledge = CheckKnowledge()
     knowledge.ran(".", ("./test.sh",), None, 5)
     knowledge.settle(["./test.sh"], 2, 400)
     with opened_store(user.state, None) as database:
@@ -99,12 +99,15 @@ def test_a_resting_projects_shell_is_left_alone_and_stats_says_so(user):
     [line] = [line for line in user.specproxy("stats").stdout.splitlines() if "did not pay" in line]
     assert f"all checks in {user.project} (saved 2.0 s, wasted 6.7 min" in line
     with opened_store(user.state, None) as database:
-        assert Knowledge(load_checks(database, owner)).payoff.project.rest_runs == payoff.FIRST_REST_RUNS - 1
+        assert (
+            CheckKnowledge(load_checks(database, owner)).payoff.project.rest_runs
+            == payoff.FIRST_REST_RUNS - 1
+        )
 
 
 def test_what_an_earlier_release_learned_opens_with_full_credit():
     saved = json.loads(Path(__file__).with_name("knowledge_4d61164.json").read_text())
-    knowledge = Knowledge(saved)
+    knowledge = CheckKnowledge(saved)
     assert json.loads(json.dumps(knowledge.as_json())).items() >= saved.items()
     assert knowledge.payoff.project.credit_s == payoff.PROJECT_LEARNING_S
     assert Agent(knowledge).edit() == ["make check"]

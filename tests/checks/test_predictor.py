@@ -6,7 +6,7 @@ import pytest
 
 from mcp_specproxy.calls import Call
 from mcp_specproxy.checks.environments import Environments, Inheritance
-from mcp_specproxy.checks.prediction.knowledge import Check, Knowledge
+from mcp_specproxy.checks.prediction.knowledge import Check, CheckKnowledge
 from mcp_specproxy.checks.prediction.predictor import CheckPredictor
 from mcp_specproxy.checks.prediction.variants import variants
 from mcp_specproxy.context import CallEnded, CallStarted, ClientAction
@@ -16,7 +16,7 @@ from tests.clients.transcript import TranscriptWriter
 
 class Agent:
     def __init__(self, knowledge=None):
-        self.knowledge, self.now = knowledge or Knowledge(), 0.0
+        self.knowledge, self.now = knowledge or CheckKnowledge(), 0.0
         self.predictor = CheckPredictor("exec", "/p", self.knowledge, ttl=30, exists=lambda path: False)
 
     def act(self, tool, seconds=0.0, **given):
@@ -79,7 +79,7 @@ def test_what_was_learned_survives_as_json():
     agent = Agent()
     agent.run("make check")
     saved = json.loads(json.dumps(agent.knowledge.as_json()))
-    assert Agent(Knowledge(saved)).edit() == ["make check"]
+    assert Agent(CheckKnowledge(saved)).edit() == ["make check"]
 
 
 @pytest.mark.parametrize(

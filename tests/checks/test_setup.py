@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from mcp_specproxy.checks.shell.commands import spellings
+from mcp_specproxy.checks.shell.classify import spellings
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
 from mcp_specproxy.clients.claude_code.paths import ClaudePaths
 from mcp_specproxy.clients.claude_code.rules import PermissionRules

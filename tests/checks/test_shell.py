@@ -8,16 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcp_specproxy.checks.routing import routed_programs
-from mcp_specproxy.checks.shell import commands
+from mcp_specproxy.checks.shell import classify
 from mcp_specproxy.checks.shell.filters import cutting_filter
-from mcp_specproxy.checks.shell.lines import evaluated_line, steps_of
+from mcp_specproxy.checks.shell.lines import commands_of, evaluated_line
 
 
 def test_a_line_gives_each_command_its_folder_setup_and_filters():
     line = (
         "cd a && source v/activate && ruff . && cd b && X=1 pytest -k 'x y' 2>&1 | grep -v z | head -3 && ls"
     )
-    lint, test, grep, head, _ = steps_of(line)
+    lint, test, grep, head, _ = commands_of(line)
     assert (lint.folder, lint.setup, lint.filters) == ("a", ("source v/activate",), ())
     assert (test.words, test.folder) == (("pytest", "-k", "x y"), "a/b")
     assert (test.setup, test.filters) == (("source v/activate", "X=1"), (grep, head))
@@ -48,14 +48,14 @@ def test_a_line_gives_each_command_its_folder_setup_and_filters():
     ],
 )
 def test_only_plain_uses_of_what_may_be_a_check_are_routed(line, programs):
-    assert routed_programs(steps_of(line), line, commands.may_be_a_check) == programs
+    assert routed_programs(commands_of(line), line, classify.may_be_a_check) == programs
 
 
 @pytest.mark.parametrize(
     "line", ["pytest 'open", "a" * 9000, "( " * 2000 + "a" + " )" * 2000, "a && " * 1600 + "a"]
 )
 def test_a_line_that_is_broken_or_huge_is_not_followed(line):
-    assert steps_of(line) is None
+    assert commands_of(line) is None
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=40))
@@ -66,9 +66,9 @@ def test_the_agents_line_is_found_in_the_clients_script(line):
 
 @given(st.text("ab $`'\"\\|&;<>(){}=\n#2-", max_size=30))
 def test_any_text_is_either_read_or_refused(line):
-    for step in steps_of(line) or ():
+    for step in commands_of(line) or ():
         assert step.words
-        assert isinstance(commands.may_edit(step), bool)
+        assert isinstance(classify.may_edit(step), bool)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_any_text_is_either_read_or_refused(line):
 )
 def test_a_commands_family_and_whether_it_is_named_a_check(command, family, is_check):
     argv = command.split()
-    assert (commands.family(argv), commands.is_named_a_check(argv)) == (family, is_check)
+    assert (classify.family(argv), classify.is_named_a_check(argv)) == (family, is_check)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_a_commands_family_and_whether_it_is_named_a_check(command, family, is_c
     [("timeout 60", 60), ("timeout -k 1 -sKILL 1.5m", 90), ("timeout 0", None), ("", None)],
 )
 def test_timeout_is_taken_off(prefix, limit):
-    assert commands.without_timeout([*prefix.split(), "make", "-k"]) == (("make", "-k"), limit)
+    assert classify.without_timeout([*prefix.split(), "make", "-k"]) == (("make", "-k"), limit)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_timeout_is_taken_off(prefix, limit):
     ],
 )
 def test_which_lines_may_edit(line, edits):
-    assert any(map(commands.may_edit, steps_of(line))) == edits
+    assert any(map(classify.may_edit, commands_of(line))) == edits
 
 
 @pytest.mark.parametrize(
@@ -134,4 +134,4 @@ def test_which_lines_may_edit(line, edits):
 def test_a_filter_is_said_to_cut_a_run_short_exactly_where_it_does(filters):
     line, output = f"seq 300000 | {filters}", "".join(f"{n}\n" for n in range(1, 300_001)).encode()
     done = subprocess.run(["bash", "-c", f"{line} >/dev/null; exit $PIPESTATUS"], capture_output=True)
-    assert bool(cutting_filter(steps_of(line)[0].filters, output)) == bool(done.returncode)
+    assert bool(cutting_filter(commands_of(line)[0].filters, output)) == bool(done.returncode)

@@ -12,10 +12,10 @@ from typing import TypeAlias
 from mcp_specproxy.bounded import remember
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.checks.prediction.payoff import Payoff
-from mcp_specproxy.checks.shell import commands
+from mcp_specproxy.checks.shell import classify
 
 Features: TypeAlias = Mapping[str, float]
-Identity: TypeAlias = tuple[str, tuple[str, ...]]
+CheckId: TypeAlias = tuple[str, tuple[str, ...]]
 """A check's folder, from the workspace, and its words."""
 
 PRIORS = Path(__file__).with_name("priors.json")
@@ -47,7 +47,7 @@ OBSERVING_SHARE = 0.05
 # A check that was quicker than this may have found everything in its cache, as it will not after an edit.
 LEAST_SECONDS = 0.5
 
-family_of = lru_cache(1024)(commands.family)
+family_of = lru_cache(1024)(classify.family)
 
 
 def overhead_of(seconds: float) -> float:
@@ -60,7 +60,7 @@ def _priors() -> JsonObject:
     return dict(json.loads(PRIORS.read_bytes()))
 
 
-class Chance:
+class LogisticModel:
     """A logistic regression that learns from one example at a time, with AdaGrad."""
 
     def __init__(self, weights: Features, evidence: Features | None = None) -> None:
@@ -96,7 +96,7 @@ class Check:
     """The same, with no edit between the two."""
 
     @property
-    def identity(self) -> Identity:
+    def identity(self) -> CheckId:
         return self.folder, self.argv
 
     @property
@@ -108,7 +108,7 @@ class Check:
         return family_of(self.argv)
 
 
-class Knowledge:
+class CheckKnowledge:
     """A project's checks, the models of when and which, and the account of waste against savings."""
 
     def __init__(self, saved: JsonObject | None = None) -> None:
@@ -119,9 +119,9 @@ class Knowledge:
         self._runs = sum(check.runs for check in self.checks.values())
         self.quick: dict[str, int] = dict(saved.get("quick", {}))
         """How often in a row each family's commands have ended too soon to be checks."""
-        self.when = Chance(*saved.get("when", [_priors()["when"]]))
+        self.when = LogisticModel(*saved.get("when", [_priors()["when"]]))
         """That any check runs before the next edit."""
-        self.which = Chance(*saved.get("which", [_priors()["which"]]))
+        self.which = LogisticModel(*saved.get("which", [_priors()["which"]]))
         """That one check is among those that run."""
         self.pauses = {name: deque(kept, PAUSES_KEPT) for name, kept in saved.get("pauses", {}).items()}
         """By the kind of step and what followed, the seconds until then."""

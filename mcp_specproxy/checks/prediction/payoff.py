@@ -27,7 +27,7 @@ LOOKING_COST_S = 0.005
 
 
 @dataclass(slots=True)
-class Account:
+class CreditAccount:
     """What running ahead has saved and wasted, for one project or one family of commands."""
 
     credit_s: float
@@ -60,8 +60,10 @@ class Payoff:
     """A project's account, and one for each family of its commands."""
 
     def __init__(self, saved: JsonObject | None = None) -> None:
-        self.project = Account(**saved["project"]) if saved else Account(PROJECT_LEARNING_S)
-        self.commands = {name: Account(**one) for name, one in (saved["commands"] if saved else {}).items()}
+        self.project = CreditAccount(**saved["project"]) if saved else CreditAccount(PROJECT_LEARNING_S)
+        self.commands = {
+            name: CreditAccount(**one) for name, one in (saved["commands"] if saved else {}).items()
+        }
         self._may_pay_back: dict[str, float] = {}
         """By family, the saving of its last hit, if that left the real cache without the run's work."""
 
@@ -77,7 +79,7 @@ class Payoff:
         return bool(self.project.rest_runs or (account and account.rest_runs))
 
     def settle(self, family: str, saved_s: float, wasted_s: float) -> None:
-        account = self.commands.get(family) or Account(COMMAND_LEARNING_S)
+        account = self.commands.get(family) or CreditAccount(COMMAND_LEARNING_S)
         remember(self.commands, family, account, MAX_ACCOUNTS)
         account.settle(saved_s, wasted_s)
         self.project.settle(saved_s, wasted_s)

@@ -13,15 +13,15 @@ from mcp_specproxy.calls import Call, Guess, as_object, result_text, texts_in
 from mcp_specproxy.checks.prediction.knowledge import (
     LEAST_SECONDS,
     Check,
+    CheckId,
+    CheckKnowledge,
     Features,
-    Identity,
-    Knowledge,
     family_of,
 )
 from mcp_specproxy.checks.prediction.situation import Situation
 from mcp_specproxy.checks.prediction.variants import is_path, variants
-from mcp_specproxy.checks.shell import commands
-from mcp_specproxy.checks.shell.lines import Step, steps_of
+from mcp_specproxy.checks.shell import classify
+from mcp_specproxy.checks.shell.lines import SimpleCommand, commands_of
 from mcp_specproxy.context import (
     PERMISSION_EVENT,
     CallEnded,
@@ -62,7 +62,7 @@ _KINDS |= dict.fromkeys(("TodoWrite", "TaskCreate", "TaskUpdate"), "list")
 
 @dataclass(frozen=True, slots=True)
 class _Candidate:
-    identity: Identity
+    identity: CheckId
     like: Check
     """The check itself, or the one that it is a variant of."""
     features: Features
@@ -73,7 +73,7 @@ class _Example:
     """The candidates at one moment, and those of them that have run since."""
 
     candidates: Sequence[_Candidate]
-    ran: set[Identity]
+    ran: set[CheckId]
 
 
 def edits_project(action: ClientAction, workspace: str) -> bool:
@@ -82,8 +82,8 @@ def edits_project(action: ClientAction, workspace: str) -> bool:
     if action.tool in _EDITORS:
         return edited_path(action, workspace) is not None
     if action.tool == "Bash":
-        steps = steps_of(str(given.get("command")))
-        return steps is None or any(map(commands.may_edit, steps))
+        commands = commands_of(str(given.get("command")))
+        return commands is None or any(map(classify.may_edit, commands))
     return action.writes and bool(_MAY_EDIT.search(action.tool))
 
 
@@ -107,7 +107,7 @@ class CheckPredictor:
         self,
         server: str,
         workspace: str,
-        knowledge: Knowledge,
+        knowledge: CheckKnowledge,
         *,
         ttl: float,
         exists: Callable[[str], bool],
@@ -137,11 +137,11 @@ class CheckPredictor:
         self._subjects: list[str] = []
         self._line_had_check = False
         self._now = 0.0
-        self._guessed_at: dict[Identity, float] = {}
+        self._guessed_at: dict[CheckId, float] = {}
 
     def watches(self, argv: Sequence[str]) -> bool:
         """Whether this command is, or may turn out to be, a check. Safe to call from another thread."""
-        if not commands.may_be_a_check(argv) or self._knowledge.payoff.rests(family_of(tuple(argv))):
+        if not classify.may_be_a_check(argv) or self._knowledge.payoff.rests(family_of(tuple(argv))):
             return False
         return _is_named(argv) or self._knowledge.quick.get(family_of(tuple(argv)), 0) < QUICK_RUNS
 
@@ -178,7 +178,7 @@ class CheckPredictor:
         if self._asked:
             return self._asked
         credit_s = self._knowledge.payoff.project.credit_s
-        guesses: dict[Identity, Guess] = {}
+        guesses: dict[CheckId, Guess] = {}
         for candidate, guess in sorted(self._worthwhile(), key=lambda found: -(found[1].gain_s or 0)):
             is_started = candidate.identity in self._guessed_at
             risk_s = self._knowledge.most_waste(self._situation.event, candidate.like.seconds)
@@ -236,10 +236,10 @@ class CheckPredictor:
     # The agent's steps
 
     def _count_line(self, action: ClientAction) -> None:
-        steps = steps_of(str(as_object(action.input).get("command"))) or ()
-        checks = [step for step in steps if self._is_known(step) or _is_named(step.words)]
+        commands = commands_of(str(as_object(action.input).get("command"))) or ()
+        checks = [command for command in commands if self._is_known(command) or _is_named(command.words)]
         self._knowledge.payoff.line_ended(
-            family_of(commands.without_timeout(step.words)[0]) for step in checks
+            family_of(classify.without_timeout(command.words)[0]) for command in checks
         )
 
     def _acted(self, action: ClientAction) -> None:
@@ -271,13 +271,13 @@ class CheckPredictor:
     def _line_ended(self, action: ClientAction) -> None:
         had_check = self._line_had_check
         self._line_had_check = False
-        steps = steps_of(str(as_object(action.input).get("command"))) or ()
+        commands = commands_of(str(as_object(action.input).get("command"))) or ()
         if not had_check and action.seconds >= MIN_SECONDS + SHELL_START_S:
-            for step in steps:
-                self._knowledge.quick.pop(family_of(commands.without_timeout(step.words)[0]), None)
+            for command in commands:
+                self._knowledge.quick.pop(family_of(classify.without_timeout(command.words)[0]), None)
         # What came before the line's last check is no edit after it.
-        last = max((at for at, step in enumerate(steps) if self._is_known(step)), default=-1)
-        if any(map(commands.may_edit, steps[last + 1 :] if had_check else steps)) or not steps:
+        last = max((at for at, command in enumerate(commands) if self._is_known(command)), default=-1)
+        if any(map(classify.may_edit, commands[last + 1 :] if had_check else commands)) or not commands:
             self._edited(action.at, None, {})
         elif not had_check:
             self._situation.event = "shell"
@@ -285,8 +285,8 @@ class CheckPredictor:
         elif (report := "\n".join(texts_in(action.output))) and self._situation.saw_report(report):
             self._look(action.at, anew=True)
 
-    def _is_known(self, step: Step) -> bool:
-        return self._knowledge.latest_of(family_of(commands.without_timeout(step.words)[0])) is not None
+    def _is_known(self, command: SimpleCommand) -> bool:
+        return self._knowledge.latest_of(family_of(classify.without_timeout(command.words)[0])) is not None
 
     def _edited(self, at: float, path: str | None, given: dict[str, object]) -> None:
         self._close(at)
@@ -341,19 +341,23 @@ class CheckPredictor:
     def _guesses_at_prompt(self, action: ClientAction) -> Iterator[Guess]:
         """The line's checks, as far as nothing before them in the line changes what they read."""
         given = as_object(action.input)
-        for position, step in enumerate(steps_of(str(given.get("command"))) or ()):
-            argv = commands.without_timeout(step.words)[0]
-            folder = _inside(self._workspace, posixpath.join(next(texts_in(action.output), ""), step.folder))
+        for position, command in enumerate(commands_of(str(given.get("command"))) or ()):
+            argv = classify.without_timeout(command.words)[0]
+            folder = _inside(
+                self._workspace, posixpath.join(next(texts_in(action.output), ""), command.folder)
+            )
             like = self._knowledge.checks.get((folder or "", argv)) or self._knowledge.latest_of(
                 family_of(argv)
             )
-            is_open = step.is_plain and step.is_literal and not self._knowledge.payoff.rests(family_of(argv))
+            is_open = (
+                command.is_plain and command.is_literal and not self._knowledge.payoff.rests(family_of(argv))
+            )
             if folder and like and like.environment and is_open:
                 call = self._call(folder, argv, like)
                 gain = PROMPT_GAIN_S / (position + 1)
                 if self._may_run(call):
                     yield Guess(call, PROMPT_CHANCE, NAME, gain_s=gain, is_unapproved=True)
-            if commands.may_edit(step):
+            if classify.may_edit(command):
                 return
 
     # Learning
@@ -405,7 +409,7 @@ class CheckPredictor:
 
 
 def _is_named(argv: Sequence[str]) -> bool:
-    return commands.is_named_a_check(argv) or commands.is_formatter(argv)
+    return classify.is_named_a_check(argv) or classify.is_formatter(argv)
 
 
 def _count(followers: dict[str, float], name: str) -> None:

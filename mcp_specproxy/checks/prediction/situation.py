@@ -7,7 +7,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from mcp_specproxy.calls import JsonObject
-from mcp_specproxy.checks.prediction.knowledge import Check, Features, Identity
+from mcp_specproxy.checks.prediction.knowledge import Check, CheckId, Features
 from mcp_specproxy.checks.prediction.variants import MAX_SEARCHED_CHARS, is_path, is_test_file, test_names
 
 FILES_KEPT = 8
@@ -52,11 +52,11 @@ class Situation:
     """The tests that were written last."""
     edit: tuple[str, ...] = ()
     """What the latest edit was like."""
-    ran: dict[Identity, bool] = field(default_factory=dict)
+    ran: dict[CheckId, bool] = field(default_factory=dict)
     """The checks of this session, the latest last, and whether each then passed."""
-    current: set[Identity] = field(default_factory=set)
+    current: set[CheckId] = field(default_factory=set)
     """The checks that have run since the last edit."""
-    previous: set[Identity] = field(default_factory=set)
+    previous: set[CheckId] = field(default_factory=set)
     """Those that ran together before that edit."""
     last: Check | None = None
     failure: str = ""

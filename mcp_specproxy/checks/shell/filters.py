@@ -8,7 +8,7 @@ import re
 import subprocess
 from collections.abc import Sequence
 
-from mcp_specproxy.checks.shell.lines import Step
+from mcp_specproxy.checks.shell.lines import SimpleCommand
 
 GREP_TIMEOUT_S = 1.0
 # These print nothing until their input has ended.
@@ -27,24 +27,24 @@ def line_limit(head: Sequence[str]) -> int | None:
     return int(found[1] or 10) if found else None
 
 
-def cutting_filter(filters: Sequence[Step], output: bytes) -> Step | None:
+def cutting_filter(filters: Sequence[SimpleCommand], output: bytes) -> SimpleCommand | None:
     """The filter that would, or might, close the pipe before the end of this output. It may run `grep`."""
     flowing: bytes | None = output
-    for position, step in enumerate(filters):
-        program, *arguments = posixpath.basename(step.words[0]), *step.words[1:]
+    for position, command in enumerate(filters):
+        program, *arguments = posixpath.basename(command.words[0]), *command.words[1:]
         if program in _READ_TO_THE_END and not any(word.startswith(("+", "-n+")) for word in arguments):
             return None
         limit = line_limit([program, *arguments])
         if limit is not None:
             if flowing is None or not limit or b"".join(flowing.split(b"\n", limit)[limit:]):
-                return step
+                return command
         elif program in _GREPS and all(map(_GREP_THAT_READS_ALL.fullmatch, _options(arguments))):
             is_needed = any(later.words[0] == "head" for later in filters[position:])
-            flowing = _grep(step, flowing) if is_needed and flowing is not None else None
-        elif program in ("tail", *_STREAMS) and step.is_literal and not _QUITS.search(" ".join(arguments)):
+            flowing = _grep(command, flowing) if is_needed and flowing is not None else None
+        elif program in ("tail", *_STREAMS) and command.is_literal and not _QUITS.search(" ".join(arguments)):
             flowing = None
         elif not (program == "tee" or (program == "cat" and arguments == _options(arguments))):
-            return step
+            return command
     return None
 
 
@@ -52,10 +52,10 @@ def _options(arguments: Sequence[str]) -> list[str]:
     return [word for word in arguments if word.startswith("-")]
 
 
-def _grep(step: Step, text: bytes) -> bytes | None:
-    if not step.is_literal:
+def _grep(command: SimpleCommand, text: bytes) -> bytes | None:
+    if not command.is_literal:
         return None
-    argv = [posixpath.basename(step.words[0]), *step.words[1:]]
+    argv = [posixpath.basename(command.words[0]), *command.words[1:]]
     try:
         done = subprocess.run(argv, input=text, capture_output=True, timeout=GREP_TIMEOUT_S, cwd="/")
     except (OSError, ValueError, subprocess.TimeoutExpired):

@@ -27,7 +27,7 @@ _SCRATCH = re.compile(r"/dev/|/tmp/|/private/tmp/|/var/folders/|&?[\d-]$")
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class SimpleCommand:
     """One simple command of a line."""
 
     words: tuple[str, ...]
@@ -38,7 +38,7 @@ class Step:
     """Where the line's `cd` commands have led, from the folder that it starts in."""
     setup: tuple[str, ...] = ()
     """What the line does to this command's environment: `source`, `export` and assignments."""
-    filters: tuple["Step", ...] = ()
+    filters: tuple["SimpleCommand", ...] = ()
     """The later commands of its pipeline."""
     is_plain: bool = True
     """It runs once, in the foreground, untimed, and with no input or further descriptor from the line."""
@@ -74,7 +74,7 @@ def _parse(text: str, limit: int) -> Node | None:
 
 # An estimate goes through a whole history three times.
 @lru_cache(16_384)
-def steps_of(line: str) -> tuple[Step, ...] | None:
+def commands_of(line: str) -> tuple[SimpleCommand, ...] | None:
     """The line's commands in order, without `cd` and `source`. None if it is too long, or no valid Bash."""
     root = _parse(line, MAX_LINE_BYTES)
     if root is None or root.has_error:
@@ -86,7 +86,7 @@ def steps_of(line: str) -> tuple[Step, ...] | None:
 
 
 def sourced_files(line: str) -> list[str]:
-    """The scripts that a line of `steps_of` sources, from the folder that it starts in."""
+    """The scripts that a line of `commands_of` sources, from the folder that it starts in."""
     walk = _Walk()
     if root := _parse(line, MAX_LINE_BYTES):
         walk.sequence(root)
@@ -126,17 +126,17 @@ def _literal(node: Node) -> str | None:
     return None
 
 
-def _redirected(steps: list[Step], redirect: Node) -> list[Step]:
+def _redirected(commands: list[SimpleCommand], redirect: Node) -> list[SimpleCommand]:
     operator = next((part.type for part in redirect.children if not part.is_named), "")
     target = redirect.child_by_field_name("destination")
     path = (_literal(target) or _text(target)) if target else ""
     if redirect.type != "file_redirect" or (operator.startswith("<") and path != "/dev/null"):
-        return _not_plain(steps)
+        return _not_plain(commands)
     if not _STANDARD_STREAMS.match(_text(redirect)):
-        steps = _not_plain(steps)
+        commands = _not_plain(commands)
     if operator.startswith((">", "&>")) and path and not _SCRATCH.match(path):
-        return [replace(step, writes_file=True) for step in steps or [Step((":",))]]
-    return steps
+        return [replace(command, writes_file=True) for command in commands or [SimpleCommand((":",))]]
+    return commands
 
 
 def _as_printed(command: Node, redirects: Iterable[Node]) -> str:
@@ -147,8 +147,8 @@ def _as_printed(command: Node, redirects: Iterable[Node]) -> str:
     return " ".join([*words, *spaced])
 
 
-def _not_plain(steps: Iterable[Step]) -> list[Step]:
-    return [replace(step, is_plain=False) for step in steps]
+def _not_plain(commands: Iterable[SimpleCommand]) -> list[SimpleCommand]:
+    return [replace(command, is_plain=False) for command in commands]
 
 
 def _tokens(node: Node) -> Iterator[Node]:
@@ -178,8 +178,8 @@ class _Walk:
         walk.sourced = self.sourced
         return walk
 
-    def sequence(self, node: Node) -> list[Step]:
-        steps: list[Step] = []
+    def sequence(self, node: Node) -> list[SimpleCommand]:
+        commands: list[SimpleCommand] = []
         pipeline: list[list[Node]] = []
         is_piped = False
         for token in _tokens(node):
@@ -191,45 +191,45 @@ class _Walk:
                 pipeline, is_piped = [*pipeline, [token]], False
             else:
                 ended = self._pipeline(pipeline)
-                steps += _not_plain(ended) if token.type == "&" else ended
+                commands += _not_plain(ended) if token.type == "&" else ended
                 pipeline = [[token]] if token.is_named else []
-        return steps + self._pipeline(pipeline)
+        return commands + self._pipeline(pipeline)
 
-    def _pipeline(self, members: list[list[Node]]) -> list[Step]:
+    def _pipeline(self, members: list[list[Node]]) -> list[SimpleCommand]:
         """Each member is a command and its redirections."""
         if len(members) < 2:
             return self._member(*members[0]) if members else []
         first, *rest = (self._subshell()._member(*member) for member in members)
-        later = _not_plain(step for steps in rest for step in steps)
+        later = _not_plain(command for commands in rest for command in commands)
         is_piped = members[0][0].type == "command"
         return [
             *(
-                replace(step, filters=(*step.filters, *later), is_piped=is_piped or step.is_piped)
-                for step in first
+                replace(command, filters=(*command.filters, *later), is_piped=is_piped or command.is_piped)
+                for command in first
             ),
             *later,
         ]
 
-    def _member(self, node: Node, *redirects: Node) -> list[Step]:
+    def _member(self, node: Node, *redirects: Node) -> list[SimpleCommand]:
         if node.type == "command":
             redirects = (*node.children_by_field_name("redirect"), *redirects)
-            steps = self._command(node, redirects)
+            commands = self._command(node, redirects)
         elif node.type in _BLOCKS:
-            steps = (self._subshell() if node.type == "subshell" else self).sequence(node)
+            commands = (self._subshell() if node.type == "subshell" else self).sequence(node)
         elif node.type == "file_redirect":
-            steps, redirects = [], (node, *redirects)
+            commands, redirects = [], (node, *redirects)
         else:
             self._setup += (_text(node),) if node.type in _CHANGES_ENVIRONMENT else ()
-            steps = self._inside(node)
+            commands = self._inside(node)
         for redirect in redirects:
-            steps = _redirected(steps, redirect)
-        return steps
+            commands = _redirected(commands, redirect)
+        return commands
 
-    def _inside(self, node: Node) -> list[Step]:
+    def _inside(self, node: Node) -> list[SimpleCommand]:
         """The commands within a loop, a function, a substitution or the like."""
         return _not_plain(self._subshell().sequence(node)) if node.named_child_count else []
 
-    def _command(self, node: Node, redirects: tuple[Node, ...]) -> list[Step]:
+    def _command(self, node: Node, redirects: tuple[Node, ...]) -> list[SimpleCommand]:
         parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
         # The grammar takes the words after a redirection for more of its target.
         parts += [word for one in redirects for word in one.children_by_field_name("destination")[1:]]
@@ -237,7 +237,7 @@ class _Walk:
         words = tuple(
             _text(part) if word is None else word for part, word in zip(parts, literals, strict=True)
         )
-        inner = [step for part in node.named_children for step in self._inside(part)]
+        inner = [command for part in node.named_children for command in self._inside(part)]
         if not words:
             return inner
         if words[0] in ("cd", "pushd"):
@@ -251,5 +251,5 @@ class _Walk:
             return inner
         setup = (*self._setup, *(_text(part) for part in node.children if part.type == "variable_assignment"))
         timed = words[0] == "time" and len(words) > 1
-        step = Step(words[timed:], None not in literals, self._folder, setup, is_plain=not timed)
-        return [*inner, replace(step, text=_as_printed(node, redirects), row=node.start_point.row)]
+        command = SimpleCommand(words[timed:], None not in literals, self._folder, setup, is_plain=not timed)
+        return [*inner, replace(command, text=_as_printed(node, redirects), row=node.start_point.row)]

@@ -33,7 +33,7 @@ POLICY = "servers: {tracker: {tools: {'get_*': full, 'search_*': full}}}\nstatis
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class AgentCall:
     """One call of the agent, with its times and its answer."""
 
     task: int
@@ -47,13 +47,13 @@ class Agent:
     """The scripted agent. For each task it follows a bug from a search to its issue, commit and build."""
 
     def __init__(self, upstream: Upstream, think_s: float, on_step: Callable[[], None]) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[AgentCall] = []
         self._upstream = upstream
         self._think_s = think_s
         self._on_step = on_step
         self._task = 0
 
-    async def work(self, tasks: int) -> Sequence[Step]:
+    async def work(self, tasks: int) -> Sequence[AgentCall]:
         for self._task in range(tasks):
             await self._triage(f"{TOPICS[self._task % len(TOPICS)]} {self._task}")
         return self.steps
@@ -77,7 +77,7 @@ class Agent:
         if reply.result is None:
             raise UserError(f"the demo's call to {tool} failed: {reply.body.get('error')}")
         answer = json.loads(result_text(reply.result))
-        self.steps.append(Step(self._task, tool, started, now(), answer))
+        self.steps.append(AgentCall(self._task, tool, started, now(), answer))
         self._on_step()
         return answer
 
@@ -95,7 +95,7 @@ class Pace:
 class DemoRun:
     """One run of the agent, either direct or through the proxy."""
 
-    steps: Sequence[Step]
+    steps: Sequence[AgentCall]
     started: float
     upstream_calls: int
     """By the server's own log."""

@@ -54,7 +54,7 @@ class Tracker:
         return {"added": True}
 
 
-class Server:
+class TrackerServer:
     """Serves the tracker over stdio. Each call takes `seconds`, in a thread of its own."""
 
     def __init__(self, seconds: float, log: str) -> None:
@@ -104,4 +104,4 @@ def _definition(name: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    Server(float(sys.argv[1]), sys.argv[2]).run()
+    TrackerServer(float(sys.argv[1]), sys.argv[2]).run()

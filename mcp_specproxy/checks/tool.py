@@ -5,7 +5,7 @@ import shlex
 from functools import lru_cache
 
 from mcp_specproxy.calls import JsonObject
-from mcp_specproxy.checks.shell.commands import family
+from mcp_specproxy.checks.shell.classify import family
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.config.tools import ToolRule
 from mcp_specproxy.store.entries import redacted

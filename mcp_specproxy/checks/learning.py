@@ -10,11 +10,11 @@ from pathlib import Path
 import psutil
 
 from mcp_specproxy.calls import Call, JsonObject
-from mcp_specproxy.checks.commands import SERVER
 from mcp_specproxy.checks.environments import Environments, is_harmless
-from mcp_specproxy.checks.prediction.knowledge import Knowledge, family_of
+from mcp_specproxy.checks.prediction.knowledge import CheckKnowledge, family_of
 from mcp_specproxy.checks.prediction.predictor import CheckPredictor
-from mcp_specproxy.checks.shell import commands
+from mcp_specproxy.checks.shell import classify
+from mcp_specproxy.checks.tool import SERVER
 from mcp_specproxy.clients.claude_code.flags import read_client_flags
 from mcp_specproxy.clients.claude_code.paths import ClaudePaths
 from mcp_specproxy.clients.claude_code.rules import PermissionRules
@@ -62,7 +62,7 @@ class Checks(Observer):
         self._reading_rules = threading.Lock()
         self.project = _project_of(paths)
         self._owner = {"scope": services.scope, "server": SERVER, "project": self.project}
-        self._knowledge = Knowledge()
+        self._knowledge = CheckKnowledge()
         self._predictor: CheckPredictor | None = None
         self._saved: JsonObject = {}
         self._recipes: dict[tuple[str, str | None], JsonObject | None] = {}
@@ -78,7 +78,7 @@ class Checks(Observer):
     def watches(self, argv: Sequence[str]) -> bool:
         """Whether a command should go through the proxy."""
         settings = self._services.config.exec
-        may_be = self._predictor.watches(argv) if self._predictor else commands.may_be_a_check(argv)
+        may_be = self._predictor.watches(argv) if self._predictor else classify.may_be_a_check(argv)
         return settings.lists(argv) or (may_be and not settings.excludes(argv))
 
     def why_not(self, call: Call) -> str | None:
@@ -91,7 +91,7 @@ class Checks(Observer):
         variables = inheritance.env if inheritance else {}
         with self._reading_rules:
             return self._rules.command_restriction(
-                commands.spellings(argv), variables, is_listed=settings.lists(argv)
+                classify.spellings(argv), variables, is_listed=settings.lists(argv)
             )
 
     def why_not_guessed(self, call: Call) -> tuple[Miss, str] | None:
@@ -126,7 +126,7 @@ class Checks(Observer):
             saved = load_checks(self._services.store.open(), self._owner)
             for check in saved.get("checks", ()):
                 check["environment"] = self._environments.rebuild(check["environment"])
-            self._knowledge = Knowledge(saved)
+            self._knowledge = CheckKnowledge(saved)
         self._saved = self._as_json()
         self._predictor = CheckPredictor(
             SERVER,

@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Sequence
 from itertools import pairwise, takewhile
 
-from mcp_specproxy.checks.shell.lines import Step
+from mcp_specproxy.checks.shell.lines import SimpleCommand
 
 Words = Sequence[str]
 
@@ -148,11 +148,11 @@ def is_instant(argv: Words) -> bool:
     return program in _READERS - {"sleep", "gh", "wait"} or program in ("rm", "mv", "cp", "mkdir", "touch")
 
 
-def may_edit(step: Step) -> bool:
+def may_edit(command: SimpleCommand) -> bool:
     """Whether a command of a line may change the project's sources."""
-    argv = without_timeout(step.words)[0]
+    argv = without_timeout(command.words)[0]
     program, *arguments = launched(argv)
-    if step.writes_file:
+    if command.writes_file:
         return True
     if program == "git":
         return _git_command(arguments) in _GIT_WRITES
