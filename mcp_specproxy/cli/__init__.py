@@ -23,7 +23,7 @@ COMMANDS = {
     "init": ("policy", "write a starting policy for a server"),
     "explain": ("policy", "show a call's mode, the rule that set it, and its key"),
     "login": ("login", "sign in to a remote server with OAuth"),
-    "doctor": ("doctor", "check servers, config, store, sandbox, model and telemetry"),
+    "doctor": ("doctor.command", "check servers, config, store, sandbox, model and telemetry"),
     "exec": ("exec", "run a command, or take over a run of it that was started ahead"),
     "stats": ("stats", "time saved, waste, and why calls missed"),
     "log": ("stats", "list the calls that the proxy made on its own"),

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from mcp_specproxy.checks.shell.classify import spellings
-from mcp_specproxy.cli.checks import check_hooks
+from mcp_specproxy.cli.doctor.hooks import check_hooks
 from mcp_specproxy.clients.catalog import Target
 from mcp_specproxy.clients.claude_code import paths
 from mcp_specproxy.clients.servers import servers_in_use

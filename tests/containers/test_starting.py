@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from mcp_specproxy.cli.checks import check_sandboxes
+from mcp_specproxy.cli.doctor.sandboxes import check_sandboxes
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.policy.decision import Facts

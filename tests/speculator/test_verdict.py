@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from mcp_specproxy.cli.checks import run_checks
+from mcp_specproxy.cli.doctor.command import diagnose
 from mcp_specproxy.config.root import StatisticsSettings
 from mcp_specproxy.reports.summary import summarize
 from mcp_specproxy.store.database import opened_store
@@ -76,7 +76,7 @@ def test_stats_and_doctor_say_it_plainly(tmp_path, entries, status, words):
     with ScriptedServer(answer(ITEM)) as model:
         config = tmp_path / "config.yaml"
         config.write_text(f"speculator: {{provider: openai, base_url: '{model.url}', model: m}}")
-        findings = list(run_checks(str(config), tmp_path / "state", []))
+        findings = list(diagnose(str(config), tmp_path / "state", []))
     [finding] = [finding for finding in findings if words in finding.detail]
     assert (finding.part, finding.status, bool(finding.fix)) == ("model", status, status == "warning")
 

@@ -1,0 +1,1 @@
+"""`specproxy doctor`: one module for each part of the set-up that it checks."""
