@@ -8,7 +8,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-import httpx
+import httpx2
 
 ROOT = Path(__file__).resolve().parents[2]
 # langchain-mcp-adapters needs version 1 of the MCP SDK, and so an environment of its own.
@@ -65,7 +65,7 @@ def customers(framework, model, urls, *flags):
 
 def total(origin, metric, **labels):
     """The sum of a gateway's series whose labels match these regular expressions."""
-    lines = re.findall(rf"^specproxy_{metric}{{(.*)}} (\S+)$", httpx.get(f"{origin}/metrics").text, re.M)
+    lines = re.findall(rf"^specproxy_{metric}{{(.*)}} (\S+)$", httpx2.get(f"{origin}/metrics").text, re.M)
     wanted = [f'{label}="({value})"' for label, value in labels.items()]
     return sum(float(value) for given, value in lines if all(re.search(one, given) for one in wanted))
 

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 import anyio
-import httpx
+import httpx2
 
 from tests.remote.peer import PATIENCE_S, connected, text
 from tests.support import wire
@@ -63,7 +63,7 @@ class Gateway:
         return f"{self.origin}/servers/{server}/mcp" if server else f"{self.origin}/mcp"
 
     def get(self, path, **options):
-        return httpx.get(self.origin + path, timeout=PATIENCE_S, verify=False, **options)
+        return httpx2.get(self.origin + path, timeout=PATIENCE_S, verify=False, **options)
 
     async def reload(self, config):
         before = len(self.said("reloaded"))

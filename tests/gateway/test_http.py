@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from types import SimpleNamespace
 
 import anyio
-import httpx
+import httpx2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -27,7 +27,7 @@ MIRRORED = {"mcp-protocol-version": "2026-07-28", "mcp-method": "tools/call", "m
 @pytest.fixture(scope="module")
 def http(shared):
     headers = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
-    with httpx.Client(headers=headers, timeout=PATIENCE_S) as client:
+    with httpx2.Client(headers=headers, timeout=PATIENCE_S) as client:
         yield lambda body, headers=None, method="POST": client.request(
             method,
             shared.url(),
@@ -90,7 +90,7 @@ def test_a_bad_body_is_refused_with_its_cause(http, session, body, status, cause
 
 
 def test_headers_without_end_are_refused(shared):
-    with socket.create_connection(("127.0.0.1", httpx.URL(shared.origin).port), PATIENCE_S) as connection:
+    with socket.create_connection(("127.0.0.1", httpx2.URL(shared.origin).port), PATIENCE_S) as connection:
         connection.sendall(b"GET /healthz HTTP/1.1\r\nname: " + b"x" * 2**16)
         assert connection.recv(1000).startswith(b"HTTP/1.1 400")
 
@@ -158,7 +158,7 @@ async def test_a_request_that_is_never_finished_is_dropped_though_it_trickles(mo
     monkeypatch.setattr(front, "HEAD_S", 0.2)
     monkeypatch.setattr(front, "BODY_S", 0)
     with hosted(PlainTextResponse("ok"), http=front.HttpConnection) as origin:
-        async with await anyio.connect_tcp("127.0.0.1", httpx.URL(origin).port) as connection:
+        async with await anyio.connect_tcp("127.0.0.1", httpx2.URL(origin).port) as connection:
             with anyio.fail_after(PATIENCE_S), pytest.raises((anyio.BrokenResourceError, anyio.EndOfStream)):
                 await connection.send(sent)
                 while True:

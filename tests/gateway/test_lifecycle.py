@@ -1,6 +1,6 @@
 """Reloading, draining, and freeing what clients leave behind."""
 
-import httpx
+import httpx2
 import psutil
 import pytest
 
@@ -77,7 +77,7 @@ async def test_a_vanished_clients_session_is_freed_and_a_waiting_ones_is_not(tmp
             call = await held(waiting)
             kept = set(psutil.Process(gateway.process.pid).children())
             hello = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": opening()}
-            assert httpx.post(gateway.url(), json=hello, timeout=60).headers["mcp-session-id"]
+            assert httpx2.post(gateway.url(), json=hello, timeout=60).headers["mcp-session-id"]
             await eventually(lambda: set(psutil.Process(gateway.process.pid).children()) == kept)
             assert 'specproxy_sessions{tenant="local"} 1.0' in gateway.get("/metrics").text
             (tmp_path / "gate").touch()

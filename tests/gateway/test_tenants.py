@@ -5,7 +5,7 @@ import os
 import time
 from contextlib import nullcontext
 
-import httpx
+import httpx2
 import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -93,13 +93,13 @@ def team(tmp_path_factory, issuer):
 
 def post(team, token, body=HELLO, server="notes", **headers):
     headers |= {"authorization": f"Bearer {token}"} if token else {}
-    return httpx.post(team.url(server), json=body, headers=headers, timeout=PATIENCE_S, verify=False)
+    return httpx2.post(team.url(server), json=body, headers=headers, timeout=PATIENCE_S, verify=False)
 
 
 def test_without_a_valid_token_a_client_learns_only_where_to_sign_in(team, issuer):
     responses = [post(team, token, server=name) for token in (None, "wrong") for name in ("notes", "unknown")]
     assert {response.status_code for response in responses} == {401}
-    metadata = httpx.get(responses[0].headers["www-authenticate"].split('"')[1]).json()
+    metadata = httpx2.get(responses[0].headers["www-authenticate"].split('"')[1]).json()
     assert metadata == {"resource": team.url(), "authorization_servers": [issuer.origin]}
 
 

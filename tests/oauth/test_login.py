@@ -4,7 +4,7 @@ import stat
 import webbrowser
 
 import anyio
-import httpx
+import httpx2
 import pytest
 
 from mcp_specproxy.barriers.domains import FileDomains
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.anyio
 
 @pytest.fixture
 def issuer(monkeypatch):
-    monkeypatch.setattr(webbrowser, "open", lambda url: httpx.get(url, follow_redirects=True))
+    monkeypatch.setattr(webbrowser, "open", lambda url: httpx2.get(url, follow_redirects=True))
     port = free_port()
     issuer = Issuer(f"http://127.0.0.1:{port}")
     with hosted(issuer.app(), port):
@@ -111,7 +111,7 @@ async def test_a_refusal_or_a_missing_url_is_a_clear_error(issuer, capsys):
 async def test_signing_in_and_refreshing_use_the_extra_certificates_and_the_proxy(monkeypatch, tmp_path):
     own, port = certificate(tmp_path), free_port(PROXIED_HOST)
     browser = {"follow_redirects": True, "trust_env": False, "verify": ssl.create_default_context(cafile=own)}
-    monkeypatch.setattr(webbrowser, "open", lambda url: httpx.get(url, **browser))
+    monkeypatch.setattr(webbrowser, "open", lambda url: httpx2.get(url, **browser))
     issuer = Issuer(f"https://{PROXIED_HOST}:{port}")
     app, direct = issuer.app(PROXIED_HOST), []
 

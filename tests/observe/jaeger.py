@@ -4,7 +4,7 @@ import socket
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
 
-import httpx
+import httpx2
 
 from tests.support.programs import program
 from tests.support.wire import eventually
@@ -36,8 +36,8 @@ def running_jaeger():
 
     def is_up():
         assert jaeger.poll() is None, "Jaeger ended"
-        with suppress(httpx.TransportError):
-            return httpx.get(f"{url}/api/services").is_success
+        with suppress(httpx2.TransportError):
+            return httpx2.get(f"{url}/api/services").is_success
 
     with subprocess.Popen([program("jaeger-all-in-one"), *flags], stderr=subprocess.DEVNULL) as jaeger:
         try:
@@ -51,4 +51,4 @@ def running_jaeger():
 
 
 def traces(url):
-    return httpx.get(f"{url}/api/traces", params={"service": "specproxy"}).json()["data"] or []
+    return httpx2.get(f"{url}/api/traces", params={"service": "specproxy"}).json()["data"] or []

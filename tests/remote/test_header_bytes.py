@@ -3,7 +3,7 @@
 import base64
 import os
 
-import httpx
+import httpx2
 import pytest
 
 from tests.gateway.running import serving
@@ -32,7 +32,7 @@ def test_a_gateway_forwards_a_clients_headers_as_they_came(tmp_path):
         server = {"url": origin, "forward_headers": forwarded, "headers": {"x-own": "${OWN}"}}
         config = {"servers": {"s": server}, "tenants": {"a": {"token": token}}}
         env = os.environ | {"OWN": os.fsdecode(b"caf\xe9")}
-        with serving(tmp_path, config, env=env) as gateway, httpx.Client(verify=False) as http:
+        with serving(tmp_path, config, env=env) as gateway, httpx2.Client(verify=False) as http:
 
             def post(lines, method, **params):
                 lines = [(b"authorization", f"Bearer {token}".encode()), *lines]

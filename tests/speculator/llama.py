@@ -5,7 +5,7 @@ import subprocess
 import time
 from contextlib import contextmanager
 
-import httpx
+import httpx2
 
 from tests.support.programs import ROOT, missing, program
 
@@ -36,6 +36,6 @@ def llama_server(log):
 
 def _healthy(port):
     try:
-        return httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False, verify=False).is_success
-    except httpx.TransportError:
+        return httpx2.get(f"http://127.0.0.1:{port}/health", trust_env=False, verify=False).is_success
+    except httpx2.TransportError:
         return False
