@@ -2,11 +2,11 @@
 
 import gzip
 import json
+import sys
 import uuid
 from pathlib import Path
 
 import anyio
-from filelock import FileLock
 
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.context import (
@@ -107,5 +107,20 @@ class Recorder(Observer):
         line = json.dumps(session).encode() + b"\n"
         self._events = []
         self._held_chars = 0
-        with FileLock(f"{self._path}.lock"), open(self._path, "ab", opener=private_opener) as file:
-            file.write(gzip.compress(line) if self._path.suffix == ".gz" else line)
+        _append(self._path, gzip.compress(line) if self._path.suffix == ".gz" else line)
+
+
+def _append(path: Path, data: bytes) -> None:
+    """Append to a file that other proxies may be appending to. Closing the file releases the lock."""
+    with open(path, "ab", opener=private_opener) as file:
+        if sys.platform == "win32":
+            import msvcrt
+
+            # A lock covers a range of bytes, so all writers must name the same one.
+            file.seek(0)
+            msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX)
+        file.write(data)
