@@ -22,7 +22,7 @@ from mcp_specproxy.config.syntax import expand
 from mcp_specproxy.context import CallEnded, CallStarted, ToolsListed, UserPrompt
 from mcp_specproxy.engine.rate_limits import wait_asked
 from mcp_specproxy.errors import UserError
-from mcp_specproxy.gateway.front.http import Refused
+from mcp_specproxy.gateway.front.http import HttpError
 from mcp_specproxy.gateway.front.limits import check_nesting
 from mcp_specproxy.policy.policy import Policy
 from mcp_specproxy.predict.model.answers import calls_in
@@ -130,7 +130,7 @@ def relay(text):
     for raw in (text, json.dumps({"id": "x", "x": "x", "result": text})):
         if (message := Message.parse(raw.encode())).is_reply:
             message.with_id(1)
-    with suppress(Refused):
+    with suppress(HttpError):
         check_nesting(text.encode(), 128)
     headers.decode(headers.encode(text))
     MetaKeys().lasting({text: 1, "k": text}, is_call=True)

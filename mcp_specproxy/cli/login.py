@@ -14,7 +14,7 @@ from mcp_specproxy.cli import flags
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.state import state_dir
-from mcp_specproxy.wire.http.login import Record, record_path
+from mcp_specproxy.wire.http.login import LoginRecord, record_path
 
 SECRET_VARIABLE = "SPECPROXY_CLIENT_SECRET"
 
@@ -55,13 +55,13 @@ def run_login(options: argparse.Namespace) -> int:
 def _known_url(options: argparse.Namespace, state: Path) -> str:
     if configured := load_config(options.config).server(options.name).url:
         return configured
-    urls = {record.url for record in Record.all(state) if record.name == options.name}
+    urls = {record.url for record in LoginRecord.all(state) if record.name == options.name}
     if len(urls) != 1:
         raise UserError(f"the URL of {options.name} is not known: give it with --url")
     return urls.pop()
 
 
-def _sign_in(options: argparse.Namespace, state: Path, url: str) -> tuple[Record, str]:
+def _sign_in(options: argparse.Namespace, state: Path, url: str) -> tuple[LoginRecord, str]:
     from mcp_specproxy.wire.http.oauth import sign_in
 
     flow = functools.partial(
@@ -75,11 +75,11 @@ def _sign_in(options: argparse.Namespace, state: Path, url: str) -> tuple[Record
     return record, f"signed in with {record.issuer}"
 
 
-def _sign_out(options: argparse.Namespace, state: Path, url: str) -> tuple[Record, str]:
+def _sign_out(options: argparse.Namespace, state: Path, url: str) -> tuple[LoginRecord, str]:
     from mcp_specproxy.wire.http.oauth import sign_out
 
     path = record_path(state, options.name, url)
-    record = Record.read(path)
+    record = LoginRecord.read(path)
     if not record:
         raise UserError(f"there is no login for {options.name}")
     revoked = anyio.run(sign_out, path, record)

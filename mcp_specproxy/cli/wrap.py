@@ -16,7 +16,7 @@ from mcp_specproxy.errors import UserError, logger
 from mcp_specproxy.state import state_dir
 from mcp_specproxy.wire.lines import Lines, take_standard_streams
 from mcp_specproxy.wire.opening import Opening
-from mcp_specproxy.wire.process import EXIT_GRACE_S, Process
+from mcp_specproxy.wire.process import EXIT_GRACE_S, ServerProcess
 
 # How long a message may wait for Python's lock while a predictor computes. The default is 5 ms.
 SWITCH_INTERVAL_S = 0.0002
@@ -32,7 +32,7 @@ class Wrapped:
     shadow: bool
     record: Path | None
     client: Lines
-    process: Process | None
+    process: ServerProcess | None
     opening: Opening | None
 
 
@@ -95,7 +95,7 @@ def _allowed_upstream(options: argparse.Namespace) -> ChosenUpstream:
 
 
 def _start(chosen: ChosenUpstream, state: Path, options: argparse.Namespace) -> Wrapped:
-    process = Process(chosen.program) if chosen.program else None
+    process = ServerProcess(chosen.program) if chosen.program else None
     client = take_standard_streams()
     opening = Opening(client, process.lines) if process else None
     if opening is None:

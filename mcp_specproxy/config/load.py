@@ -31,7 +31,7 @@ KeyPath: TypeAlias = tuple[str, ...]
 """The keys and list indexes that lead to a value."""
 
 
-class Document:
+class YamlDocument:
     """A parsed YAML file, with its variables filled in and the line of each value.
 
     Raises:
@@ -123,7 +123,7 @@ def load_config(
     path = find_config(given)
     if path is None:
         return Config()
-    document = Document(path, environ)
+    document = YamlDocument(path, environ)
     config = validated(Config, document)
     for key_path, problem in document.unset.items():
         section = setting_name(key_path[0])
@@ -133,7 +133,7 @@ def load_config(
     return _resolve_folders(config, path.absolute().parent)
 
 
-def validated(model: type[Model], document: Document) -> Model:
+def validated(model: type[Model], document: YamlDocument) -> Model:
     """Validate a document against a model.
 
     Raises:
@@ -174,7 +174,7 @@ def _resolve_folders(config: Config, folder: Path) -> Config:
     )
 
 
-def _key_path(location: Iterable[str | int], document: Document) -> KeyPath:
+def _key_path(location: Iterable[str | int], document: YamlDocument) -> KeyPath:
     """Translate pydantic's location to the file's spelling, without the steps that a shorthand left out."""
     key_path: KeyPath = ()
     for step in map(str, location):

@@ -22,7 +22,7 @@ from mcp_specproxy.gateway.merged.routing import Merged
 from mcp_specproxy.gateway.pacing import Pacer, Turns
 from mcp_specproxy.gateway.plan import Plan, Route
 from mcp_specproxy.gateway.tally import Counters, Tally
-from mcp_specproxy.gateway.targets import Backend, LiveTarget, Sink
+from mcp_specproxy.gateway.targets import ServerTarget, SessionBackend, Sink
 from mcp_specproxy.gateway.upstreams import Switch, Upstreams
 
 _EVERY_INTERFACE = ("0.0.0.0", "::")
@@ -45,7 +45,7 @@ class Hub:
         self._background = background
         self._link = link
         self._counters = Counters(self.registry)
-        self._targets: dict[str, dict[str, LiveTarget]] = {}
+        self._targets: dict[str, dict[str, ServerTarget]] = {}
         self._upstreams: dict[tuple[str, str], Upstreams] = {}
         self._directories: dict[str, Directory] = {}
 
@@ -65,7 +65,7 @@ class Hub:
                 counts[name] = counts.get(name, 0) + target.backoff.is_failing
         return counts
 
-    def connect(self, tenant: str, server: str | None, client: Sink) -> Backend:
+    def connect(self, tenant: str, server: str | None, client: Sink) -> SessionBackend:
         if server is None:
             return self.merged(tenant, client)
         return Switch(server, lambda name: self._upstreams.get((tenant, name)), client)
@@ -88,7 +88,7 @@ class Hub:
         while self._upstreams:
             self._upstreams.popitem()[1].close()
 
-    def _targets_of(self, tenant: str) -> dict[str, LiveTarget]:
+    def _targets_of(self, tenant: str) -> dict[str, ServerTarget]:
         return self._targets.get(tenant, {})
 
     def reconfigure(self, plan: Plan) -> None:
@@ -110,7 +110,7 @@ class Hub:
         for upstreams in old.values():
             upstreams.close()
 
-    def _target(self, route: Route, config: Config) -> LiveTarget:
+    def _target(self, route: Route, config: Config) -> ServerTarget:
         """The old target where none of its settings has changed, so that its processes stay; or a new one."""
         common = config.model_copy(update={"servers": {}, "tenants": {}, "gateway": None, "defaults": None})
         turns = Turns(self.pacer, route.tenant)
@@ -124,7 +124,7 @@ class Hub:
         if old and old.route == route and old.services == services:
             return old
         services = replace(services, more_observers=lambda name: [Tally(self._counters, route.tenant, name)])
-        return LiveTarget(route, services, self._background)
+        return ServerTarget(route, services, self._background)
 
 
 @asynccontextmanager

@@ -15,7 +15,7 @@ from anyio.abc import TaskGroup
 
 from mcp_specproxy.errors import UserError, logger, report_fault
 from mcp_specproxy.faults import first_cause
-from mcp_specproxy.gateway.targets import Sink, Target, Targets
+from mcp_specproxy.gateway.targets import ServerTarget, Sink, Targets
 from mcp_specproxy.wire.handshake import TOOLS_CHANGED, SetupMessages
 from mcp_specproxy.wire.message import Message, RequestId, as_id
 from mcp_specproxy.wire.protocol import ACKNOWLEDGED, CANCELLED, LISTEN, SUBSCRIPTION_KEY
@@ -59,7 +59,7 @@ class UpstreamInstance:
 
     def __init__(
         self,
-        target: Target,
+        target: ServerTarget,
         replay: Iterable[Message],
         on_message: "Callable[[UpstreamInstance, Message, Message | None], None]",
         drain: Callable[[], Awaitable[None]],
@@ -156,7 +156,7 @@ class Supervisor:
     ) -> None:
         """Each start of the server is told the `handshake`, to which the client's own steps are added."""
         self._name = name
-        self._target: Callable[[], Target | None] = lambda: targets().get(name)
+        self._target: Callable[[], ServerTarget | None] = lambda: targets().get(name)
         self._client = client
         self._tasks = tasks
         self._handshake = handshake
@@ -210,7 +210,7 @@ class Supervisor:
         else:
             self._start(target).submit(request)
 
-    def _start(self, target: Target) -> UpstreamInstance:
+    def _start(self, target: ServerTarget) -> UpstreamInstance:
         self._starts += 1
         instance = self._current = UpstreamInstance(
             target, self._handshake.replay(), self._heard, self._client.drain

@@ -59,7 +59,7 @@ class Sink(Protocol):
     async def drain(self) -> None: ...
 
 
-class Backend(Sink, Protocol):
+class SessionBackend(Sink, Protocol):
     """What stands behind a session. It answers each request once, unless that is cancelled."""
 
     def close(self) -> None:
@@ -71,40 +71,15 @@ class Backend(Sink, Protocol):
         ...
 
 
-class Target(Protocol):
-    """One server as one tenant reaches it. A change in its settings makes a new object."""
-
-    @property
-    def backoff(self) -> Backoff: ...
-
-    @property
-    def settings(self) -> ServerSettings: ...
-
-    @property
-    def limits(self) -> ConversationSettings: ...
-
-    @property
-    def is_serial(self) -> bool:
-        """Whether the server is known to take one call at a time."""
-        ...
-
-    async def relay(self, client: Transport, on_gone: Callable[[str], None]) -> None:
-        """Start the upstream, and run a live session until either side closes.
-
-        `on_gone` hears of the upstream's end before the client does, whose next call must not go to it.
-        """
-        ...
-
-
-Connect: TypeAlias = Callable[[str, Sink], Backend]
+Connect: TypeAlias = Callable[[str, Sink], SessionBackend]
 """Gives a client a backend for the server of this name."""
-Targets: TypeAlias = Callable[[], Mapping[str, Target]]
+Targets: TypeAlias = Callable[[], Mapping[str, "ServerTarget"]]
 """The servers that a tenant may use at this moment, by name."""
 
 
 @dataclass(slots=True)
-class LiveTarget:
-    """A `Target` that starts or connects to the real server."""
+class ServerTarget:
+    """One server as one tenant reaches it. A change in its settings makes a new object."""
 
     route: Route
     services: Services
@@ -121,9 +96,14 @@ class LiveTarget:
 
     @property
     def is_serial(self) -> bool:
+        """Whether the server is known to take one call at a time."""
         return self.settings.serial or self.services.directory.serial.get(self.route.name, False)
 
     async def relay(self, client: Transport, on_gone: Callable[[str], None]) -> None:
+        """Start the upstream, and run a live session until either side closes.
+
+        `on_gone` hears of the upstream's end before the client does, whose next call must not go to it.
+        """
         settings = self.route.settings
         unfinished: list[Hashable] = []
         try:

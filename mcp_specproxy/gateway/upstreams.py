@@ -9,7 +9,7 @@ from anyio.abc import TaskGroup
 
 from mcp_specproxy.calls import as_object
 from mcp_specproxy.gateway.sharing import SharedUpstream
-from mcp_specproxy.gateway.targets import Sink, Target, Targets
+from mcp_specproxy.gateway.targets import ServerTarget, Sink, Targets
 from mcp_specproxy.identity import Origin, digest
 from mcp_specproxy.wire.http.headers import VERSION_KEY
 from mcp_specproxy.wire.message import Message
@@ -40,7 +40,7 @@ class _Kept:
 class Upstreams:
     """The upstreams of one target that outlast a session, and the conversations that they are kept for."""
 
-    def __init__(self, name: str, target: Target, targets: Targets, tasks: TaskGroup) -> None:
+    def __init__(self, name: str, target: ServerTarget, targets: Targets, tasks: TaskGroup) -> None:
         self.target = target
         self.meta_keys = MetaKeys(target.settings.ignore_meta)
         self._name = name
@@ -133,7 +133,7 @@ class Upstreams:
 
 
 class Switch:
-    """One client session's `Backend` for one server.
+    """One client session's `SessionBackend` for one server.
 
     A session gets a new upstream, unless it names a conversation that has one, or the server is stateless.
     It changes over at its first call at the latest, since only that shows who its user is.

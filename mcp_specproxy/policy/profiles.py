@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from pydantic import Field
 
 from mcp_specproxy.calls import JsonObject, as_object
-from mcp_specproxy.config.load import Document, validated
+from mcp_specproxy.config.load import YamlDocument, validated
 from mcp_specproxy.config.tools import HandRule, RateLimit, Regex, ToolRules
 from mcp_specproxy.config.values import AnyCase, Names, OneOrMany, Seconds, Section
 
@@ -119,7 +119,7 @@ class Profile(Section):
 
 def read_profile(path: Path, environ: Mapping[str, str]) -> Profile:
     """Read a profile's file, filling in its variables from `environ`, the server's environment."""
-    return validated(Profile, Document(path, environ)).model_copy(update={"name": path.stem})
+    return validated(Profile, YamlDocument(path, environ)).model_copy(update={"name": path.stem})
 
 
 def choose_profile(

@@ -65,7 +65,7 @@ def _quiet_environment(argv: Sequence[str]) -> dict[str, str]:
     return {"GIT_OPTIONAL_LOCKS": "0"} if any(re.search("mcp.server.git", word) for word in argv) else {}
 
 
-class Process:
+class ServerProcess:
     """`lines` is not started yet.
 
     Raises:

@@ -9,7 +9,7 @@ import anyio
 
 from mcp_specproxy.wire.lines import HIGH_WATER_BYTES, Lines
 from mcp_specproxy.wire.message import Message
-from mcp_specproxy.wire.process import Process, Program
+from mcp_specproxy.wire.process import Program, ServerProcess
 from mcp_specproxy.wire.transport import Closed
 
 DRAIN_POLL_S = 0.002
@@ -112,7 +112,7 @@ class Stdio:
             self._loop.call_soon_threadsafe(self._arrived.set)
 
 
-def transport_of(process: Process) -> Stdio:
+def transport_of(process: ServerProcess) -> Stdio:
     def how_it_ended() -> str:
         process.exited.wait(STATUS_WAIT_S)
         return process.how_it_ended()
@@ -125,7 +125,7 @@ async def open_stdio(program: Program) -> AsyncIterator[Stdio]:
     """Raises:
     UserError: the program cannot be started.
     """
-    process = Process(program)
+    process = ServerProcess(program)
     try:
         process.lines.start()
         yield transport_of(process)

@@ -185,5 +185,5 @@ def test_a_mirrored_number_is_compared_by_value_and_all_else_as_text(value, head
     schema = {"properties": {"n": {"type": ["integer", "string", "boolean"], "x-mcp-header": "N"}}}
     (mirror := Mirror()).learn(Message.of(id=1, result={"tools": [{"name": "echo", "inputSchema": schema}]}))
     body = Message.of(**CALL | {"params": CALL["params"] | {"arguments": {"n": value}}})
-    with nullcontext() if agrees else pytest.raises(front.Refused):
+    with nullcontext() if agrees else pytest.raises(front.HttpError):
         check_mirrored(SimpleNamespace(headers=MIRRORED | {"mcp-param-n": header}), body, mirror)

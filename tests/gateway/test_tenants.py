@@ -13,7 +13,7 @@ from starlette.responses import JSONResponse
 
 from mcp_specproxy.config.gateway import OidcSettings
 from mcp_specproxy.gateway.front import access
-from mcp_specproxy.gateway.front.http import Refused
+from mcp_specproxy.gateway.front.http import HttpError
 from mcp_specproxy.gateway.front.limits import Shares
 from tests.gateway.running import notes, serving, value
 from tests.remote.hosting import hosted
@@ -183,7 +183,7 @@ def test_a_greedy_tenant_leaves_the_others_their_reserved_part():
     shares, tenants = Shares("places"), ["greedy", "b", "c"]
 
     def grab(tenant):
-        with pytest.raises(Refused, match="limit of 12 places"):
+        with pytest.raises(HttpError, match="limit of 12 places"):
             for _ in range(100):
                 shares.take(tenant, tenants, 12)
         return shares.held[tenant]
@@ -230,5 +230,5 @@ async def test_an_issuers_metadata_is_found_in_each_standard_place(place, names,
     with hosted(app) as origin:
         issuer.origin = f"{origin}/realm"
         checker = access.Issuer(OidcSettings(issuer=issuer.origin, audience="gateway"))
-        with nullcontext() if works else pytest.raises(Refused):
+        with nullcontext() if works else pytest.raises(HttpError):
             assert (await checker.check(issuer.token()))[0] == "ann"

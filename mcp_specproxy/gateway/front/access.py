@@ -21,7 +21,7 @@ from mcp_specproxy.config.gateway import (
     is_loopback,
 )
 from mcp_specproxy.errors import UserError, logger
-from mcp_specproxy.gateway.front.http import Refused, Request
+from mcp_specproxy.gateway.front.http import HttpError, HttpRequest
 from mcp_specproxy.wire.http.headers import header_bytes
 from mcp_specproxy.wire.http.network import new_client
 
@@ -55,7 +55,7 @@ class Issuer:
 
         Raises:
             InvalidToken: with the reason.
-            Refused: the issuer's keys have never been fetched.
+            HttpError: the issuer's keys have never been fetched.
         """
         try:
             key = await self._key(jwt.get_unverified_header(token).get("kid"))
@@ -83,7 +83,7 @@ class Issuer:
                 if time.monotonic() - self._fetched_at > REFETCH_S:
                     await self._fetch()
         if not self._keys:
-            raise Refused(503, "the token's issuer cannot be reached", retry_after=REFETCH_S)
+            raise HttpError(503, "the token's issuer cannot be reached", retry_after=REFETCH_S)
         if key_id not in self._keys:
             raise InvalidToken("the issuer has no such key")
         return self._keys[key_id]
@@ -119,7 +119,7 @@ class Issuer:
 
 
 @dataclass(frozen=True, slots=True)
-class Caller:
+class Principal:
     """Who sent a request: a tenant, and the subject of its JWT if it had one."""
 
     tenant: str
@@ -166,7 +166,7 @@ class Access:
             if others := owners - {name}:
                 raise UserError(f"the tenants {min(others)} and {name} have a token or a claim in common")
 
-    def check_address(self, request: Request) -> None:
+    def check_address(self, request: HttpRequest) -> None:
         """Stops a web page from reaching the gateway through its visitor's browser."""
         header = request.headers.get("host", "")
         host = _host_of(f"//{header}")
@@ -174,30 +174,32 @@ class Access:
         if not (
             is_loopback(host) or host == self._host or _matches(host, allowed) or _matches(header, allowed)
         ):
-            raise Refused(403, "this Host is not in gateway.allowed_hosts")
+            raise HttpError(403, "this Host is not in gateway.allowed_hosts")
         origin = request.headers.get("origin")
         if origin is not None and not (is_loopback(_host_of(origin)) or self.lists_origin(origin)):
-            raise Refused(403, "this Origin is not in gateway.allowed_origins")
+            raise HttpError(403, "this Origin is not in gateway.allowed_origins")
 
     def lists_origin(self, origin: str) -> bool:
         return _matches(origin, self._settings.allowed_origins)
 
-    def check_metrics(self, request: Request) -> None:
+    def check_metrics(self, request: HttpRequest) -> None:
         """Metrics name every tenant, so a tenant's token does not open them."""
         if token := self._settings.metrics_token:
             if _digest(_bearer(request)) != _digest(token):
-                raise Refused(401, "this needs gateway.metrics_token", headers={"www-authenticate": "Bearer"})
+                raise HttpError(
+                    401, "this needs gateway.metrics_token", headers={"www-authenticate": "Bearer"}
+                )
         elif self._is_open:
             self.check_address(request)
         else:
-            raise Refused(403, "with tenants, metrics need gateway.metrics_token")
+            raise HttpError(403, "with tenants, metrics need gateway.metrics_token")
 
-    async def caller(self, request: Request) -> Caller:
+    async def caller(self, request: HttpRequest) -> Principal:
         if self._is_open:
-            return Caller(LOCAL_TENANT)
+            return Principal(LOCAL_TENANT)
         token = _bearer(request)
         if token and (tenant := self._by_token.get(_digest(token))):
-            return Caller(tenant)
+            return Principal(tenant)
         if not (token and self._issuer):
             raise self._unauthorized(
                 request, "the token is not known" if token else "a bearer token is needed"
@@ -208,22 +210,22 @@ class Access:
             raise self._unauthorized(request, f"the token is not valid ({error})") from error
         tenants = {self._by_claim[claim] for claim in claims if claim in self._by_claim}
         if len(tenants) != 1:
-            raise Refused(403, f"the token belongs to {'several tenants' if tenants else 'no tenant'}")
-        return Caller(tenants.pop(), subject)
+            raise HttpError(403, f"the token belongs to {'several tenants' if tenants else 'no tenant'}")
+        return Principal(tenants.pop(), subject)
 
-    def public_origin(self, request: Request) -> str:
+    def public_origin(self, request: HttpRequest) -> str:
         scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else "http"
         return f"{scheme}://{request.headers.get('host')}"
 
-    def _unauthorized(self, request: Request, text: str) -> Refused:
+    def _unauthorized(self, request: HttpRequest, text: str) -> HttpError:
         challenge = "Bearer"
         if self._issuer:
             address = header_bytes(f"{self.public_origin(request)}{METADATA_PATH}{request.path}")
             quoted = quote(address, safe=":/[]")
             challenge += f' resource_metadata="{quoted}"'
-        return Refused(401, text, headers={"www-authenticate": challenge})
+        return HttpError(401, text, headers={"www-authenticate": challenge})
 
 
-def _bearer(request: Request) -> str:
+def _bearer(request: HttpRequest) -> str:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     return token.strip(" \t") if scheme.lower() == "bearer" else ""

@@ -20,8 +20,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.gateway.front.access import METADATA_PATH
-from mcp_specproxy.gateway.front.endpoint import Endpoint
-from mcp_specproxy.gateway.front.http import Refused, Request
+from mcp_specproxy.gateway.front.endpoint import McpEndpoint
+from mcp_specproxy.gateway.front.http import HttpError, HttpRequest
 from mcp_specproxy.gateway.front.sessions import Address, Sessions
 
 # From an answer that was ready to a test run.
@@ -74,7 +74,7 @@ class App:
     """The gateway's ASGI application."""
 
     def __init__(self, sessions: Sessions, metrics: Metrics, health: Callable[[], JsonObject]) -> None:
-        self.endpoint = endpoint = Endpoint(sessions)
+        self.endpoint = endpoint = McpEndpoint(sessions)
         self._sessions = sessions
         self._metrics = metrics
         self._health = health
@@ -87,7 +87,7 @@ class App:
         await (self._for_browsers if from_browser else self._handle)(scope, receive, send)
 
     async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive, send)
+        request = HttpRequest(scope, receive, send)
         try:
             if request.path.startswith(METADATA_PATH):
                 await self._metadata(request)
@@ -95,10 +95,10 @@ class App:
                 await self._mcp(request, found[1])
             else:
                 await self._operations(request)
-        except Refused as refused:
+        except HttpError as refused:
             await request.respond(refused.status, refused.reply.raw, refused.headers)
 
-    async def _mcp(self, request: Request, server: str | None) -> None:
+    async def _mcp(self, request: HttpRequest, server: str | None) -> None:
         access = self._sessions.rules.access
         address = None
         started = time.monotonic()
@@ -106,16 +106,16 @@ class App:
             access.check_address(request)
             wanted = Address(await access.caller(request), server)
             if not self._sessions.rules.allows(wanted):
-                raise Refused(404, "there is no such server")
+                raise HttpError(404, "there is no such server")
             address = wanted
             await self.endpoint.handle(request, address)
-        except Refused as refused:
+        except HttpError as refused:
             self._metrics.answered(address, refused.status, None)
             raise
         seconds = time.monotonic() - started if request.method == "POST" else None
         self._metrics.answered(address, request.status, seconds)
 
-    async def _operations(self, request: Request) -> None:
+    async def _operations(self, request: HttpRequest) -> None:
         """Probes name a replica by its address, so `Host` is not checked; they learn nothing private."""
         if request.path in ("/healthz", "/readyz"):
             is_ready = not self.endpoint.is_draining
@@ -127,14 +127,14 @@ class App:
             self._sessions.rules.access.check_metrics(request)
             await request.respond(200, self._metrics.page(), {"content-type": CONTENT_TYPE_LATEST})
         else:
-            raise Refused(404, "the MCP endpoints are /mcp and /servers/NAME/mcp")
+            raise HttpError(404, "the MCP endpoints are /mcp and /servers/NAME/mcp")
 
-    async def _metadata(self, request: Request) -> None:
+    async def _metadata(self, request: HttpRequest) -> None:
         """RFC 9728: tells a client where to sign in."""
         rules = self._sessions.rules
         rules.access.check_address(request)
         if not rules.settings.oidc:
-            raise Refused(404, "this gateway has no OAuth issuer")
+            raise HttpError(404, "this gateway has no OAuth issuer")
         resource = rules.access.public_origin(request) + request.path.removeprefix(METADATA_PATH)
         metadata = {"resource": resource, "authorization_servers": [rules.settings.oidc.issuer]}
         await request.respond(200, json.dumps(metadata).encode())

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from mcp_specproxy.calls import as_object
 from mcp_specproxy.gateway.front import validation
 from mcp_specproxy.gateway.front.eras import HandshakeSession, StatelessSession
-from mcp_specproxy.gateway.front.http import Refused, Request
+from mcp_specproxy.gateway.front.http import HttpError, HttpRequest
 from mcp_specproxy.gateway.front.limits import Rates, Shares
 from mcp_specproxy.gateway.front.outlet import Outlet
-from mcp_specproxy.gateway.front.sessions import Address, Session, Sessions
+from mcp_specproxy.gateway.front.sessions import Address, HttpSession, Sessions
 from mcp_specproxy.identity import Origin, short_name
 from mcp_specproxy.wire.http.endpoint import EVENT_STREAM
 from mcp_specproxy.wire.http.headers import HEADER_MISMATCH, Mirror
@@ -38,7 +38,7 @@ _BAD_REQUESTS = (
 )
 
 
-class Endpoint:
+class McpEndpoint:
     """Handles HTTP requests to `/mcp`, and gives their messages to the right session."""
 
     def __init__(self, sessions: Sessions) -> None:
@@ -48,8 +48,8 @@ class Endpoint:
         self._rates = Rates()
         self._sessions = sessions
 
-    async def handle(self, request: Request, address: Address) -> None:
-        """Raises `Refused` before any of the response is written."""
+    async def handle(self, request: HttpRequest, address: Address) -> None:
+        """Raises `HttpError` before any of the response is written."""
         if request.method == "POST":
             body = await validation.read_body(request, self._sessions.rules.settings.limits)
             post = self._post_stateless if validation.is_stateless(request, body) else self._post_in_session
@@ -61,12 +61,12 @@ class Endpoint:
             self._sessions.close(address, request.headers[SESSION_HEADER], "the session was ended")
             await request.respond(200)
         else:
-            raise Refused(405, "without a session, only POST is allowed", headers={"allow": "POST"})
+            raise HttpError(405, "without a session, only POST is allowed", headers={"allow": "POST"})
 
-    async def _post_stateless(self, request: Request, address: Address, body: Message) -> None:
+    async def _post_stateless(self, request: HttpRequest, address: Address, body: Message) -> None:
         if body.id is None or not body.is_request:
             if isinstance(body.body, list):
-                raise Refused(400, "this protocol version has no batches")
+                raise HttpError(400, "this protocol version has no batches")
             # The era has no notifications over HTTP, and an id here could be any client's.
             await request.respond(202)
             return
@@ -84,7 +84,7 @@ class Endpoint:
             finally:
                 session.abandon(alias)
 
-    async def _post_in_session(self, request: Request, address: Address, body: Message) -> None:
+    async def _post_in_session(self, request: HttpRequest, address: Address, body: Message) -> None:
         if body.method == "initialize" and body.id is not None:
             with self._admitted(address, [body]):
                 await self._initialize(request, address, body, Outlet(request, [body.id]))
@@ -103,7 +103,9 @@ class Endpoint:
                 # In this era a dropped connection cancels nothing, so the call keeps its place.
                 await outlet.settled.wait()
 
-    async def _initialize(self, request: Request, address: Address, body: Message, outlet: Outlet) -> None:
+    async def _initialize(
+        self, request: HttpRequest, address: Address, body: Message, outlet: Outlet
+    ) -> None:
         name = secrets.token_urlsafe(24)
         is_known = False
 
@@ -121,15 +123,15 @@ class Endpoint:
             if not is_known or outlet.awaited:
                 self._sessions.close(address, name, "the handshake failed")
 
-    async def _listen(self, request: Request, address: Address) -> None:
+    async def _listen(self, request: HttpRequest, address: Address) -> None:
         session = self._session(request, address)
         if not request.accepts(EVENT_STREAM):
-            raise Refused(406, f"Accept must name {EVENT_STREAM}")
+            raise HttpError(406, f"Accept must name {EVENT_STREAM}")
         with session.in_use():
             session.listen(stream := Outlet(request))
             await stream.deliver(lambda _: (200, {}))
 
-    def _origin(self, request: Request, session: Session) -> Origin:
+    def _origin(self, request: HttpRequest, session: HttpSession) -> Origin:
         caller = session.address.caller
         given = request.headers
         forwarded = self._sessions.rules.forwarded.get(caller.tenant, ())
@@ -137,12 +139,12 @@ class Endpoint:
         conversation = short_name(given.get(CONVERSATION_HEADER, ""))
         return Origin(session.id, caller.subject, headers, conversation, given.get("traceparent", ""))
 
-    def _session(self, request: Request, address: Address) -> HandshakeSession:
+    def _session(self, request: HttpRequest, address: Address) -> HandshakeSession:
         if SESSION_HEADER not in request.headers:
-            raise Refused(400, "Mcp-Session-Id is missing: begin with initialize")
+            raise HttpError(400, "Mcp-Session-Id is missing: begin with initialize")
         session = self._sessions.find(HandshakeSession, address, request.headers[SESSION_HEADER])
         if not session:
-            raise Refused(404, "the session has ended, or belongs to another replica: initialize again")
+            raise HttpError(404, "the session has ended, or belongs to another replica: initialize again")
         validation.check_version(request)
         return session
 
@@ -153,7 +155,7 @@ class Endpoint:
         rules = self._sessions.rules
         count = sum(message.is_request for message in messages)
         if count and self.is_draining:
-            raise Refused(
+            raise HttpError(
                 503, "this replica is shutting down", retry_after=1, headers={"connection": "close"}
             )
         self._rates.take(tenant, rules.rate(tenant), count)

@@ -8,10 +8,10 @@ from collections import deque
 from collections.abc import Callable
 
 from mcp_specproxy.calls import as_object
-from mcp_specproxy.gateway.front.http import Refused
+from mcp_specproxy.gateway.front.http import HttpError
 from mcp_specproxy.gateway.front.outlet import Outlet
-from mcp_specproxy.gateway.front.sessions import Address, Pending, Session
-from mcp_specproxy.gateway.targets import Backend, Sink
+from mcp_specproxy.gateway.front.sessions import Address, HttpSession, Pending
+from mcp_specproxy.gateway.targets import SessionBackend, Sink
 from mcp_specproxy.wire.http.headers import Mirror
 from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message, as_id
 from mcp_specproxy.wire.meta_keys import LOG_LEVEL, MetaKeys
@@ -23,19 +23,19 @@ BACKLOG = 64
 _ABOUT_THE_SESSION = ("/list_changed", "/resources/updated")
 
 
-class HandshakeSession(Session):
+class HandshakeSession(HttpSession):
     """A session that began with `initialize` and has a session id (2025-11-25 and before)."""
 
-    def __init__(self, address: Address, connect: Callable[[Sink], Backend]) -> None:
+    def __init__(self, address: Address, connect: Callable[[Sink], SessionBackend]) -> None:
         super().__init__(address, connect)
         self._stream: Outlet | None = None
         self._backlog: deque[Message] = deque(maxlen=BACKLOG)
 
     def submit(self, messages: list[Message], outlet: Outlet) -> None:
-        """Raises `Refused`, and submits nothing, if an id is already in flight."""
+        """Raises `HttpError`, and submits nothing, if an id is already in flight."""
         ids = [message.id for message in messages if message.is_request]
         if len(set(ids)) < len(ids) or any(request_id in self.pending for request_id in ids):
-            raise Refused(400, "a request with this id is already in flight")
+            raise HttpError(400, "a request with this id is already in flight")
         for message in messages:
             if message.is_request:
                 self.pending[message.id] = Pending(message, outlet)
@@ -83,10 +83,10 @@ class HandshakeSession(Session):
         return calls[-1].outlet if calls and calls[-1].request.method != "initialize" else stream
 
 
-class StatelessSession(Session):
+class StatelessSession(HttpSession):
     """One caller's requests in the protocol that has no sessions (2026-07-28)."""
 
-    def __init__(self, address: Address, connect: Callable[[Sink], Backend]) -> None:
+    def __init__(self, address: Address, connect: Callable[[Sink], SessionBackend]) -> None:
         super().__init__(address, connect)
         self.mirror = Mirror()
         self._numbers = itertools.count(1)

@@ -72,7 +72,7 @@ class HttpConnection(HttpToolsProtocol):
         super().on_message_begin()
 
 
-class Refused(Exception):
+class HttpError(Exception):
     """A request is refused with this HTTP status and reason."""
 
     def __init__(
@@ -93,7 +93,7 @@ class Refused(Exception):
             self.headers["retry-after"] = str(math.ceil(retry_after))
 
 
-class Request:
+class HttpRequest:
     """One HTTP request and its response, over ASGI."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -116,7 +116,7 @@ class Request:
         return media_type in accepted or "/*" in accepted
 
     async def body(self, limit: int) -> bytes:
-        """Raises `Refused`, without reading on, once the body is known to pass `limit`."""
+        """Raises `HttpError`, without reading on, once the body is known to pass `limit`."""
         chunks = []
         size = int(self.headers.get("content-length", 0))
         received = 0
@@ -124,13 +124,13 @@ class Request:
             while max(size, received) <= limit:
                 event = await self._receive()
                 if event["type"] == "http.disconnect":
-                    raise Refused(400, "the body was cut off")
+                    raise HttpError(400, "the body was cut off")
                 chunks.append(event.get("body", b""))
                 received += len(chunks[-1])
                 if received <= limit and not event.get("more_body"):
                     return b"".join(chunks)
-            raise Refused(413, f"the body is over the limit of {limit} bytes")
-        raise Refused(408, f"the body took over {BODY_S:.0f} s", headers={"connection": "close"})
+            raise HttpError(413, f"the body is over the limit of {limit} bytes")
+        raise HttpError(408, f"the body took over {BODY_S:.0f} s", headers={"connection": "close"})
 
     async def disconnect(self) -> None:
         """Return when the client has gone."""

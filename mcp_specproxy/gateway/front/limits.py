@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection
 from itertools import accumulate
 
-from mcp_specproxy.gateway.front.http import Refused
+from mcp_specproxy.gateway.front.http import HttpError
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
@@ -18,7 +18,7 @@ def check_nesting(raw: bytes, limit: int) -> None:
     if raw.count(b"[") + raw.count(b"{") > limit:
         steps = array("b", _STRING.sub(b"", raw).translate(_STEPS, _NOT_BRACKETS))
         if limit + 1 in accumulate(steps):
-            raise Refused(400, f"the JSON is nested deeper than the limit of {limit}")
+            raise HttpError(400, f"the JSON is nested deeper than the limit of {limit}")
 
 
 class Shares:
@@ -33,7 +33,7 @@ class Shares:
         borrowed = sum(max(0, held - reserved) for name, held in self.held.items() if name != tenant)
         borrowed += max(0, self.held[tenant] + count - reserved)
         if borrowed > limit - reserved * len(tenants) and self.held[tenant] + count > reserved:
-            raise Refused(
+            raise HttpError(
                 429, f"over this tenant's share of the limit of {limit} {self._what}", retry_after=1
             )
         self.held[tenant] += count
@@ -55,5 +55,5 @@ class Rates:
         tokens = min(size, tokens + (now - then) * rate)
         if tokens < count:
             wait = (count - tokens) / rate
-            raise Refused(429, f"over the limit of {rate:g} requests a second", retry_after=wait)
+            raise HttpError(429, f"over the limit of {rate:g} requests a second", retry_after=wait)
         self._buckets[tenant] = tokens - count, now

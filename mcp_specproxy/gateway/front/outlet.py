@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import anyio
 
-from mcp_specproxy.gateway.front.http import JSON, Request
+from mcp_specproxy.gateway.front.http import JSON, HttpRequest
 from mcp_specproxy.wire.http.endpoint import EVENT_STREAM, one_line
 from mcp_specproxy.wire.message import Message, RequestId
 from mcp_specproxy.wire.transport import Closed, Mailbox
@@ -19,7 +19,7 @@ class Outlet(Mailbox):
     """Collects the messages that belong to one HTTP request, and writes them as its response."""
 
     def __init__(
-        self, request: Request, awaited: Iterable[RequestId] = (), *, is_batch: bool = False
+        self, request: HttpRequest, awaited: Iterable[RequestId] = (), *, is_batch: bool = False
     ) -> None:
         """It ends with the last of the `awaited` replies. With none, it streams until it is closed."""
         super().__init__()

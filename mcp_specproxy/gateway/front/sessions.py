@@ -10,11 +10,11 @@ from typing import TypeVar
 import anyio
 
 from mcp_specproxy.config.gateway import GatewaySettings, TenantSettings
-from mcp_specproxy.gateway.front.access import Access, Caller
-from mcp_specproxy.gateway.front.http import Refused
+from mcp_specproxy.gateway.front.access import Access, Principal
+from mcp_specproxy.gateway.front.http import HttpError
 from mcp_specproxy.gateway.front.limits import Shares
 from mcp_specproxy.gateway.front.outlet import Outlet
-from mcp_specproxy.gateway.targets import Backend, Sink
+from mcp_specproxy.gateway.targets import SessionBackend, Sink
 from mcp_specproxy.wire.message import Message, RequestId
 from mcp_specproxy.wire.protocol import LISTEN
 
@@ -26,7 +26,7 @@ STALLED_S = 30.0
 class Address:
     """A caller, and the server that it asks for. None stands for all its servers, merged."""
 
-    caller: Caller
+    caller: Principal
     server: str | None
     """None for all of the tenant's servers, merged."""
 
@@ -39,10 +39,10 @@ class Pending:
     outlet: Outlet
 
 
-class Session:
+class HttpSession:
     """The `Sink` of its backend. Subclasses say which outlet each message leaves by."""
 
-    def __init__(self, address: Address, connect: Callable[[Sink], Backend]) -> None:
+    def __init__(self, address: Address, connect: Callable[[Sink], SessionBackend]) -> None:
         self.address = address
         self.id = secrets.token_hex(8)
         self.backend = connect(self)
@@ -113,17 +113,17 @@ class Rules:
 # How late past `idle_timeout` a session may be freed.
 SWEEP_S = 1.0
 
-S = TypeVar("S", bound=Session)
+S = TypeVar("S", bound=HttpSession)
 
 
 class Sessions:
     """The table of open sessions. It limits their number, and closes idle ones."""
 
-    def __init__(self, rules: Rules, connect: Callable[[Address, Sink], Backend]) -> None:
+    def __init__(self, rules: Rules, connect: Callable[[Address, Sink], SessionBackend]) -> None:
         self.rules = rules
         self.places = Shares("sessions")
         self._connect = connect
-        self._open: dict[tuple[Address, Hashable], Session] = {}
+        self._open: dict[tuple[Address, Hashable], HttpSession] = {}
 
     def find(self, kind: type[S], address: Address, name: Hashable) -> S | None:
         """The address is part of the key: to anyone else, a session does not exist."""
@@ -131,12 +131,12 @@ class Sessions:
         return session if isinstance(session, kind) else None
 
     def open(self, kind: type[S], address: Address, name: Hashable) -> S:
-        """Raises `Refused` past the limit."""
+        """Raises `HttpError` past the limit."""
         tenant = address.caller.tenant
         rules = self.rules
         own = rules.tenants.get(tenant)
         if own and own.max_sessions and self.places.held[tenant] >= own.max_sessions:
-            raise Refused(429, f"over this tenant's limit of {own.max_sessions} sessions", retry_after=1)
+            raise HttpError(429, f"over this tenant's limit of {own.max_sessions} sessions", retry_after=1)
         self.places.take(tenant, rules.servers, rules.settings.limits.sessions)
         session = self._open[address, name] = kind(address, lambda client: self._connect(address, client))
         return session

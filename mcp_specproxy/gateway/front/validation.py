@@ -6,7 +6,7 @@ import re
 from decimal import Decimal
 
 from mcp_specproxy.config.gateway import LimitSettings
-from mcp_specproxy.gateway.front.http import JSON, Refused, Request
+from mcp_specproxy.gateway.front.http import JSON, HttpError, HttpRequest
 from mcp_specproxy.gateway.front.limits import check_nesting
 from mcp_specproxy.wire.http.endpoint import EVENT_STREAM, one_line
 from mcp_specproxy.wire.http.headers import (
@@ -24,24 +24,24 @@ _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]{1,4})?")
 _OLDER_METHODS = ("initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe")
 
 
-async def read_body(request: Request, limits: LimitSettings) -> Message:
-    """A JSON-RPC message, or a batch of them. Raises `Refused` for anything else."""
+async def read_body(request: HttpRequest, limits: LimitSettings) -> Message:
+    """A JSON-RPC message, or a batch of them. Raises `HttpError` for anything else."""
     # A browser sends other types across origins without asking first.
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != JSON:
-        raise Refused(415, f"Content-Type must be {JSON}")
+        raise HttpError(415, f"Content-Type must be {JSON}")
     if not (request.accepts(JSON) or request.accepts(EVENT_STREAM)):
-        raise Refused(406, f"Accept must name {JSON} and {EVENT_STREAM}")
+        raise HttpError(406, f"Accept must name {JSON} and {EVENT_STREAM}")
     raw = (await request.body(limits.body)).removeprefix(codecs.BOM_UTF8)
     check_nesting(raw, limits.nesting)
     body = Message.parse(raw)
     if body.body is None:
-        raise Refused(400, "the body is not JSON", code=PARSE_ERROR)
+        raise HttpError(400, "the body is not JSON", code=PARSE_ERROR)
     if isinstance(body.body, list) and len(body.body) > limits.in_flight:
-        raise Refused(413, f"the batch is over the limit of {limits.in_flight} requests in flight")
+        raise HttpError(413, f"the batch is over the limit of {limits.in_flight} requests in flight")
     parts = body.split()
     is_whole = not isinstance(body.body, list) or 0 < len(parts) == len(body.body)
     if not (is_whole and all(map(_is_json_rpc, parts))):
-        raise Refused(400, "the body is not a JSON-RPC message")
+        raise HttpError(400, "the body is not a JSON-RPC message")
     return Message(one_line(raw.strip()), body.body)
 
 
@@ -51,33 +51,33 @@ def _is_json_rpc(message: Message) -> bool:
     return message.is_reply and ("result" in message.body or "error" in message.body)
 
 
-def is_stateless(request: Request, body: Message) -> bool:
+def is_stateless(request: HttpRequest, body: Message) -> bool:
     return is_modern(body) or request.headers.get(VERSION_HEADER, "") > HANDSHAKE_VERSIONS[-1]
 
 
-def check_version(request: Request) -> None:
+def check_version(request: HttpRequest) -> None:
     if request.headers.get(VERSION_HEADER, HANDSHAKE_VERSIONS[-1]) not in HANDSHAKE_VERSIONS:
-        raise Refused(400, f"in a session, MCP-Protocol-Version is one of {', '.join(HANDSHAKE_VERSIONS)}")
+        raise HttpError(400, f"in a session, MCP-Protocol-Version is one of {', '.join(HANDSHAKE_VERSIONS)}")
 
 
 def check_stateless(body: Message) -> None:
     """A stdio server keeps to the era of its first request, so one stray request could spoil it for all."""
     for key in VERSION_KEY, CAPABILITIES_KEY:
         if body.meta.get(key) is None:
-            raise Refused(400, f"params._meta needs {key}", code=INVALID_PARAMS, request_id=body.id)
+            raise HttpError(400, f"params._meta needs {key}", code=INVALID_PARAMS, request_id=body.id)
     if body.method in _OLDER_METHODS:
         text = f"this protocol version has no {body.method}"
-        raise Refused(404, text, code=METHOD_NOT_FOUND, request_id=body.id)
+        raise HttpError(404, text, code=METHOD_NOT_FOUND, request_id=body.id)
 
 
-def check_mirrored(request: Request, body: Message, mirror: Mirror) -> None:
+def check_mirrored(request: HttpRequest, body: Message, mirror: Mirror) -> None:
     """A load balancer may have acted on the headers, so they must say what the body says."""
     expected = mirror.typed_values(body)
     for name in (*expected, *mirror.marked(body)):
         given = request.headers.get(name)
         if not _agrees(given, expected.get(name)):
             text = f"the header {name} {'is missing' if given is None else 'does not match the body'}"
-            raise Refused(400, text, code=HEADER_MISMATCH, request_id=body.id)
+            raise HttpError(400, text, code=HEADER_MISMATCH, request_id=body.id)
 
 
 def _agrees(header: str | None, value: str | float | None) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mcp_specproxy.calls import JsonObject
-from mcp_specproxy.gateway.merged.members import Member, from_each
+from mcp_specproxy.gateway.merged.members import MergedMember, from_each
 from mcp_specproxy.identity import Origin
 from mcp_specproxy.wire.message import Message
 from mcp_specproxy.wire.protocol import entries_in, read_pages
@@ -45,23 +45,23 @@ TEMPLATES = Kind("resources/templates/list", "resources", "resourceTemplates", "
 KINDS = {kind.method: kind for kind in (TOOLS, PROMPTS, RESOURCES, TEMPLATES)}
 
 
-class Catalog:
+class MergedCatalog:
     """Merges the servers' lists, and remembers which server owns each entry."""
 
     def __init__(self) -> None:
-        self._owners: dict[Kind, dict[str, tuple[Member, str]]] = {kind: {} for kind in KINDS.values()}
+        self._owners: dict[Kind, dict[str, tuple[MergedMember, str]]] = {kind: {} for kind in KINDS.values()}
 
-    def owner(self, kind: Kind, shown: str) -> tuple[Member, str] | None:
+    def owner(self, kind: Kind, shown: str) -> tuple[MergedMember, str] | None:
         """The member, and its own name for the entry."""
         return self._owners[kind].get(shown)
 
-    def owner_of_uri(self, uri: str) -> Member | None:
+    def owner_of_uri(self, uri: str) -> MergedMember | None:
         if found := self.owner(RESOURCES, uri) or self.owner(TEMPLATES, uri):
             return found[0]
         stems = {shown.partition("{")[0]: member for shown, (member, _) in self._owners[TEMPLATES].items()}
         return stems.get(max((stem for stem in stems if stem and uri.startswith(stem)), key=len, default=""))
 
-    async def gather(self, kind: Kind, members: Sequence[Member], request: Message) -> list[JsonObject]:
+    async def gather(self, kind: Kind, members: Sequence[MergedMember], request: Message) -> list[JsonObject]:
         """Of two members with one URI, the first in the config has it."""
         meta = {key: value for key, value in request.meta.items() if key != "progressToken"}
         offering = [member for member in members if member.offers(kind.capability)]
@@ -80,7 +80,9 @@ class Catalog:
         return list(entries.values())
 
 
-async def _entries(member: Member, kind: Kind, meta: JsonObject, origin: Origin | None) -> list[JsonObject]:
+async def _entries(
+    member: MergedMember, kind: Kind, meta: JsonObject, origin: Origin | None
+) -> list[JsonObject]:
     async def ask(params: JsonObject) -> JsonObject | None:
         return (
             await member.ask_own(kind.method, {"_meta": meta, **params} if meta else params, origin)

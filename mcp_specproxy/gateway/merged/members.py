@@ -24,7 +24,7 @@ MEMBER_S = 10.0
 T = TypeVar("T")
 
 
-class Member:
+class MergedMember:
     """The `Sink` of its own backend: replies go to whoever asked, and the rest to the client."""
 
     def __init__(
@@ -33,7 +33,7 @@ class Member:
         connect: Connect,
         client: Sink,
         questions: Questions,
-        on_acknowledged: Callable[["Member", Message], None],
+        on_acknowledged: Callable[["MergedMember", Message], None],
     ) -> None:
         self.name = name
         self.backend = connect(name, self)
@@ -76,11 +76,13 @@ class Member:
         await self._client.drain()
 
 
-async def from_each(members: Sequence[Member], ask: Callable[[Member], Awaitable[T]]) -> dict[Member, T]:
+async def from_each(
+    members: Sequence[MergedMember], ask: Callable[[MergedMember], Awaitable[T]]
+) -> dict[MergedMember, T]:
     """The answers that came in time, in the members' order."""
-    answers: dict[Member, T] = {}
+    answers: dict[MergedMember, T] = {}
 
-    async def collect(member: Member) -> None:
+    async def collect(member: MergedMember) -> None:
         with anyio.move_on_after(MEMBER_S):
             answers[member] = await ask(member)
             return
@@ -142,26 +144,26 @@ class Members:
     """The servers behind one merged session."""
 
     def __init__(
-        self, targets: Targets, make: Callable[[str], Member], client: Sink, tasks: TaskGroup
+        self, targets: Targets, make: Callable[[str], MergedMember], client: Sink, tasks: TaskGroup
     ) -> None:
         self._client = client
         self._tasks = tasks
-        self._attempts: dict[Member, tuple[anyio.Event, float]] = {}
+        self._attempts: dict[MergedMember, tuple[anyio.Event, float]] = {}
         self._targets = targets
         self._make = make
         self._opening: Message | None = None
-        self.known: dict[str, Member] = {}
+        self.known: dict[str, MergedMember] = {}
 
     @property
     def has_handshake(self) -> bool:
         return self._opening is not None
 
-    def current(self) -> list[Member]:
+    def current(self) -> list[MergedMember]:
         names = self._targets()
         self.known |= {name: self._make(name) for name in names if name not in self.known}
         return [self.known[name] for name in names]
 
-    async def ready(self) -> list[Member]:
+    async def ready(self) -> list[MergedMember]:
         """Those that can take requests. One that missed the handshake gets another chance."""
         members = self.current()
         if not self.has_handshake:
@@ -200,7 +202,7 @@ class Members:
             member.greeting = reply.result
         return Message.of(id=request.id, result=discovered(greetings))
 
-    async def _greet(self, member: Member) -> None:
+    async def _greet(self, member: MergedMember) -> None:
         """A server that is slow to start is waited for once, and joins when it is ready."""
         ended, deadline = self._attempts[member]
         opening = self._opening

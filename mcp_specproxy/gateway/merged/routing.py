@@ -5,8 +5,16 @@ from anyio.abc import TaskGroup
 
 from mcp_specproxy.calls import OBSERVE_TOOL, JsonObject, as_object
 from mcp_specproxy.errors import report_fault
-from mcp_specproxy.gateway.merged.catalog import KINDS, PROMPTS, RESOURCES, TEMPLATES, TOOLS, Catalog, Kind
-from mcp_specproxy.gateway.merged.members import UNCACHED, Member, Members, from_each
+from mcp_specproxy.gateway.merged.catalog import (
+    KINDS,
+    PROMPTS,
+    RESOURCES,
+    TEMPLATES,
+    TOOLS,
+    Kind,
+    MergedCatalog,
+)
+from mcp_specproxy.gateway.merged.members import UNCACHED, Members, MergedMember, from_each
 from mcp_specproxy.gateway.merged.subscriptions import Subscriptions
 from mcp_specproxy.gateway.supervisor import Questions
 from mcp_specproxy.gateway.targets import Connect, Sink, Targets
@@ -19,14 +27,14 @@ from mcp_specproxy.wire.protocol import CANCELLED, INVALID_PARAMS, LISTEN
 MAX_TASKS = 4096
 
 
-class Router:
+class MergedRouter:
     """Answers a client's request by asking the server that owns its subject, or all of them."""
 
     def __init__(self, members: Members, subscriptions: Subscriptions) -> None:
         self._members = members
         self._subscriptions = subscriptions
-        self._catalog = Catalog()
-        self._task_owners: dict[str, Member] = {}
+        self._catalog = MergedCatalog()
+        self._task_owners: dict[str, MergedMember] = {}
 
     async def answer(self, request: Message) -> Message:
         reference = as_object(request.params.get("ref"))
@@ -127,11 +135,11 @@ class Merged:
         gate = Subscriptions(client)
         self._members = Members(
             targets,
-            lambda name: Member(name, connect, gate, questions, gate.acknowledged),
+            lambda name: MergedMember(name, connect, gate, questions, gate.acknowledged),
             client,
             tasks,
         )
-        self._router = Router(self._members, gate)
+        self._router = MergedRouter(self._members, gate)
         self._answering: dict[RequestId | None, anyio.CancelScope] = {}
         self._calls: set[anyio.Event] = set()
         self._targets = targets

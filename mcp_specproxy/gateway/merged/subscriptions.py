@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import anyio
 
-from mcp_specproxy.gateway.merged.members import Member, from_each, union
+from mcp_specproxy.gateway.merged.members import MergedMember, from_each, union
 from mcp_specproxy.gateway.targets import Sink
 from mcp_specproxy.wire.message import Message, RequestId, as_id
 from mcp_specproxy.wire.protocol import ACKNOWLEDGED, SUBSCRIPTION_KEY
@@ -16,7 +16,7 @@ class Subscriptions:
 
     def __init__(self, client: Sink) -> None:
         self._client = client
-        self._verdicts: dict[RequestId | None, dict[Member, Mailbox]] = {}
+        self._verdicts: dict[RequestId | None, dict[MergedMember, Mailbox]] = {}
         self._held: dict[RequestId | None, list[Message]] = {}
 
     def send(self, message: Message) -> None:
@@ -29,23 +29,23 @@ class Subscriptions:
     async def drain(self) -> None:
         await self._client.drain()
 
-    def acknowledged(self, member: Member, message: Message) -> None:
+    def acknowledged(self, member: MergedMember, message: Message) -> None:
         if box := self._verdicts.get(as_id(message.meta.get(SUBSCRIPTION_KEY)), {}).get(member):
             box.send(message)
 
-    async def listen(self, request: Message, members: Sequence[Member]) -> Message:
+    async def listen(self, request: Message, members: Sequence[MergedMember]) -> Message:
         """Ends when any member's accepted subscription does, so that the client opens a whole one again."""
         verdicts = self._verdicts[request.id] = {member: Mailbox() for member in members}
         held = self._held[request.id] = []
         endings = {member: Mailbox() for member in members}
         ended = Mailbox()
 
-        async def subscribe(member: Member) -> None:
+        async def subscribe(member: MergedMember) -> None:
             reply = await member.ask(request)
             verdicts[member].send(reply)
             endings[member].send(reply)
 
-        async def await_end(member: Member) -> None:
+        async def await_end(member: MergedMember) -> None:
             ended.send(await endings[member].receive())
 
         try:

@@ -44,7 +44,7 @@ def issuer_folder(record: Path, issuer: str) -> Path:
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class LoginRecord:
     """One login as it is stored: its tokens, and what is needed to refresh them."""
 
     name: str
@@ -63,14 +63,14 @@ class Record:
         return self.expires_at is not None and time.time() >= self.expires_at
 
     @classmethod
-    def read(cls, path: Path) -> "Record | None":
+    def read(cls, path: Path) -> "LoginRecord | None":
         try:
             return cls(**json.loads(path.read_bytes()))
         except (OSError, ValueError, TypeError):
             return None
 
     @classmethod
-    def all(cls, state: Path) -> "list[Record]":
+    def all(cls, state: Path) -> "list[LoginRecord]":
         return [record for path in (state / FOLDER).glob("*.json") if (record := cls.read(path))]
 
     def write(self, path: Path) -> None:
@@ -102,7 +102,7 @@ class StoredLogin:
 
     async def token(self, rejected: str | None = None) -> str | None:
         """Read anew each time, so that signing in or out reaches a running proxy."""
-        record = Record.read(self._path)
+        record = LoginRecord.read(self._path)
         if record and (record.has_expired or record.access_token == rejected):
             record = await self._refresh(record)
         return record.access_token if record else None
@@ -110,16 +110,16 @@ class StoredLogin:
     async def keep_fresh(self) -> None:
         """Refresh before the token expires, so that no call has to wait for it."""
         while True:
-            record = Record.read(self._path)
+            record = LoginRecord.read(self._path)
             due = max(record.refresh_at, self._retry_at) if record and record.refresh_at else float("inf")
             if record and due <= time.time():
                 await self._refresh(record)
             else:
                 await anyio.sleep(min(due - time.time(), MAX_SLEEP_S))
 
-    async def _refresh(self, old: Record) -> Record | None:
+    async def _refresh(self, old: LoginRecord) -> LoginRecord | None:
         async with self._lock:
-            if Record.read(self._path) == old and time.time() >= self._retry_at:
+            if LoginRecord.read(self._path) == old and time.time() >= self._retry_at:
                 # In a process of its own, the SDK neither stalls the relay nor stays in its memory.
                 command = [sys.executable, "-P", "-m", "mcp_specproxy.wire.http.oauth", str(self._path)]
                 # An issuer may accept a refresh token only once, so its answer must be stored.
@@ -127,6 +127,6 @@ class StoredLogin:
                     done = await anyio.run_process(command, stdin=subprocess.DEVNULL, check=False)
                     if done.returncode:
                         warn_once(f"login {old.name}", f"{done.stderr.decode().strip()}; {self.advice}")
-                if Record.read(self._path) == old:
+                if LoginRecord.read(self._path) == old:
                     self._retry_at = time.time() + RETRY_S
-            return Record.read(self._path)
+            return LoginRecord.read(self._path)

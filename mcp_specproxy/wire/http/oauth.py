@@ -22,7 +22,7 @@ from mcp.client.oauth import (
 
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.state import private_dir
-from mcp_specproxy.wire.http.login import FOLDER, Record, issuer_folder, record_path
+from mcp_specproxy.wire.http.login import FOLDER, LoginRecord, issuer_folder, record_path
 from mcp_specproxy.wire.http.network import new_client
 
 # Time enough to start the refreshing process and reach the issuer.
@@ -38,20 +38,20 @@ async def sign_in(
     client_id: str | None = None,
     client_secret: str | None = None,
     port: int | None = None,
-) -> Record:
+) -> LoginRecord:
     """Raises `OAuthError` if the server, its issuer or the user refuses."""
     with _showing_user_errors():
         discovery = await _auth(InMemoryOAuthStore(), name, url, ServerSettings()).discover()
     issuer = discovery.authorization_server.issuer
     private_dir(state, FOLDER)
     path = record_path(state, name, url)
-    record = Record(name, url, issuer, "", None, None, client_id, client_secret)
+    record = LoginRecord(name, url, issuer, "", None, None, client_id, client_secret)
     auth = _stored_auth(path, record, scopes, port)
     await authorize_in_browser(auth)
     return _save(path, record, await auth.get_tokens())
 
 
-async def refresh(path: Path, record: Record) -> None:
+async def refresh(path: Path, record: LoginRecord) -> None:
     """Replace the record's token, unless another process already has. Raises `OAuthError`."""
     auth = _stored_auth(path, record)
     with _showing_user_errors():
@@ -59,7 +59,7 @@ async def refresh(path: Path, record: Record) -> None:
     _save(path, record, await auth.get_tokens())
 
 
-async def sign_out(path: Path, record: Record) -> bool:
+async def sign_out(path: Path, record: LoginRecord) -> bool:
     """Whether the issuer also revoked the tokens."""
     path.unlink()
     return await _stored_auth(path, record).delete_tokens()
@@ -81,7 +81,9 @@ def _auth(store: OAuthStore, name: str, url: str, settings: ServerSettings) -> U
     return app.auth(url, user_id=name)
 
 
-def _stored_auth(path: Path, record: Record, scopes: Sequence[str] = (), port: int | None = None) -> UserAuth:
+def _stored_auth(
+    path: Path, record: LoginRecord, scopes: Sequence[str] = (), port: int | None = None
+) -> UserAuth:
     client = None
     if record.client_id:
         client = RegisteredClient(
@@ -97,7 +99,7 @@ def _stored_auth(path: Path, record: Record, scopes: Sequence[str] = (), port: i
     return _auth(store, record.name, record.url, settings)
 
 
-def _save(path: Path, record: Record, tokens: Tokens | None) -> Record:
+def _save(path: Path, record: LoginRecord, tokens: Tokens | None) -> LoginRecord:
     if tokens is None:
         return record
     refresh_at = None
@@ -112,7 +114,7 @@ def _save(path: Path, record: Record, tokens: Tokens | None) -> Record:
 
 if __name__ == "__main__":
     path = Path(sys.argv[1])
-    if record := Record.read(path):
+    if record := LoginRecord.read(path):
         try:
             anyio.run(refresh, path, record)
         except (OAuthError, UserError) as error:
