@@ -10,7 +10,6 @@ from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup
-from prometheus_client import CollectorRegistry
 
 from mcp_specproxy.barriers.domains import FileDomains
 from mcp_specproxy.barriers.replicas import Link, SharedDomains, open_link
@@ -19,9 +18,9 @@ from mcp_specproxy.config.root import Config
 from mcp_specproxy.core.directory import Directory
 from mcp_specproxy.core.services import Services, Store, now
 from mcp_specproxy.gateway.merged.routing import Merged
+from mcp_specproxy.gateway.metrics import MetricsObserver, MetricsPage
 from mcp_specproxy.gateway.pacing import Pacer, Turns
 from mcp_specproxy.gateway.plan import Plan, Route
-from mcp_specproxy.gateway.tally import Counters, Tally
 from mcp_specproxy.gateway.targets import ServerTarget, SessionBackend, Sink
 from mcp_specproxy.gateway.upstreams import Switch, Upstreams
 
@@ -38,13 +37,12 @@ class Hub:
     ) -> None:
         """At exit `tasks` are waited for, and those in `background` are cancelled."""
         self.replica = replica
-        self.registry = CollectorRegistry()
+        self.metrics = MetricsPage()
         self.pacer = Pacer()
         self._services = services
         self._tasks = tasks
         self._background = background
         self._link = link
-        self._counters = Counters(self.registry)
         self._targets: dict[str, dict[str, ServerTarget]] = {}
         self._upstreams: dict[tuple[str, str], Upstreams] = {}
         self._directories: dict[str, Directory] = {}
@@ -123,7 +121,9 @@ class Hub:
         old = self._targets.get(route.tenant, {}).get(route.name)
         if old and old.route == route and old.services == services:
             return old
-        services = replace(services, more_observers=lambda name: [Tally(self._counters, route.tenant, name)])
+        services = replace(
+            services, more_observers=lambda name: [MetricsObserver(self.metrics, route.tenant, name)]
+        )
         return ServerTarget(route, services, self._background)
 
 

@@ -14,7 +14,7 @@ import uvicorn
 
 from mcp_specproxy.errors import UserError, logger
 from mcp_specproxy.gateway.front.access import Access
-from mcp_specproxy.gateway.front.app import App, Metrics
+from mcp_specproxy.gateway.front.app import App
 from mcp_specproxy.gateway.front.http import HttpConnection
 from mcp_specproxy.gateway.front.sessions import Rules, Sessions
 from mcp_specproxy.gateway.hub import open_hub
@@ -56,12 +56,13 @@ async def serve_http(plan: Plan, read: Callable[[], Plan], state: Path, host: st
         address = listener.getsockname()[:2]
         async with open_hub(plan, state, address) as hub, anyio.create_task_group() as tasks:
             sessions = Sessions(rules, lambda to, client: hub.connect(to.caller.tenant, to.server, client))
-            metrics = Metrics(hub.registry)
-            metrics.watch("upstream_failing", "Tenants for whom it is backing off", "server", hub.failing)
-            metrics.watch("store", "1 for the state that the store is in", "state", lambda: {hub.store: 1})
-            metrics.watch("load", "1 for the state that the replica is in", "state", lambda: {hub.load: 1})
-            metrics.watch("conversations", "Open ones, once for each server", "tenant", hub.conversations)
-            app = App(sessions, metrics, lambda: {"replica": hub.replica, "store": hub.store})
+            hub.metrics.watch(
+                upstream_failing=hub.failing,
+                store=lambda: {hub.store: 1},
+                load=lambda: {hub.load: 1},
+                conversations=hub.conversations,
+            )
+            app = App(sessions, hub.metrics, lambda: {"replica": hub.replica, "store": hub.store})
 
             def apply(new: Plan) -> None:
                 rules = _rules(new, host)

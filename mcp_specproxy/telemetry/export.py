@@ -5,12 +5,13 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
 from importlib.metadata import entry_points
 from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.metrics import CallbackOptions, Histogram, Meter, Observation
+from opentelemetry.metrics import CallbackOptions, Meter, Observation
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
@@ -21,15 +22,18 @@ from opentelemetry.sdk.trace.sampling import Decision
 
 from mcp_specproxy.errors import UserError, logger
 from mcp_specproxy.store.entries import without_secrets
+from mcp_specproxy.telemetry.metrics import (
+    EXPORTED,
+    HIT_RATES,
+    OUTCOME,
+    Instrument,
+    Instruments,
+    Metric,
+    labels_of,
+)
 from mcp_specproxy.telemetry.settings import Signal, exporter_names, is_configured
 from mcp_specproxy.telemetry.spans import Attributes, Place, Span, new_id
 from mcp_specproxy.version import __version__
-
-# The histogram boundaries that the MCP conventions advise.
-BUCKETS_S = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)
-OWNER_LABELS = ("specproxy.server", "specproxy.tenant", "specproxy.shadow")
-TOOL_LABELS = (*OWNER_LABELS, "gen_ai.tool.name")
-OUTCOME_LABELS = ("specproxy.outcome", "specproxy.reason")
 
 # Well under the 4 MB that a gRPC collector takes, also with arguments and results.
 SPANS_PER_REQUEST = 256
@@ -38,78 +42,33 @@ CHECK_TIMEOUT_S = "3"
 _KINDS = {"call": trace.SpanKind.SERVER, "speculation": trace.SpanKind.CLIENT}
 
 
-class Metrics:
-    """The metrics' instruments, updated from each finished span."""
-
-    def __init__(self, meter: Meter) -> None:
-        def seconds(name: str, description: str) -> Histogram:
-            return meter.create_histogram(
-                name, "s", description, explicit_bucket_boundaries_advisory=BUCKETS_S
-            )
-
-        self._duration = seconds("mcp.server.operation.duration", "Real calls, as the client saw them.")
-        self._hidden = seconds("specproxy.hidden_latency", "Latency that a hit hid.")
-        self._slowdown = seconds("specproxy.slowdown", "Time that speculation added to a real call.")
-        self._calls = meter.create_counter("specproxy.calls", "{call}", "Real calls.")
-        self._launched = meter.create_counter("specproxy.speculations", "{call}", "Settled speculations.")
-        self._wasted = meter.create_counter("specproxy.wasted_time", "s", "Upstream time of unused ones.")
-        self._wasted_cost = meter.create_counter("specproxy.wasted_cost", "1", "The price of unused ones.")
-        self._tokens = meter.create_counter("specproxy.tokens", "{token}", "The model predictor's tokens.")
-        self._model_cost = meter.create_counter("specproxy.model_cost", "1", "The model predictor's cost.")
-        self._steps = _HitRate(meter, "specproxy.step_hit_rate", "Hits per eligible real call.")
-        self._windows = _HitRate(
-            meter, "specproxy.window_hit_rate", "Windows that ended in at least one hit."
-        )
-
-    def count(self, span: Span) -> None:
-        attributes = span.attributes
-        if span.role == "call":
-            self._count_call(attributes, span.ended - span.started)
-        elif span.role == "window":
-            self._windows.count(attributes)
-        elif span.role == "speculation":
-            labels = _only(attributes, *TOOL_LABELS, *OUTCOME_LABELS, "specproxy.predictor")
-            self._launched.add(1, labels)
-            self._wasted.add(float(attributes["specproxy.wasted_time"]), labels)
-            self._wasted_cost.add(float(attributes["specproxy.wasted_cost"]), labels)
-        elif "specproxy.cost" in attributes:
-            labels = _only(attributes, *OWNER_LABELS, "specproxy.predictor")
-            self._model_cost.add(float(attributes["specproxy.cost"]), labels)
-            for kind in ("input", "output"):
-                tokens = int(attributes[f"gen_ai.usage.{kind}_tokens"])
-                self._tokens.add(tokens, labels | {"gen_ai.token.type": kind})
-
-    def _count_call(self, attributes: Attributes, seconds: float) -> None:
-        self._duration.record(seconds, _only(attributes, *TOOL_LABELS, "mcp.method.name", "error.type"))
-        self._calls.add(1, _only(attributes, *TOOL_LABELS, *OUTCOME_LABELS))
-        self._steps.count(attributes)
-        self._slowdown.record(float(attributes["specproxy.slowdown"]), _only(attributes, *TOOL_LABELS))
-        if attributes["specproxy.outcome"] == "hit":
-            self._hidden.record(
-                float(attributes["specproxy.hidden_latency"]), _only(attributes, *TOOL_LABELS)
-            )
+def _instrument(meter: Meter, metric: Metric) -> Instrument:
+    if metric.buckets:
+        return meter.create_histogram(
+            metric.name, metric.unit, metric.meaning, explicit_bucket_boundaries_advisory=metric.buckets
+        ).record
+    return meter.create_counter(metric.name, metric.unit, metric.meaning).add
 
 
 class _HitRate:
-    """The share of hits since the process started."""
+    """A gauge of the share of hits since the process started."""
 
-    def __init__(self, meter: Meter, name: str, description: str) -> None:
+    def __init__(self, meter: Meter, metric: Metric) -> None:
+        self._metric = metric
         self._tries: Counter[tuple[tuple[str, str | float], ...]] = Counter()
         self._hits = self._tries.copy()
-        meter.create_observable_gauge(name, [self._observe], "1", description)
+        meter.create_observable_gauge(metric.name, [self._observe], metric.unit, metric.meaning)
 
     def count(self, attributes: Attributes) -> None:
         if attributes["specproxy.eligible"]:
-            owner = tuple(_only(attributes, *OWNER_LABELS).items())
-            self._tries[owner] += 1
-            self._hits[owner] += attributes["specproxy.outcome"] == "hit"
+            labels = tuple(labels_of(self._metric, attributes).items())
+            self._tries[labels] += 1
+            if attributes[OUTCOME] == "hit":
+                self._hits[labels] += 1
 
     def _observe(self, _: CallbackOptions) -> Iterable[Observation]:
-        return [Observation(self._hits[owner] / n, dict(owner)) for owner, n in list(self._tries.items())]
-
-
-def _only(attributes: Attributes, *names: str) -> Attributes:
-    return {name: attributes[name] for name in names if name in attributes}
+        tries = self._tries.copy()
+        return [Observation(self._hits[labels] / count, dict(labels)) for labels, count in tries.items()]
 
 
 class Exporter:
@@ -130,11 +89,13 @@ class Exporter:
         self._provider.add_span_processor(self._finished)
         self._tracer = self._provider.get_tracer("specproxy", __version__)
         readers = [
-            one if isinstance(one, MetricReader) else PeriodicExportingMetricReader(one)
-            for one in _exporters("metrics")
+            exporter if isinstance(exporter, MetricReader) else PeriodicExportingMetricReader(exporter)
+            for exporter in _exporters("metrics")
         ]
         self._meters = MeterProvider(readers, resource, shutdown_on_exit=False)
-        self._metrics = Metrics(self._meters.get_meter("specproxy", __version__))
+        meter = self._meters.get_meter("specproxy", __version__)
+        self._instruments = Instruments(EXPORTED, partial(_instrument, meter))
+        self._hit_rates = {role: _HitRate(meter, metric) for role, metric in HIT_RATES.items()}
 
     def samples(self, trace_id: int) -> bool:
         """Whether the configured sampler keeps the trace with this id."""
@@ -147,7 +108,7 @@ class Exporter:
             span.attributes = {
                 k: _encodable(v) if isinstance(v, str) else v for k, v in span.attributes.items()
             }
-            self._metrics.count(span)
+            self._count(span)
             if self._exporters and (span.ended > span.started or span.role != "window"):
                 self._trace(span)
         finished = self._finished.spans
@@ -169,6 +130,16 @@ class Exporter:
 
     def flush_metrics(self) -> None:
         self._meters.force_flush()
+
+    def _count(self, span: Span) -> None:
+        if span.role == "call":
+            self._instruments.count_call(span.attributes, span.ended - span.started)
+        elif span.role == "speculation":
+            self._instruments.count_speculation(span.attributes)
+        elif span.role == "prediction":
+            self._instruments.count_prediction(span.attributes)
+        if hit_rate := self._hit_rates.get(span.role):
+            hit_rate.count(span.attributes)
 
     def _trace(self, span: Span) -> None:
         place = span.place
@@ -196,7 +167,8 @@ class Exporter:
 
 def _exporters(signal: Signal) -> list[Any]:
     installed = entry_points(group=f"opentelemetry_{signal}_exporter")
-    for name in (names := exporter_names(signal)):
+    names = exporter_names(signal)
+    for name in names:
         if name not in installed.names:
             raise UserError(
                 f"there is no exporter {name} for {signal}, only {', '.join(sorted(installed.names))}"

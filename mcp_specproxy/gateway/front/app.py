@@ -1,20 +1,10 @@
-"""The gateway's routes as an ASGI app, and its HTTP metrics."""
+"""The gateway's routes as an ASGI app."""
 
 import json
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 
-from prometheus_client import (
-    CONTENT_TYPE_LATEST,
-    CollectorRegistry,
-    Counter,
-    Histogram,
-    ProcessCollector,
-    generate_latest,
-)
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -23,64 +13,23 @@ from mcp_specproxy.gateway.front.access import METADATA_PATH
 from mcp_specproxy.gateway.front.endpoint import McpEndpoint
 from mcp_specproxy.gateway.front.http import HttpError, HttpRequest
 from mcp_specproxy.gateway.front.sessions import Address, Sessions
-
-# From an answer that was ready to a test run.
-BUCKETS_S = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
+from mcp_specproxy.gateway.metrics import CONTENT_TYPE, MetricsPage
 
 _ENDPOINT = re.compile(r"(?:/servers/(.+))?/mcp/?")
-
-
-class Metrics:
-    """Label values come from the config alone, so no client can add a series."""
-
-    def __init__(self, registry: CollectorRegistry) -> None:
-        self.registry = registry
-        ProcessCollector(registry=self.registry)
-        self._requests = Counter(
-            "specproxy_http_requests",
-            "Requests to MCP endpoints",
-            ["tenant", "server", "status"],
-            registry=self.registry,
-        )
-        self._seconds = Histogram(
-            "specproxy_http_post_seconds",
-            "Time to answer a POST",
-            ["server"],
-            buckets=BUCKETS_S,
-            registry=self.registry,
-        )
-
-    def answered(self, address: Address | None, status: int, seconds: float | None) -> None:
-        tenant, server = (address.caller.tenant, address.server or "*") if address else ("", "")
-        self._requests.labels(tenant, server, status).inc()
-        if seconds is not None:
-            self._seconds.labels(server).observe(seconds)
-
-    def watch(self, name: str, meaning: str, label: str, read: Callable[[], Mapping[str, float]]) -> None:
-        class Watched(Collector):
-            def collect(self) -> Iterator[GaugeMetricFamily]:
-                family = GaugeMetricFamily(f"specproxy_{name}", meaning, labels=[label])
-                for key, value in read().items():
-                    family.add_metric([key], value)
-                yield family
-
-        self.registry.register(Watched())
-
-    def page(self) -> bytes:
-        return generate_latest(self.registry)
 
 
 class App:
     """The gateway's ASGI application."""
 
-    def __init__(self, sessions: Sessions, metrics: Metrics, health: Callable[[], JsonObject]) -> None:
+    def __init__(self, sessions: Sessions, metrics: MetricsPage, health: Callable[[], JsonObject]) -> None:
         self.endpoint = endpoint = McpEndpoint(sessions)
         self._sessions = sessions
         self._metrics = metrics
         self._health = health
         self._for_browsers = _Cors(self._handle, lambda origin: sessions.rules.access.lists_origin(origin))
-        metrics.watch("sessions", "Open sessions", "tenant", lambda: sessions.places.held)
-        metrics.watch("requests_in_flight", "Unanswered requests", "tenant", lambda: endpoint.in_flight.held)
+        metrics.watch(
+            sessions=lambda: sessions.places.held, requests_in_flight=lambda: endpoint.in_flight.held
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         from_browser = any(name == b"origin" for name, _ in scope["headers"])
@@ -110,10 +59,16 @@ class App:
             address = wanted
             await self.endpoint.handle(request, address)
         except HttpError as refused:
-            self._metrics.answered(address, refused.status, None)
+            self._count(address, refused.status, None)
             raise
         seconds = time.monotonic() - started if request.method == "POST" else None
-        self._metrics.answered(address, request.status, seconds)
+        self._count(address, request.status, seconds)
+
+    def _count(self, address: Address | None, status: int, post_s: float | None) -> None:
+        if address:
+            self._metrics.count_request(address.caller.tenant, address.server or "*", status, post_s)
+        else:
+            self._metrics.count_request("", "", status, post_s)
 
     async def _operations(self, request: HttpRequest) -> None:
         """Probes name a replica by its address, so `Host` is not checked; they learn nothing private."""
@@ -125,7 +80,7 @@ class App:
             )
         elif request.path == "/metrics":
             self._sessions.rules.access.check_metrics(request)
-            await request.respond(200, self._metrics.page(), {"content-type": CONTENT_TYPE_LATEST})
+            await request.respond(200, self._metrics.render(), {"content-type": CONTENT_TYPE})
         else:
             raise HttpError(404, "the MCP endpoints are /mcp and /servers/NAME/mcp")
 
