@@ -26,13 +26,14 @@ from mcp_specproxy.identity import Identity
 from mcp_specproxy.library.admission import Admission
 from mcp_specproxy.library.conversation import Conversation
 from mcp_specproxy.library.executor import FunctionExecutor, FunctionGuess, Target
-from mcp_specproxy.library.spans import Spans, tracer_of
 from mcp_specproxy.library.surroundings import note_frameworks
 from mcp_specproxy.library.tools import Tool
 from mcp_specproxy.policy.decision import Facts
 from mcp_specproxy.policy.policy import Policy
 from mcp_specproxy.predict.loop import CurrentPolicy, stored_predictors
+from mcp_specproxy.telemetry.application import ApplicationTraces, tracer_of
 from mcp_specproxy.telemetry.statistics import UsualObservers
+from mcp_specproxy.telemetry.tracing import SpanWriter
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
@@ -320,7 +321,8 @@ class Background:
             def context() -> Context:
                 return self.open[key].context if key in self.open else Context()
 
-            observers.append(Spans(tracer, self.server, core.identity, context))
+            traces = ApplicationTraces(tracer, self.server, core.identity.name, context)
+            observers += [SpanWriter(traces), traces]
         return observers
 
 

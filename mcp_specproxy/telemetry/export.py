@@ -21,7 +21,6 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import Decision
 
 from mcp_specproxy.errors import UserError, logger
-from mcp_specproxy.store.entries import without_secrets
 from mcp_specproxy.telemetry.metrics import (
     EXPORTED,
     HIT_RATES,
@@ -31,6 +30,7 @@ from mcp_specproxy.telemetry.metrics import (
     Metric,
     labels_of,
 )
+from mcp_specproxy.telemetry.otel import encodable, end_span, nanoseconds, span_context
 from mcp_specproxy.telemetry.settings import Signal, exporter_names, is_configured
 from mcp_specproxy.telemetry.spans import Attributes, Place, Span, new_id
 from mcp_specproxy.version import __version__
@@ -106,7 +106,7 @@ class Exporter:
         """Count the spans in the metrics, and return the sampled ones as the SDK's spans."""
         for span in spans:
             span.attributes = {
-                k: _encodable(v) if isinstance(v, str) else v for k, v in span.attributes.items()
+                k: encodable(v) if isinstance(v, str) else v for k, v in span.attributes.items()
             }
             self._count(span)
             if self._exporters and (span.ended > span.started or span.role != "window"):
@@ -145,24 +145,12 @@ class Exporter:
         place = span.place
         context = Context()
         if place.parent is not None:
-            context = trace.set_span_in_context(
-                trace.NonRecordingSpan(_context(place, place.parent)), context
-            )
-        attributes = span.attributes | {
-            name: _encodable(without_secrets(value)) for name, value in span.content.items()
-        }
+            parent = trace.NonRecordingSpan(span_context(place, place.parent))
+            context = trace.set_span_in_context(parent, context)
         self._ids.place = place
-        made = self._tracer.start_span(
-            _encodable(span.name),
-            context,
-            _KINDS.get(span.role, trace.SpanKind.INTERNAL),
-            attributes,
-            [trace.Link(_context(other, other.span)) for other in span.links],
-            int(span.started * 1e9),
-        )
-        if "error.type" in attributes:
-            made.set_status(trace.StatusCode.ERROR)
-        made.end(int(span.ended * 1e9))
+        kind = _KINDS.get(span.role, trace.SpanKind.INTERNAL)
+        name = encodable(span.name)
+        end_span(self._tracer.start_span(name, context, kind, start_time=nanoseconds(span.started)), span)
 
 
 def _exporters(signal: Signal) -> list[Any]:
@@ -174,16 +162,6 @@ def _exporters(signal: Signal) -> list[Any]:
                 f"there is no exporter {name} for {signal}, only {', '.join(sorted(installed.names))}"
             )
     return [installed[name].load()() for name in names]
-
-
-def _context(place: Place, span: int) -> trace.SpanContext:
-    state = trace.TraceState.from_header([place.state]) if place.state else None
-    return trace.SpanContext(place.trace, span, True, trace.TraceFlags(place.sampled), state)
-
-
-def _encodable(text: str) -> str:
-    """Escape lone surrogates. JSON can carry one, and it would fail its whole batch."""
-    return text.encode(errors="backslashreplace").decode()
 
 
 class _GivenIds(IdGenerator):

@@ -1,20 +1,13 @@
-"""Spans as plain values, their attributes, and how they are grouped into traces."""
+"""Spans as plain values, and their attributes."""
 
-import math
 import re
 import secrets
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from mcp_specproxy.calls import JsonObject
-from mcp_specproxy.engine.accounting import TOGETHER_S
 from mcp_specproxy.engine.records import AttachmentRecord, CallRecord, PredictionRecord, SpeculationRecord
 
-# Longer than a model thinks, and shorter than most breaks.
-IDLE_S = 60.0
-# A waterfall of more rows cannot be read.
-MAX_SPANS = 300
 _TRACEPARENT = re.compile(r"(?!ff)([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})(-.*)?")
 
 Attributes: TypeAlias = dict[str, str | bool | int | float]
@@ -137,100 +130,3 @@ def prediction_attributes(record: PredictionRecord) -> Attributes:
             "specproxy.cost": float(record.cost),
         }
     return attributes
-
-
-class Bursts:
-    """Groups one conversation's spans into traces, and emits the `burst` and `window` spans.
-
-    A burst is a stretch of work with a trace of its own. It ends at a user's prompt, after `IDLE_S` of quiet,
-    or at `MAX_SPANS`. A call that brings the client's trace context goes into the client's trace instead.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        emit: Callable[[Span], None],
-        samples: Callable[[int], bool],
-        trace: Callable[[], int | None] = lambda: None,
-    ) -> None:
-        """If `trace` gives an id, all bursts go into that one trace."""
-        self._name = name
-        self._emit = emit
-        self._samples = samples
-        self._trace = trace
-        self._root: Span | None = None
-        self._window: Span | None = None
-        self._client: Place | None = None
-        self._spans = self._in_flight = 0
-        self._active = self._quiet_since = self._last_arrival = -math.inf
-
-    def place(self, at: float) -> Place:
-        """The position for a new span: beside the client's latest call, or else in the current burst."""
-        self._active = max(self._active, at)
-        self._spans = self._spans + 1
-        if self._client:
-            return self._client.child()
-        if self._root and self._trace() not in (None, self._root.place.trace):
-            self._end_trace()
-        if self._root is None:
-            trace = self._trace() or new_id(128)
-            self._root = Span(
-                "burst", self._name, Place(trace, new_id(64), None, self._samples(trace)), at, at
-            )
-        self._root.started = min(self._root.started, at)
-        return self._root.place.child()
-
-    def extend(self, until: float) -> None:
-        """Make the current burst last at least until this time."""
-        self._active = max(self._active, until)
-
-    def prompted(self, at: float) -> None:
-        """End the burst at a user's prompt, unless a call is in flight."""
-        if not self._in_flight:
-            self.close()
-            self._quiet_since = at
-
-    def call_arrived(self, at: float, client: Place | None) -> Place:
-        """Return the position for a real call's span. The first call of a turn also ends a window."""
-        together = self._in_flight or at - self._last_arrival <= TOGETHER_S
-        if not together:
-            self._end_window()
-            if self._spans > MAX_SPANS:
-                self._end_trace()
-        self._client = client
-        if not together:
-            started = self._quiet_since if at - self._quiet_since < IDLE_S else at
-            outcome: Attributes = {"specproxy.outcome": "miss", "specproxy.eligible": False}
-            self._window = Span("window", "window", self.place(started), started, at, outcome)
-        self._in_flight = self._in_flight + 1
-        self._last_arrival = at
-        return self.place(at)
-
-    def call_ended(self, at: float, *, eligible: bool, hit: bool) -> None:
-        self._in_flight = self._in_flight - 1
-        self._quiet_since = at
-        if self._window and eligible:
-            self._window.attributes["specproxy.eligible"] = True
-        if self._window and hit:
-            self._window.attributes["specproxy.outcome"] = "hit"
-
-    def close_if_idle(self, now: float) -> None:
-        if not self._in_flight and now - self._active >= IDLE_S:
-            self.close()
-
-    def close(self) -> None:
-        self._end_window()
-        self._end_trace()
-
-    def _end_window(self) -> None:
-        if self._window:
-            self._emit(self._window)
-        self._window = None
-
-    def _end_trace(self) -> None:
-        if self._root:
-            self._root.ended = self._active
-            self._emit(self._root)
-        self._root = None
-        self._client = None
-        self._spans = 0

@@ -58,12 +58,12 @@ class UsualObservers:
         observers: list[Observer] = [Statistics(services, server, session)]
         with survive("telemetry"):
             if self._outbox:
-                from mcp_specproxy.telemetry.tracing import Tracing
+                from mcp_specproxy.telemetry.bursts import Bursts
+                from mcp_specproxy.telemetry.tracing import SpanWriter
 
                 about = self._about_connection
-                observers.append(
-                    Tracing(services, server, session, self._outbox, lambda: core.identity, about)
-                )
+                bursts = Bursts(services, server, session, self._outbox, lambda: core.identity, about)
+                observers += [SpanWriter(bursts), bursts]
         try:
             observers += services.more_observers(server)
         except UserError as problem:

@@ -1,16 +1,12 @@
-"""One conversation's spans. A speculation's is made when its fate is known, with its true times."""
+"""The one writer of spans. A speculation's span ends when its fate is known, with its true times."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-
-import anyio
 
 from mcp_specproxy.bounded import remember
 from mcp_specproxy.calls import JsonObject, Reply
-from mcp_specproxy.context import Context, UserPrompt
 from mcp_specproxy.core.caller import Caller
 from mcp_specproxy.core.observers import Observer
-from mcp_specproxy.core.services import Services, now
 from mcp_specproxy.engine.records import (
     AttachmentRecord,
     CallRecord,
@@ -19,14 +15,11 @@ from mcp_specproxy.engine.records import (
     SpeculationRecord,
 )
 from mcp_specproxy.engine.states import Speculation
-from mcp_specproxy.identity import Identity, digest
-from mcp_specproxy.telemetry.outbox import Outbox
-from mcp_specproxy.telemetry.settings import captures_content, exporter_names
+from mcp_specproxy.telemetry.settings import captures_content
 from mcp_specproxy.telemetry.spans import (
-    IDLE_S,
     Attributes,
-    Bursts,
     Place,
+    Role,
     Span,
     attachment_attributes,
     call_attributes,
@@ -39,73 +32,73 @@ REMEMBERED = 512
 SANDBOX_STAGES = {"prepare": "sandbox fork", "promote": "sandbox promotion"}
 
 
+class Traces(Observer, ABC):
+    """Where one conversation's spans go: it gives each its place in a trace, and takes it when it ends."""
+
+    propagates = False
+    """Whether requests to the server are to carry the trace context."""
+
+    @abstractmethod
+    def start(self, name: str, at: float) -> Place: ...
+
+    def start_call(self, name: str, at: float, meta: JsonObject) -> Place:
+        """`start` for a real call. Its `meta` may name the client's own span."""
+        return self.start(name, at)
+
+    @abstractmethod
+    def end(self, span: Span) -> None: ...
+
+
 @dataclass(slots=True)
-class _Known:
+class _Started:
+    """What is known of a span before its record comes."""
+
     place: Place
     attributes: Attributes = field(default_factory=dict)
     links: list[Place] = field(default_factory=list)
     result: JsonObject | None = None
 
 
-class Tracing(Observer):
+class SpanWriter(Observer):
     """Makes a span of each call, speculation and prediction, and passes on the trace context."""
 
-    def __init__(
-        self,
-        services: Services,
-        server: str,
-        session: str,
-        outbox: Outbox,
-        identity: Callable[[], Identity],
-        about_connection: Callable[[], dict[str, str]],
-    ) -> None:
-        self._about_connection = about_connection
-        self._outbox = outbox
-        self._identity = identity
-        self._scope = services.scope
-        self._common: Attributes = {"specproxy.server": server, "specproxy.session.id": session}
-        if services.scope:
-            self._common["specproxy.tenant"] = services.scope
-        if services.shadow:
-            self._common["specproxy.shadow"] = True
-        self._bursts = Bursts(f"burst {server}", self._emit, self._outbox.samples, self._trace)
-        self._calls: dict[int, _Known] = {}
-        self._speculations: dict[int, _Known] = {}
+    def __init__(self, traces: Traces) -> None:
+        self._traces = traces
+        self._calls: dict[int, _Started] = {}
+        self._speculations: dict[int, _Started] = {}
         self._predictions: dict[str, Place] = {}
         self._captures = captures_content()
-        self._propagates = bool(exporter_names("traces"))
 
     def call_started(self, call_id: int, at: float, caller: Caller) -> JsonObject:
-        place = self._bursts.call_arrived(at, Place.of_client(caller.meta))
-        remember(self._calls, call_id, _Known(place, {"jsonrpc.request.id": str(caller.id)}), REMEMBERED)
+        place = self._traces.start_call(f"tools/call {caller.call.tool}", at, caller.meta)
+        remember(self._calls, call_id, _Started(place, {"jsonrpc.request.id": str(caller.id)}), REMEMBERED)
         self._predictions.clear()
-        return {"traceparent": place.traceparent} if self._propagates else {}
+        return {"traceparent": place.traceparent} if self._traces.propagates else {}
 
     def answered(self, call_id: int, reply: Reply) -> None:
-        if known := self._calls.get(call_id):
-            known.result = reply.result if self._captures else None
+        if started := self._calls.get(call_id):
+            started.result = reply.result if self._captures else None
             code = (reply.error or {}).get("code")
             if code is not None:
-                known.attributes |= {"error.type": str(code), "rpc.response.status_code": str(code)}
+                started.attributes |= {"error.type": str(code), "rpc.response.status_code": str(code)}
 
     def sending(self, speculation: Speculation) -> JsonObject:
-        known = self._speculation(speculation.id, speculation.started)
-        if cause := self._predictions.get(speculation.allowed.guess.predictor):
-            known.links.append(cause)
-        state = {"tracestate": known.place.state} if known.place.state else {}
-        return {"traceparent": known.place.traceparent, **state} if self._propagates else {}
+        guess = speculation.allowed.guess
+        started = self._speculation(speculation.id, guess.call.tool, speculation.started)
+        if cause := self._predictions.get(guess.predictor):
+            started.links.append(cause)
+        if not self._traces.propagates:
+            return {}
+        state = {"tracestate": started.place.state} if started.place.state else {}
+        return {"traceparent": started.place.traceparent, **state}
 
     def stage(self, speculation: Speculation, name: str, started: float, ended: float) -> None:
         if speculation.sandboxed:
-            own = self._speculation(speculation.id, started).place
+            own = self._speculation(speculation.id, speculation.allowed.guess.call.tool, started).place
             call = self._calls.get(speculation.claim.id) if speculation.claim else None
-            place, links = (call.place.child(), [own]) if call else (self._bursts.place(started), [own])
-            about: Attributes = {"specproxy.speculation.id": speculation.id}
-            self._emit(Span("stage", SANDBOX_STAGES[name], place, started, ended, about, links))
-
-    def saw(self, context: Context) -> None:
-        if isinstance(context, UserPrompt):
-            self._bursts.prompted(context.at)
+            place = call.place.child() if call else self._traces.start(SANDBOX_STAGES[name], started)
+            attributes: Attributes = {"specproxy.speculation.id": speculation.id}
+            self._traces.end(Span("stage", SANDBOX_STAGES[name], place, started, ended, attributes, [own]))
 
     def record(self, record: Record) -> None:
         if isinstance(record, CallRecord):
@@ -113,68 +106,53 @@ class Tracing(Observer):
         elif isinstance(record, SpeculationRecord):
             self._speculation_settled(record)
         elif isinstance(record, AttachmentRecord):
-            place = self._bursts.place(record.started)
             ended = record.started + record.waited_s
-            self._emit(
-                Span("attachment", "attach", place, record.started, ended, attachment_attributes(record))
-            )
+            self._write("attachment", "attach", record.started, ended, attachment_attributes(record))
         elif isinstance(record, PredictionRecord) and (record.guesses or record.input_tokens):
-            place = self._predictions[record.predictor] = self._bursts.place(record.started)
-            about = prediction_attributes(record)
-            self._emit(
-                Span("prediction", f"predict {record.predictor}", place, record.started, record.ended, about)
+            name = f"predict {record.predictor}"
+            self._predictions[record.predictor] = self._write(
+                "prediction", name, record.started, record.ended, prediction_attributes(record)
             )
 
-    async def run(self) -> None:
-        while True:
-            await anyio.sleep(IDLE_S / 6)
-            self._bursts.close_if_idle(now())
-
-    async def aclose(self) -> None:
-        self._bursts.close()
-
-    def _trace(self) -> int | None:
-        """A named conversation's trace id, which every proxy that serves it arrives at by itself."""
-        identity = self._identity()
-        return int(digest(self._scope, identity.key), 16) if identity.is_named else None
+    def _write(self, role: Role, name: str, started: float, ended: float, attributes: Attributes) -> Place:
+        """Write a span that is already over."""
+        place = self._traces.start(name, started)
+        self._traces.end(Span(role, name, place, started, ended, attributes))
+        return place
 
     def _call_ended(self, record: CallRecord) -> None:
-        hit = record.counts_as_hit
-        self._bursts.call_ended(record.ended, eligible=record.decision.eligible, hit=hit)
-        known = self._calls.get(record.call_id) or _Known(self._bursts.place(record.started))
-        about = call_attributes(record) | known.attributes
         name = f"tools/call {record.call.tool}"
-        span = Span("call", name, known.place, record.started, record.ended, about)
-        if record.speculation_id is not None:
-            span.links.append(self._speculation(record.speculation_id, record.started).place)
+        started = self._calls.get(record.call_id) or _Started(self._traces.start(name, record.started))
+        attributes = call_attributes(record) | started.attributes
+        span = Span("call", name, started.place, record.started, record.ended, attributes)
+        # Shadow mode sends nothing, so this may be the first that is heard of the speculation.
+        number = record.speculation_id
+        if number is not None and (number in self._speculations or record.miss == "shadow"):
+            span.links.append(self._speculation(number, record.call.tool, record.started).place)
         if self._captures:
             span.content["gen_ai.tool.call.arguments"] = record.call.arguments
-        if known.result is not None:
-            span.content["gen_ai.tool.call.result"], known.result = known.result, None
-        self._emit(span)
+        if started.result is not None:
+            span.content["gen_ai.tool.call.result"] = started.result
+            started.result = None
+        self._traces.end(span)
 
     def _speculation_settled(self, record: SpeculationRecord) -> None:
-        known = self._speculation(record.speculation_id, record.started)
-        about = speculation_attributes(record)
-        name = f"speculate {record.guess.call.tool}"
-        span = Span("speculation", name, known.place, record.started, record.ended, about, known.links)
+        tool = record.guess.call.tool
+        started = self._speculation(record.speculation_id, tool, record.started)
+        attributes = speculation_attributes(record)
+        span = Span(
+            "speculation", f"speculate {tool}", started.place, record.started, record.ended, attributes
+        )
+        span.links += started.links
         if call := self._calls.get(record.call_id or 0):
             span.links.append(call.place)
         if self._captures and record.sends:
             span.content["gen_ai.tool.call.arguments"] = record.sends.arguments
-        self._emit(span)
+        self._traces.end(span)
 
-    def _speculation(self, number: int, at: float) -> _Known:
+    def _speculation(self, number: int, tool: str, at: float) -> _Started:
+        """The span of this speculation, which is started if it is new."""
         if number not in self._speculations:
-            remember(self._speculations, number, _Known(self._bursts.place(at)), REMEMBERED)
+            place = self._traces.start(f"speculate {tool}", at)
+            remember(self._speculations, number, _Started(place), REMEMBERED)
         return self._speculations[number]
-
-    def _emit(self, span: Span) -> None:
-        span.attributes |= self._common
-        identity = self._identity()
-        if identity.is_named:
-            span.attributes["gen_ai.conversation.id"] = identity.name
-        if "mcp.method.name" in span.attributes:
-            span.attributes |= self._about_connection()
-        self._bursts.extend(span.ended)
-        self._outbox.add(span)
