@@ -12,7 +12,7 @@ from mcp_specproxy.library.tools import Tool
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class OfferedTool:
     """A tool as a framework offers it to the model in one turn."""
 
     tool: Tool
@@ -22,7 +22,7 @@ class Offer:
     """The framework's limit on a call. A guess that took longer has a result that the call would not have."""
 
 
-def depends_on_thread(tool: Tool, offer: Offer | None) -> bool:
+def depends_on_thread(tool: Tool, offer: OfferedTool | None) -> bool:
     """A framework runs plain functions in a pool, so they cannot rely on a thread. Any other caller's may."""
     return not (offer or tool.is_async or tool.any_thread)
 
@@ -35,7 +35,7 @@ class Admission:
         self.met: dict[str, Obstacle] = {}
         """By tool, what has stopped one of its guesses. It is not stored, since a fix changes the code."""
 
-    def obstacle(self, tool: Tool, offer: Offer | None, injected: Mapping[str, Any]) -> Obstacle | None:
+    def obstacle(self, tool: Tool, offer: OfferedTool | None, injected: Mapping[str, Any]) -> Obstacle | None:
         if depends_on_thread(tool, offer):
             return THREAD
         if known := (offer and offer.obstacle) or self.met.get(tool.name):

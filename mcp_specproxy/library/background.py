@@ -25,7 +25,7 @@ from mcp_specproxy.errors import logger, survive
 from mcp_specproxy.identity import Identity
 from mcp_specproxy.library.admission import Admission
 from mcp_specproxy.library.conversation import Conversation
-from mcp_specproxy.library.executor import FunctionExecutor, FunctionGuess, Target
+from mcp_specproxy.library.executor import FunctionExecutor, FunctionGuess, GuessTarget
 from mcp_specproxy.library.surroundings import note_frameworks
 from mcp_specproxy.library.tools import Tool
 from mcp_specproxy.policy.decision import Facts
@@ -124,19 +124,19 @@ class Background:
         self.policy = self._conversations.policy
         self._listed = listed
 
-    def _find(self, identity: Identity, name: str) -> Target | None:
+    def _find(self, identity: Identity, name: str) -> GuessTarget | None:
         conversation = self.open.get(identity.key)
         if conversation is None or not conversation.is_open:
             return None
         offers = conversation.offers
         if offers is not None:
             offer = offers.get(name)
-            return Target(conversation, offer.tool, offer) if offer and self.knows(offer.tool) else None
+            return GuessTarget(conversation, offer.tool, offer) if offer and self.knows(offer.tool) else None
         tool = conversation.tools.get(name) or self._shared.get(name)
         # Before a run and after it, nothing shows whether the framework would ask for approval.
         if tool is None or (self.has_adapter and not tool.is_called_directly):
             return None
-        return Target(conversation, tool, None) if self.knows(tool) else None
+        return GuessTarget(conversation, tool, None) if self.knows(tool) else None
 
     # Events
 

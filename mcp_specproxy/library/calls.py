@@ -20,7 +20,7 @@ from mcp_specproxy.core.services import finish_now, now
 from mcp_specproxy.errors import survive
 from mcp_specproxy.library.admission import depends_on_thread
 from mcp_specproxy.library.background import Background
-from mcp_specproxy.library.conversation import Conversation, Inside, current, inside, lender
+from mcp_specproxy.library.conversation import CallScope, Conversation, current, inside, lender
 from mcp_specproxy.library.executor import FunctionGuess
 from mcp_specproxy.library.obstacles import calls_a_write
 from mcp_specproxy.library.results import failure_of, reply_of
@@ -96,7 +96,7 @@ class FunctionCall:
         with survive("policy"):
             decision = self._follow(tool, conversation, args, kwargs)
         if not tool.is_hinted_read_only if decision is None else decision.writes:
-            if inside.get() is Inside.GUESS:
+            if inside.get() is CallScope.GUESS:
                 lender.get().stop(calls_a_write(tool.name))
             with survive("barriers"):
                 self.write = PublishedWrite(background, conversation, decision)
@@ -123,14 +123,14 @@ class FunctionCall:
             return None
         self.call = Call(background.server, tool.name, invocation.arguments)
         decision = policy.decide(self.call)
-        is_nested = inside.get() in (Inside.REAL_CALL, Inside.GUESS)
+        is_nested = inside.get() in (CallScope.REAL_CALL, CallScope.GUESS)
         if conversation is None or is_nested or not background.keeps_up:
             return decision
         self._is_followed = True
         conversation.note_context()
         conversation.injected.note(tool, invocation.injected)
         offer = None
-        if inside.get() is Inside.FRAMEWORK:
+        if inside.get() is CallScope.FRAMEWORK:
             offer = (conversation.offers or {}).get(tool.name)
         else:
             conversation.tools[tool.name] = tool
@@ -170,8 +170,8 @@ class FunctionCall:
 
     def __enter__(self) -> Self:
         self._outer = inside.get()
-        if self._outer is not Inside.GUESS:
-            inside.set(Inside.REAL_CALL)
+        if self._outer is not CallScope.GUESS:
+            inside.set(CallScope.REAL_CALL)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from typing import Any, Protocol, Self
 
 from mcp_specproxy.identity import Identity, digest, short_name
-from mcp_specproxy.library.admission import Offer
+from mcp_specproxy.library.admission import OfferedTool
 from mcp_specproxy.library.stand_ins import Lender
 from mcp_specproxy.library.tools import Injected, Tool
 
@@ -28,7 +28,7 @@ class Listener(Protocol):
     def left(self, conversation: "Conversation") -> None: ...
 
 
-class Inside(Enum):
+class CallScope(Enum):
     """What kind of tool call the code is running in."""
 
     NOTHING = auto()
@@ -39,7 +39,7 @@ class Inside(Enum):
 
 
 current: "ContextVar[Conversation | None]" = ContextVar("specproxy_conversation", default=None)
-inside: ContextVar[Inside] = ContextVar("specproxy_inside", default=Inside.NOTHING)
+inside: ContextVar[CallScope] = ContextVar("specproxy_inside", default=CallScope.NOTHING)
 lender: ContextVar[Lender] = ContextVar("specproxy_lender")
 """Set inside a guess, which it can stop."""
 
@@ -60,13 +60,13 @@ class Conversation:
         self.injected = Injected()
         self.tools: dict[str, Tool] = {}
         """The functions that the application has defined or called in it."""
-        self.offers: dict[str, Offer] | None = None
+        self.offers: dict[str, OfferedTool] | None = None
         """While a framework runs an agent, the tools that its model may call. Only these are guessed."""
         self.sees_agent = False
         """Whether a framework shows every tool that the agent can use. If not, a long pause may hide one."""
         self.context = copy_context()
         self.loop: asyncio.AbstractEventLoop | None = None
-        self._outer: list[tuple[Conversation | None, Inside]] = []
+        self._outer: list[tuple[Conversation | None, CallScope]] = []
 
     def prompt(self, text: str) -> None:
         """Pass on what the user has said. The first calls are often guessed from it."""
@@ -96,7 +96,7 @@ class Conversation:
 
     def open(self) -> None:
         """Inside a guess it stays closed, so that a guess has no guesses of its own."""
-        if inside.get() is not Inside.GUESS:
+        if inside.get() is not CallScope.GUESS:
             self.is_open = True
             self.note_context()
             self.listener.opened()
@@ -112,8 +112,8 @@ class Conversation:
         outer = current.get()
         was_inside = inside.get()
         current.set(self)
-        if was_inside is not Inside.GUESS:
-            inside.set(Inside.FRAMEWORK)
+        if was_inside is not CallScope.GUESS:
+            inside.set(CallScope.FRAMEWORK)
         try:
             yield
         finally:
@@ -123,9 +123,9 @@ class Conversation:
     def __enter__(self) -> Self:
         self._outer.append((current.get(), inside.get()))
         current.set(self)
-        if inside.get() is not Inside.GUESS:
+        if inside.get() is not CallScope.GUESS:
             # A tool may run an agent of its own.
-            inside.set(Inside.NOTHING)
+            inside.set(CallScope.NOTHING)
         self.open()
         return self
 

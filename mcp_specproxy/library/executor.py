@@ -16,13 +16,13 @@ from mcp_specproxy.core.executors import Execution, Executor, Host, take_witness
 from mcp_specproxy.core.services import Refused, now
 from mcp_specproxy.engine.rate_limits import wait_asked
 from mcp_specproxy.identity import Identity
-from mcp_specproxy.library.admission import Admission, Offer
-from mcp_specproxy.library.conversation import Conversation, Inside, current, inside, lender
+from mcp_specproxy.library.admission import Admission, OfferedTool
+from mcp_specproxy.library.conversation import CallScope, Conversation, current, inside, lender
 from mcp_specproxy.library.obstacles import CHANGES_ARGUMENT, RETURNS_AWAITABLE, Obstacle
 from mcp_specproxy.library.results import failure_of, reply_of
 from mcp_specproxy.library.stand_ins import Effect
 from mcp_specproxy.library.surroundings import Surroundings
-from mcp_specproxy.library.tools import Invocation, Tool
+from mcp_specproxy.library.tools import CallArguments, Tool
 from mcp_specproxy.policy.decision import AllowedGuess
 from mcp_specproxy.policy.probation import same_answer
 from mcp_specproxy.policy.witnesses.files import Witness
@@ -32,12 +32,12 @@ _LOST = Reply(None, {"message": "the guess was cancelled"})
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class GuessTarget:
     """The function that a tool's name stands for in one conversation."""
 
     conversation: Conversation
     tool: Tool
-    offer: Offer | None
+    offer: OfferedTool | None
 
 
 class FunctionExecutor(Executor):
@@ -48,7 +48,7 @@ class FunctionExecutor(Executor):
     def __init__(
         self,
         host: Host,
-        find: Callable[[Identity, str], Target | None],
+        find: Callable[[Identity, str], GuessTarget | None],
         guesses: "dict[Hashable, FunctionGuess]",
         admission: Admission,
         threads: int,
@@ -86,8 +86,8 @@ class FunctionGuess(Execution):
         self,
         executor: FunctionExecutor,
         allowed: AllowedGuess,
-        target: Target,
-        invocation: Invocation,
+        target: GuessTarget,
+        invocation: CallArguments,
         bound: inspect.BoundArguments,
     ) -> None:
         self.outcome: Future[Reply] = Future()
@@ -113,7 +113,7 @@ class FunctionGuess(Execution):
         """What it has put off, such as its events. The call that it answers must do these."""
         return self._surroundings.effects
 
-    def difference(self, tool: Tool, invocation: Invocation, context: Context) -> str | None:
+    def difference(self, tool: Tool, invocation: CallArguments, context: Context) -> str | None:
         """Why it cannot answer this call, which has its key; or None. JSON shows only so much."""
         ours = self._invocation.values
         theirs = invocation.values
@@ -133,7 +133,7 @@ class FunctionGuess(Execution):
         fix = f"if that cannot change an answer, `ignore_meta: [{glob.escape(differing)!r}]` in the config"
         return str(Obstacle(f"`{differing}` was not the same", fix))
 
-    def _surroundings_of(self, invocation: Invocation, context: Context) -> Surroundings:
+    def _surroundings_of(self, invocation: CallArguments, context: Context) -> Surroundings:
         sharing = self._executor.admission.sharing
         ignored = self._executor.host.settings().ignore_meta
         return Surroundings(self._tool, invocation.injected, context, sharing, ignored)
@@ -174,7 +174,7 @@ class FunctionGuess(Execution):
         self._bound.arguments.update(self._surroundings.injected)
         context = self._surroundings.context_for_guess()
         context.run(current.set, conversation)
-        context.run(inside.set, Inside.GUESS)
+        context.run(inside.set, CallScope.GUESS)
         context.run(lender.set, self._surroundings)
         self._started = now()
         self._executor.guesses[self._key] = self

@@ -18,14 +18,14 @@ from langgraph.types import Command
 
 from mcp_specproxy.calls import as_object
 from mcp_specproxy.errors import survive
-from mcp_specproxy.library.admission import Offer
+from mcp_specproxy.library.admission import OfferedTool
 from mcp_specproxy.library.calls import FunctionCall
 from mcp_specproxy.library.conversation import current
 from mcp_specproxy.library.langchain_guards import Guards
 from mcp_specproxy.library.obstacles import RETURNS_AWAITABLE, Obstacle
 from mcp_specproxy.library.proxy import SpecProxy, followed
 from mcp_specproxy.library.results import fields_of
-from mcp_specproxy.library.runs import Declarations, Run, decorated, outer_decorators, unreachable
+from mcp_specproxy.library.runs import Declarations, FollowedRun, decorated, outer_decorators, unreachable
 from mcp_specproxy.library.tools import Tool, is_async_function
 
 ToolResult = ToolMessage | Command[Any]
@@ -34,7 +34,7 @@ ToolResult = ToolMessage | Command[Any]
 class _StreamListener(BaseCallbackHandler):
     run_inline = True
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: FollowedRun) -> None:
         self._run = run
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
@@ -53,7 +53,7 @@ register_configure_hook(_listener, inheritable=True)
 class _Thread:
     """What is kept of a run between the middleware's hooks."""
 
-    run: Run
+    run: FollowedRun
     prompt: BaseMessage | None = None
     has_turns: bool = False
     """Whether the model's turns are seen. In a graph of the application's own they are not."""
@@ -198,7 +198,7 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
         with self._lock:
             thread = self._threads.pop(key, None)
             if thread is None or not thread.run.conversation.is_open:
-                thread = _Thread(Run(self._proxy, name and str(name), context))
+                thread = _Thread(FollowedRun(self._proxy, name and str(name), context))
             self._threads[key] = thread
             # An interrupted run, or a graph of the application's own, does not say when it is over.
             if len(self._threads) > self._proxy.background.services.config.conversations.max:
@@ -217,7 +217,7 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
         for given in tools:
             found = [*guards.around(given), *_in_the_tool(given, is_async)]
             obstacle = self._declarations.first_obstacle(given.name, found)
-            offers[given.name] = Offer(self._followed(thread, given, is_async)[1], obstacle)
+            offers[given.name] = OfferedTool(self._followed(thread, given, is_async)[1], obstacle)
         thread.run.offer(offers, runtime)
         said = (one for one in reversed(_messages(runtime.state)) if isinstance(one, HumanMessage))
         prompt = next(said, None)

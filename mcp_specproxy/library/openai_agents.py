@@ -10,7 +10,7 @@ from agents import Agent, FunctionTool, RunContextWrapper, function_tool, get_cu
 from agents import Tool as AgentTool
 
 from mcp_specproxy.calls import JsonObject, as_object, texts_in
-from mcp_specproxy.library.admission import Offer
+from mcp_specproxy.library.admission import OfferedTool
 from mcp_specproxy.library.calls import FunctionCall
 from mcp_specproxy.library.obstacles import Obstacle
 from mcp_specproxy.library.openai_agents_guards import (
@@ -23,7 +23,14 @@ from mcp_specproxy.library.openai_agents_guards import (
 from mcp_specproxy.library.openai_agents_runs import SeenRun, follow_agent, is_followed
 from mcp_specproxy.library.openai_agents_servers import mcp_tool
 from mcp_specproxy.library.proxy import SpecProxy, followed
-from mcp_specproxy.library.runs import UNSEEN, Declarations, Run, decorated, outer_decorators, unreachable
+from mcp_specproxy.library.runs import (
+    UNSEEN,
+    Declarations,
+    FollowedRun,
+    decorated,
+    outer_decorators,
+    unreachable,
+)
 from mcp_specproxy.library.tools import Tool
 
 AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
@@ -85,8 +92,8 @@ class _Follower:
         self._background = settings.proxy.background
         group = getattr(get_current_trace(), "group_id", None)
         name = settings.name_of(context.context) if settings.name_of else group
-        self._run = Run(settings.proxy, name, context.context)
-        self._offers: dict[str, Offer] = {}
+        self._run = FollowedRun(settings.proxy, name, context.context)
+        self._offers: dict[str, OfferedTool] = {}
         self._agent: Agent[Any] | None = None
         self._has_called = False
 
@@ -113,7 +120,7 @@ class _Follower:
             self._pass_on_prompt(context)
         return ours
 
-    def _held_back(self) -> dict[str, Offer]:
+    def _held_back(self) -> dict[str, OfferedTool]:
         first_obstacle = self._settings.declarations.first_obstacle
         return {
             name: replace(offer, obstacle=offer.obstacle or first_obstacle(name, [INPUT_UNCHECKED]))
@@ -138,7 +145,7 @@ class _Follower:
     def end(self) -> None:
         self._run.end()
 
-    def _followed(self, agent: Agent[Any], given: FunctionTool) -> tuple[FunctionTool, Offer]:
+    def _followed(self, agent: Agent[Any], given: FunctionTool) -> tuple[FunctionTool, OfferedTool]:
         """A copy of the tool whose calls are followed, for this turn alone."""
         declarations = self._settings.declarations
         ours = copy.copy(given)
@@ -156,7 +163,7 @@ class _Follower:
             tool, ours.on_invoke_tool = self._function_tool(given.name, function)
             # The SDK binds the way to call a tool to that tool, and its handling of errors, as it copies it.
             ours = copy.copy(ours)
-        offer = Offer(
+        offer = OfferedTool(
             tool or declarations.tool(unreachable, given.name, schema={}), obstacle, given.timeout_seconds
         )
         # Otherwise the result goes to the application, or must fit a schema.

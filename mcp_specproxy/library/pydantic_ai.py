@@ -19,13 +19,13 @@ from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from mcp_specproxy.errors import survive
-from mcp_specproxy.library.admission import Offer
+from mcp_specproxy.library.admission import OfferedTool
 from mcp_specproxy.library.calls import FunctionCall, call_async
-from mcp_specproxy.library.conversation import Inside, inside
+from mcp_specproxy.library.conversation import CallScope, inside
 from mcp_specproxy.library.obstacles import Obstacle
 from mcp_specproxy.library.proxy import SpecProxy
 from mcp_specproxy.library.pydantic_ai_guards import guards_around, has_own_threads, innermost
-from mcp_specproxy.library.runs import Declarations, Run, decorated, outer_decorators
+from mcp_specproxy.library.runs import Declarations, FollowedRun, decorated, outer_decorators
 from mcp_specproxy.library.tools import Tool
 
 _NO_CONTEXT: Any = None
@@ -65,7 +65,7 @@ class Speculation(AbstractCapability[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
         own = copy.copy(self)
-        run = Run(self._proxy, ctx.conversation_id, ctx.user_id or ctx.deps)
+        run = FollowedRun(self._proxy, ctx.conversation_id, ctx.user_id or ctx.deps)
         own._follower = _Follower(self._proxy, self._declarations, run)
         return own
 
@@ -103,7 +103,7 @@ class Speculation(AbstractCapability[Any]):
             yield event
 
 
-def _note(run: Run, event: AgentStreamEvent) -> None:
+def _note(run: FollowedRun, event: AgentStreamEvent) -> None:
     match event:
         case PartStartEvent(index=index, part=ToolCallPart(tool_name=name, args=args)):
             run.streamed(index, name, json.dumps(args) if isinstance(args, dict) else args)
@@ -152,7 +152,7 @@ class _Listed:
 class _Follower:
     """Follows the tools of one run."""
 
-    def __init__(self, proxy: SpecProxy, declarations: Declarations, run: Run) -> None:
+    def __init__(self, proxy: SpecProxy, declarations: Declarations, run: FollowedRun) -> None:
         self.run = run
         self.listed: dict[str, _Listed] = {}
         self._background = proxy.background
@@ -171,13 +171,13 @@ class _Follower:
             parts = [ctx.prompt] if isinstance(ctx.prompt, str) else ctx.prompt or ()
             self.run.conversation.prompt("\n".join(part for part in parts if isinstance(part, str)))
 
-    def _offer(self, name: str, listed: _Listed, ctx: RunContext[Any]) -> Offer:
+    def _offer(self, name: str, listed: _Listed, ctx: RunContext[Any]) -> OfferedTool:
         tool = decorated(listed.function) or self._tool(name, listed)
         found = [*guards_around(name, ctx), *outer_decorators(listed.function)]
         if listed.function and not listed.schema.is_async and not tool.any_thread and has_own_threads():
             found.append(_OWN_THREADS)
         timeout_s = listed.tool.tool_def.timeout or getattr(innermost(listed.tool), "timeout", None)
-        return Offer(tool, self._declarations.first_obstacle(name, found), timeout_s)
+        return OfferedTool(tool, self._declarations.first_obstacle(name, found), timeout_s)
 
     async def call(self, name: str, arguments: dict[str, Any], listed: _Listed) -> Any:
         """Make a real call."""
@@ -227,7 +227,9 @@ class _Follower:
         async def call(run_context: RunContext[Any] = _NO_CONTEXT, /, **arguments: Any) -> Any:
             listed = self.listed[name]
             # A guess has only a view of the context, and toolsets need one that they can copy.
-            ctx = replace(listed.ctx, deps=run_context.deps) if inside.get() is Inside.GUESS else run_context
+            ctx = (
+                replace(listed.ctx, deps=run_context.deps) if inside.get() is CallScope.GUESS else run_context
+            )
             return await listed.toolset.call_tool(name, arguments, ctx, listed.tool)
 
         return call

@@ -10,8 +10,8 @@ from uuid import UUID
 from mcp_specproxy.attach.wording import imitates_framing, shown_text
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.config.syntax import matches_any
-from mcp_specproxy.library.admission import Offer
-from mcp_specproxy.library.conversation import Conversation, Inside, current, inside
+from mcp_specproxy.library.admission import OfferedTool
+from mcp_specproxy.library.conversation import CallScope, Conversation, current, inside
 from mcp_specproxy.library.inspection import MAX_FIELDS
 from mcp_specproxy.library.obstacles import Obstacle, may_refuse
 from mcp_specproxy.library.proxy import TOOL_ATTRIBUTE, SpecProxy
@@ -82,7 +82,7 @@ UNSEEN = Tool(unreachable, "(unseen)", read_only=False, schema={})
 """Stands for whatever may have written where an adapter does not look."""
 
 
-class Run:
+class FollowedRun:
     """One run of an agent. It belongs to the application's open conversation, or else opens its own."""
 
     def __init__(self, proxy: SpecProxy, name: str | None, user: object) -> None:
@@ -90,7 +90,7 @@ class Run:
         outer = current.get()
         self._background = proxy.background
         is_within = outer is not None and outer.is_open and outer.listener is proxy.background
-        is_free = outer is not None and outer.offers is None and inside.get() is not Inside.GUESS
+        is_free = outer is not None and outer.offers is None and inside.get() is not CallScope.GUESS
         self._owns_conversation = not (is_within and is_free)
         if outer and not self._owns_conversation:
             self.conversation: Conversation = outer
@@ -102,7 +102,7 @@ class Run:
         self._partial: dict[Hashable, list[str]] = {}
         self._has_written = False
 
-    def offer(self, offers: Mapping[str, Offer], run_context: object = None) -> None:
+    def offer(self, offers: Mapping[str, OfferedTool], run_context: object = None) -> None:
         """The tools of this turn, under the names that the model knows."""
         for offer in offers.values():
             self._background.declare(offer.tool)

@@ -22,7 +22,7 @@ _OFFERED = "", ""
 
 
 @dataclass(frozen=True, slots=True)
-class Invocation:
+class CallArguments:
     """One call's arguments, by parameter."""
 
     arguments: JsonObject
@@ -138,7 +138,7 @@ class Tool:
         closed = {"additionalProperties": False}
         return {"type": "object", "properties": properties, "required": required, **closed, **shared}
 
-    def read(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Invocation:
+    def read(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> CallArguments:
         """Sort a call's arguments.
 
         Raises:
@@ -150,7 +150,7 @@ class Tool:
         if self._schema is not None:
             injected = dict(bound.arguments)
             values = injected.pop(self._keywords)
-            return Invocation(self.as_json(values), values, injected)
+            return CallArguments(self.as_json(values), values, injected)
         for name, value in given.items():
             if self._adapters.get(name) is _ANY and not _is_json(value):
                 self._adapters = {k: v for k, v in self._adapters.items() if k != name}
@@ -158,7 +158,9 @@ class Tool:
         adapters = self._adapters
         arguments = self.as_json({name: value for name, value in given.items() if name in adapters})
         values = {name: value for name, value in bound.arguments.items() if name in adapters}
-        return Invocation(arguments, values, {k: v for k, v in bound.arguments.items() if k not in adapters})
+        return CallArguments(
+            arguments, values, {k: v for k, v in bound.arguments.items() if k not in adapters}
+        )
 
     def as_json(self, values: Mapping[str, Any]) -> JsonObject:
         """Arguments that a model writes, from Python objects."""

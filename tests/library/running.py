@@ -2,7 +2,7 @@
 
 import asyncio
 
-from mcp_specproxy.library.conversation import Inside, inside
+from mcp_specproxy.library.conversation import CallScope, inside
 from mcp_specproxy.reports.summary import summarize
 from mcp_specproxy.store.database import opened_store
 from mcp_specproxy.store.ledger import Selection
@@ -14,7 +14,7 @@ CONFIG = {"defaults": {"min_duration": 0, "eagerness": "eager", "sees_agent": Tr
 
 
 def is_guess():
-    return inside.get() is Inside.GUESS
+    return inside.get() is CallScope.GUESS
 
 
 def who():
