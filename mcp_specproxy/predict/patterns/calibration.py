@@ -33,11 +33,6 @@ CERTAIN = 0.9
 # The softmax gives weak arguments almost no chance of being next, but they may still come a few calls later.
 SMOOTHING = 0.05
 
-# A habit's counts start with this many exceptions, and each real one counts for several.
-LEAST_HABIT = 0.5
-PRIOR_EXCEPTIONS = 1
-EXCEPTION_WEIGHT = 8
-
 MAX_TOOLS_TRIED = 6
 MIN_TOOL_PROBABILITY = 0.04
 MIN_NEXT_PROBABILITY = 0.004
@@ -73,8 +68,6 @@ class CalibratedGuess:
     traits: dict[str, float]
     kinds: tuple[str, str]
     """What it has in common with other guesses of the session. See `SessionScores`."""
-    habit: str | None
-    """For a guess that is likelier than not to be the very next call: its tool and situation."""
 
 
 def likely_guesses(
@@ -145,17 +138,7 @@ def _calibrate(
     }
     features["fitted"] = knowledge.weights.fitted_score(traits)
     probability = sigmoid(knowledge.weights.scorer(call_tables(tool.name)).dot(features))
-    is_habit = made is None and p_next > LEAST_HABIT
-    habit = f"{tool.name} after {history.situation} {count_bucket(history.streak)}" if is_habit else None
-    if habit:
-        # Weights near certainty slowly. Counts show sooner that a habit has next to no exception.
-        outcomes = knowledge.counted(f"habit {habit}")
-        right = outcomes.get("right", 0)
-        wrong = outcomes.get("wrong", 0)
-        probability = max(probability, right / (right + EXCEPTION_WEIGHT * wrong + PRIOR_EXCEPTIONS))
-    return CalibratedGuess(
-        tool.name, arguments, key, features, probability, is_grounded, traits, kinds, habit
-    )
+    return CalibratedGuess(tool.name, arguments, key, features, probability, is_grounded, traits, kinds)
 
 
 def _is_grounded(choice: Choice, arguments: JsonObject, tool: Tool, history: History) -> bool:
