@@ -153,16 +153,16 @@ def test_a_value_is_put_into_a_template(schema, around):
     assert after_practice([tool("alpha"), tool("beta", "x", x=schema)], habit).foreseen[-1]
 
 
-@pytest.mark.parametrize("paging", ["cursor", "page", "offset"])
-def test_the_next_page_is_foreseen(paging):
+def test_the_next_page_is_foreseen_by_its_cursor():
     def habit(agent):
-        query, position, size = agent.word(), {}, agent.random.randrange(5, 40)
+        query = agent.word()
+        position = {}
         for page in range(1, 5):
-            answer = {"rows": list(range(size)), "more": page < 4, "after": agent.id()}
+            answer = {"rows": list(range(20)), "more": page < 4, "after": agent.id()}
             agent.call("search", answer, q=query, **position)
-            position = {paging: {"cursor": answer["after"], "page": page + 1, "offset": page * size}[paging]}
+            position = {"cursor": answer["after"]}
 
-    tools = [tool("search", "q", cursor={"type": "string"}, page=NUMBER, offset=NUMBER)]
+    tools = [tool("search", "q", cursor={"type": "string"})]
     assert after_practice(tools, habit).foreseen == [False, True, True, True]
 
 

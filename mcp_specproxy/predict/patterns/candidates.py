@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import date, timedelta
 
 from mcp_specproxy.predict.patterns.columns import Column
 from mcp_specproxy.predict.patterns.evidence import Evidence
@@ -104,7 +103,6 @@ class CandidateSearch:
             if "array" in parameter.types:
                 self._add_lists(list(ranks)[:MAX_LIST_SOURCES])
             self._add_constants()
-            self._add_steps()
             self._add_templates(self._history.templates.get(parameter.full_name, ()))
         self._finish()
 
@@ -204,27 +202,6 @@ class CandidateSearch:
         previous = self._history.latest.get(parameter.tool)
         if previous and parameter.name in previous.arguments:
             self._add(previous.arguments[parameter.name])
-
-    def _add_steps(self) -> None:
-        """Add the next page, offset or day."""
-        previous = self._history.latest.get(self._parameter.tool)
-        if previous is None:
-            return
-        text = previous.arguments.get(self._parameter.name, self._parameter.default)
-        numbers = {name: int(t) for name, t in previous.arguments.items() if t.isdecimal() and len(t) < 16}
-        if text is None and not self._parameter.types.isdisjoint(("integer", "number")):
-            self._add("2", "step to 2")
-            text = "0"
-        if text is not None and text.isdecimal() and len(text) < 16:
-            strides = {"one": 1, "minus one": -1, "the items returned": previous.items} | numbers
-            for name, stride in strides.items():
-                if stride:
-                    self._add(str(int(text) + stride), f"step by {name}", "step")
-        elif text is not None and form_of(text) == "9-9-9":
-            try:
-                self._add(str(date.fromisoformat(text) + timedelta(1)), "step by a day", "step")
-            except (ValueError, OverflowError):
-                return
 
     def _add_templates(self, of_session: tuple[str, ...]) -> None:
         """Add known templates, filled from the paths that have filled them before."""

@@ -20,7 +20,7 @@ _GRADED = (
     *("form share", "mentions", "overlap", "name overlap", "named in words", "used ago", "literal"),
 )
 _PRESENT = (
-    *("in last prompt", "in earlier prompt", "linked", "taken", "taken before a write", "as before", "step"),
+    *("in last prompt", "in earlier prompt", "linked", "taken", "taken before a write", "as before"),
     *("kinship same", "kinship qualified", "kinship loose", "of the sort", "like the last used True"),
     *("like the last used False", "ahead no", "last", "named in the last prompt", "in the newest result too"),
     *("asked for", "unseen", "template", "template of the session", "cues True True", "cues True False"),

@@ -92,7 +92,6 @@ PRIORS: dict[str, dict[str, float]] = {
         "cues True True": 3,
         "cues True False": 1.6,
         "cues False True": 1,
-        "step": -1,
         "in one record": 1.5,
         "in one record with all": 1.5,
         "swapped": 2.5,
