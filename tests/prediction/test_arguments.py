@@ -140,9 +140,8 @@ def test_a_directory_and_a_name_make_a_path():
             lambda ids: {"parent": {"id": ids[0]}, "deep": True},
         ),
         ({"type": "array"}, lambda ids: ids[:1]),
-        ({"type": "array"}, lambda ids: ids),
     ],
-    ids=["text", "object", "list of one", "whole list"],
+    ids=["text", "object", "list of one"],
 )
 def test_a_value_is_put_into_a_template(schema, around):
     def habit(agent):

@@ -15,7 +15,6 @@ from mcp_specproxy.predict.patterns.text import (
     fill_template,
     form_of,
     share_bucket,
-    text_of,
 )
 
 # The candidates "left out" and "none of these". In practice no real argument starts with a NUL.
@@ -27,7 +26,6 @@ MAX_CANDIDATES = 50
 # The share of the candidates that the best source may fill.
 SOURCE_SHARE = 0.65
 MAX_OCCURRENCES = 8
-MAX_LIST_SOURCES = 3
 MAX_CONSTANTS = 8
 MAX_TEMPLATES = 3
 MAX_FILLINGS = 8
@@ -51,10 +49,9 @@ class Candidate:
     @property
     def is_seen(self) -> bool:
         """Whether it is made only of what this session has seen. A stored template is from other sessions."""
-        is_list = any(how in self.features for how in ("whole column", "one sort", "one alone"))
-        return "template" not in self.features and (
-            bool(self.occurrences) or is_list or "as before" in self.features
-        )
+        if "template" in self.features:
+            return False
+        return bool(self.occurrences) or "as before" in self.features
 
 
 def _rank_sources(parameter: Parameter, evidence: Evidence, knowledge: Knowledge) -> dict[str, float]:
@@ -98,10 +95,7 @@ class CandidateSearch:
         if self._is_stable():
             self._add_seen({f"argument {parameter.name}": 1})
         else:
-            ranks = _rank_sources(parameter, evidence, knowledge)
-            self._add_seen(ranks)
-            if "array" in parameter.types:
-                self._add_lists(list(ranks)[:MAX_LIST_SOURCES])
+            self._add_seen(_rank_sources(parameter, evidence, knowledge))
             self._add_constants()
             self._add_templates(self._history.templates.get(parameter.full_name, ()))
         self._finish()
@@ -145,26 +139,6 @@ class CandidateSearch:
                         candidate.features += [*self._occurrence_features(column, text), source_feature]
                     candidate.features.append(path)
                     candidate.occurrences.append((column, text))
-
-    def _add_lists(self, paths: list[str]) -> None:
-        """Add lists made from a column: all of it, its records of one type, or one value alone."""
-        for path in paths:
-            column = self._history.columns[path][0]
-            texts = [text for text in self._evidence.shortlist(column) if form_of(text) != "json"]
-            if not texts:
-                continue
-            by_type: dict[tuple[str, ...], list[str]] = {}
-            for text, record in column.values.items():
-                by_type.setdefault(record.type_values, []).append(text)
-            lists = [("whole column", list(column.values))]
-            lists += [
-                ("one sort", group) for group in by_type.values() if len(group) > 1 and group[0] in texts
-            ]
-            for how, group in [*lists, *(("one alone", [text]) for text in texts)]:
-                items = [int(t) if self._parameter.lists_numbers and t.isdecimal() else t for t in group]
-                listed = text_of(items)
-                if listed not in self.found and group[0] in texts:
-                    self._add(listed, how, f"{how} of {path}", *self._occurrence_features(column, group[0]))
 
     def _occurrence_features(self, column: Column, text: str) -> list[str]:
         features = [*self._evidence.occurrence_features(column, text)]

@@ -108,11 +108,6 @@ class Record:
         ]
 
     @cached_property
-    def type_values(self) -> tuple[str, ...]:
-        """The values of the fields `type`, `kind` and `tag`."""
-        return tuple(text for key, text in self.categories.items() if key in ("type", "kind", "tag"))
-
-    @cached_property
     def type_words(self) -> frozenset[str]:
         """The words in the categories and, in a prompt, those around the value."""
         texts = [*self.categories.values(), self.fields.get("lead", "")]

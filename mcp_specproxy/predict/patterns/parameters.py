@@ -61,8 +61,6 @@ class Parameter:
             self.words[-1] in _FREE_TEXT_WORDS and not self.choices and self.types <= {"string", "null"}
         )
         """Whether agents write its value themselves, as they do a search query."""
-        items = schema.get("items")
-        self.lists_numbers = isinstance(items, dict) and items.get("type") in ("integer", "number")
         self.description = description_of(schema)
         self.quoted_fields = frozenset(_QUOTED_FIELD.findall(self.description))
         self.named_tools: set[str] = set()

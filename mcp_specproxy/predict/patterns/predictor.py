@@ -168,7 +168,7 @@ class PatternPredictor:
         if tool:
             tool.add_undeclared(arguments)
             texts = tool.texts(arguments)
-            self._provenance.count_sources(self._turn.history, tool, texts, arguments)
+            self._provenance.count_sources(self._turn.history, tool, texts)
             ArgumentModel(self._turn, self._knowledge).learn(tool, texts)
             self._provenance.record_arguments(self._turn.history, tool, texts, arguments)
             self._provenance.record_call(self._turn.history, tool, texts, key)

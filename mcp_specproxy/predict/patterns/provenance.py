@@ -5,7 +5,7 @@ from mcp_specproxy.predict.patterns.history import History
 from mcp_specproxy.predict.patterns.knowledge import Knowledge, value_digest
 from mcp_specproxy.predict.patterns.parameters import Parameter, Tool
 from mcp_specproxy.predict.patterns.privacy import is_impersonal, is_storable_value
-from mcp_specproxy.predict.patterns.text import VALUE_MARK, form_of, split_template, text_of
+from mcp_specproxy.predict.patterns.text import VALUE_MARK, form_of, split_template
 
 # The source of an argument that was not seen in the session.
 NOWHERE = "nowhere"
@@ -23,16 +23,11 @@ class Provenance:
         self._used_literals: dict[str, set[str]] = {}
         """By table, the digests of those of its literals that this session has used."""
 
-    def count_sources(
-        self, history: History, tool: Tool, texts: dict[str, str], arguments: JsonObject
-    ) -> None:
+    def count_sources(self, history: History, tool: Tool, texts: dict[str, str]) -> None:
         """Count the paths and tools in which each argument had been seen before the call."""
         for parameter in tool.parameters:
             if parameter.name in texts:
                 paths = _paths_of(texts[parameter.name], history)
-                items = arguments[parameter.name]
-                if isinstance(items, list) and items:
-                    paths += _paths_of(text_of(items[0]), history)
                 for origin in _origins_of(texts[parameter.name], paths, history):
                     self._knowledge.count(f"origins {parameter.full_name}", origin)
                 paths = paths or [NOWHERE]

@@ -81,7 +81,6 @@ PRIORS: dict[str, dict[str, float]] = {
         "result like the last used True": 0.4,
         **_by_bucket("name overlap", -0.2, 0, 0.3, 0.6),
         "linked": 0.7,
-        "whole column": 2.5,
         "asked for": 1,
         "taken": -1,
         "equals another": -2,
