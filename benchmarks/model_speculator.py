@@ -110,14 +110,6 @@ def row(workload, trained, models, answers, latency_s):
     ]
 
 
-def parser_for(description):
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("traces", type=Path)
-    parser.add_argument("--folds", type=int, default=0)
-    parser.add_argument("--workload", default="*", metavar="GLOB")
-    return parser
-
-
 def workloads(options):
     found = sorted(options.traces.glob(f"{options.workload}/tools.json"))
     return [Workload(tools.parent, options.folds) for tools in found]
@@ -130,7 +122,10 @@ def print_table(headings, rows):
 
 
 def main():
-    parser = parser_for(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("traces", type=Path)
+    parser.add_argument("--folds", type=int, default=0)
+    parser.add_argument("--workload", default="*", metavar="GLOB")
     parser.add_argument("--config", type=Path, required=True)
     parser.add_argument("--answers", type=Path)
     parser.add_argument("--latency", type=float, help="assume this time for each answer")
