@@ -26,7 +26,7 @@ from mcp_specproxy.gateway.front.http import HttpError
 from mcp_specproxy.gateway.front.limits import check_nesting
 from mcp_specproxy.policy.policy import Policy
 from mcp_specproxy.predict.model.answers import calls_in
-from mcp_specproxy.predict.model.catalog import Catalog
+from mcp_specproxy.predict.model.catalog import PromptCatalog
 from mcp_specproxy.predict.model.digest import digest
 from mcp_specproxy.predict.patterns.knowledge import Knowledge
 from mcp_specproxy.predict.patterns.predictor import PatternPredictor
@@ -168,7 +168,7 @@ def use_schema(schema):
     judge(nested, schema=schema)
     judge([{}] * 5000, schema=schema)
     predict(schema=schema)
-    Catalog(ToolsListed(tools(schema), frozenset("t")), Redactor())
+    PromptCatalog(ToolsListed(tools(schema), frozenset("t")), Redactor())
     headers.Mirror().learn(Message.of(id=1, result={"tools": tools(schema)}))
 
 

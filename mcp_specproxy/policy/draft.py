@@ -18,7 +18,7 @@ _HEADER = """\
 
 
 @dataclass(frozen=True, slots=True)
-class Proposal:
+class DraftedRule:
     """The mode that `init` suggests for one tool, and why."""
 
     tool: str
@@ -29,19 +29,19 @@ class Proposal:
     """The rule to write. None where a profile decides, as a rule would outrank its conditions."""
 
 
-def propose(policy: Policy, tool: JsonObject) -> Proposal:
+def propose(policy: Policy, tool: JsonObject) -> DraftedRule:
     """Suggest a mode for one tool. `policy` must have been built without any config."""
     name = tool["name"]
     digest = fingerprint(tool)
     decision = policy.decide(Call(policy.server, name, {}))
     if any(clause.rule.mode for clause in policy.tool(name).clauses):
-        return Proposal(name, digest, decision.mode, decision.reason, None)
+        return DraftedRule(name, digest, decision.mode, decision.reason, None)
     if decision.writes:
-        return Proposal(name, digest, "never", decision.reason, {"mode": "never"})
+        return DraftedRule(name, digest, "never", decision.reason, {"mode": "never"})
     if not decision.eligible:
-        return Proposal(name, digest, "never", decision.reason, {"mode": "never", "read_only": True})
+        return DraftedRule(name, digest, "never", decision.reason, {"mode": "never", "read_only": True})
     rule = {"mode": "full", "probation": policy.settings.probation, "fingerprint": digest}
-    return Proposal(name, digest, "full", decision.reason, rule)
+    return DraftedRule(name, digest, "full", decision.reason, rule)
 
 
 def draft(policy: Policy, url: str | None) -> str:

@@ -10,7 +10,7 @@ from mcp_specproxy.config.syntax import expand
 from mcp_specproxy.config.tools import HandRule
 from mcp_specproxy.context import CallEnded
 from mcp_specproxy.predict.patterns import documents
-from mcp_specproxy.predict.patterns.parameters import Tool
+from mcp_specproxy.predict.patterns.parameters import GuessableTool
 from mcp_specproxy.predict.rules import RulePredictor
 from mcp_specproxy.redaction import REDACTED, Redactor
 from specproxy_canonicalizers import Canonicalizer
@@ -68,7 +68,7 @@ def test_a_schema_whose_references_multiply_allows_no_guess(schema):
     policy = with_schema(schema)
     assert decide(policy, "t", a=1).key == 't {"a":1}'
     assert allowed(policy, "t", a=1) is None
-    assert not Tool({"name": "t", "inputSchema": schema}).accepts({"a": 1})
+    assert not GuessableTool({"name": "t", "inputSchema": schema}).accepts({"a": 1})
 
 
 def test_a_schema_with_exponentially_many_shapes_gives_keys_but_fails_every_condition():

@@ -26,7 +26,7 @@ class Unwitnessable(Exception):
     """No cheap check would notice a change, so the call must not run ahead."""
 
 
-class Stamp(NamedTuple):
+class FileStamp(NamedTuple):
     """The fields of `lstat` that change when a file does."""
 
     device: int
@@ -40,10 +40,10 @@ class Stamp(NamedTuple):
 _STAMP_FIELDS = attrgetter("st_dev", "st_ino", "st_mode", "st_size", "st_mtime_ns", "st_ctime_ns")
 
 
-def stamp(path: str) -> Stamp:
+def stamp(path: str) -> FileStamp:
     """A path's stamp, without following a symlink."""
-    # A real call waits for thousands of these, and `Stamp(...)` costs as much as the system call.
-    return tuple.__new__(Stamp, _STAMP_FIELDS(os.lstat(path)))
+    # A real call waits for thousands of these, and `FileStamp(...)` costs as much as the system call.
+    return tuple.__new__(FileStamp, _STAMP_FIELDS(os.lstat(path)))
 
 
 def digest(path: str) -> bytes:
@@ -92,10 +92,10 @@ class Witness:
             self._observations[probe, path] = _attempt(probe, path)
         return self._observations[probe, path]
 
-    def watch(self, path: str, content: bool = True) -> Stamp | None:
+    def watch(self, path: str, content: bool = True) -> FileStamp | None:
         """Observe one path without following it, and its content too where its stamp cannot be trusted."""
         found = self.observe(stamp, path)
-        if not isinstance(found, Stamp):
+        if not isinstance(found, FileStamp):
             return None
         newest_ns = max(found.modified_ns, found.changed_ns)
         now_ns = time.time_ns()

@@ -16,7 +16,7 @@ MAX_SCHEMA_DEPTH = 6
 MAX_SCHEMA_PARTS = 300
 
 
-class Catalog:
+class PromptCatalog:
     """The eligible tools that fit in a prompt: their `text`, and the schema of each one's `parameters`."""
 
     def __init__(self, listed: ToolsListed, redact: Redactor) -> None:

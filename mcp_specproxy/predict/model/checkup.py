@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from mcp_specproxy.config.models import DEFAULT_MONEY_PER_DAY, SpeculatorSettings
 from mcp_specproxy.context import ToolsListed
 from mcp_specproxy.predict.model.answers import calls_in
-from mcp_specproxy.predict.model.catalog import Catalog
+from mcp_specproxy.predict.model.catalog import PromptCatalog
 from mcp_specproxy.predict.model.connection import RequestFailed, is_local
-from mcp_specproxy.predict.model.prompt import Moment, Question, Turn
+from mcp_specproxy.predict.model.prompt import ChatTurn, Moment, Question
 from mcp_specproxy.predict.model.speculator import Speculator, Usage
 from mcp_specproxy.redaction import Redactor
 
 _SCHEMA = {"type": "object", "properties": {"order_id": {"type": "string"}}, "required": ["order_id"]}
 _TOOLS = ToolsListed([{"name": "get_order", "inputSchema": _SCHEMA}], frozenset(["get_order"]))
-_TURNS = [Turn("user", "User: Where is my order A-1042?")]
+_TURNS = [ChatTurn("user", "User: Where is my order A-1042?")]
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,7 @@ async def check_model(settings: SpeculatorSettings, money_per_day: float = DEFAU
     redact = Redactor(variables=[settings.api_key_env])
     speculator = Speculator(settings, Usage())
     where = f"{settings.model} at {speculator.base_url}"
-    question = Question.build(Catalog(_TOOLS, redact), _TURNS, Moment.THINKING, 1)
+    question = Question.build(PromptCatalog(_TOOLS, redact), _TURNS, Moment.THINKING, 1)
     try:
         prices = await speculator.prices()
         if await speculator.max_cost(settings.view_size) > money_per_day:

@@ -23,10 +23,10 @@ from mcp_specproxy.context import (
 )
 from mcp_specproxy.errors import survive, warn_once
 from mcp_specproxy.predict.model.answers import Kind, Outcomes
-from mcp_specproxy.predict.model.catalog import Catalog
+from mcp_specproxy.predict.model.catalog import PromptCatalog
 from mcp_specproxy.predict.model.choice import is_sure
 from mcp_specproxy.predict.model.connection import RequestFailed, TimedOut
-from mcp_specproxy.predict.model.prompt import Moment, Question, View, max_input_tokens
+from mcp_specproxy.predict.model.prompt import Moment, Question, SessionView, max_input_tokens
 from mcp_specproxy.predict.model.reader import Answer, SessionReader
 from mcp_specproxy.predict.model.speculator import Speculator, Unpriced, Usage
 from mcp_specproxy.redaction import Redactor
@@ -67,11 +67,11 @@ class ModelPredictor:
         self._speculators = [Speculator(settings, self._usage, clock) for settings in models]
         keys = [settings.api_key_env for settings in models]
         self._redact = Redactor([pattern for settings in models for pattern in settings.redact], keys)
-        views = [View(server, settings, self._redact) for settings in models]
+        views = [SessionView(server, settings, self._redact) for settings in models]
         self._reader = SessionReader(server, views, {} if outcomes is None else outcomes)
         self._standing: Sequence[Guess] = ()
         self._listed = ToolsListed((), frozenset())
-        self._catalog: Catalog | None = None
+        self._catalog: PromptCatalog | None = None
         self._running: list[int] = []
         self._user_typing = False
         self._events = 0
@@ -155,7 +155,7 @@ class ModelPredictor:
                         round_.unanswered += 1
                         requests.start_soon(self._ask, round_, speculator, question, sample)
 
-    def _prepare(self, round_: _Round, catalog: Catalog) -> dict[Speculator, Question]:
+    def _prepare(self, round_: _Round, catalog: PromptCatalog) -> dict[Speculator, Question]:
         """The question for each model that has anything to go on. Called in a thread."""
         round_.bases = self._reader.bases(round_.standing)
         questions = {}
@@ -198,9 +198,9 @@ class ModelPredictor:
         wanted = speculator.settings.look_ahead or self._moment() is Moment.THINKING
         return wanted and bool(self._listed.eligible) and not speculator.connection.paused
 
-    async def _current_catalog(self) -> Catalog:
+    async def _current_catalog(self) -> PromptCatalog:
         while self._catalog is None or self._catalog.listed is not self._listed:
-            self._catalog = await run_sync(Catalog, self._listed, self._redact)
+            self._catalog = await run_sync(PromptCatalog, self._listed, self._redact)
         return self._catalog
 
     async def aclose(self) -> None:

@@ -11,7 +11,7 @@ from typing import Literal
 from mcp_specproxy.calls import Call, Guess, JsonObject, result_text
 from mcp_specproxy.config.models import SpeculatorSettings
 from mcp_specproxy.context import CallEnded, CallStarted, ClientAction, Context, UserPrompt
-from mcp_specproxy.predict.model.catalog import Catalog
+from mcp_specproxy.predict.model.catalog import PromptCatalog
 from mcp_specproxy.predict.model.choice import MAX_CANDIDATES, MAX_OPTION_BYTES, options_among
 from mcp_specproxy.predict.model.digest import byte_size, compact, digest, excerpt
 from mcp_specproxy.redaction import Redactor
@@ -42,7 +42,7 @@ This time answer {{"choice":NUMBER}}. Only if none fits, answer {{"choice":0,"ca
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Turn:
+class ChatTurn:
     """One chat message in the prompt."""
 
     role: Literal["user", "assistant"]
@@ -53,16 +53,16 @@ class Turn:
         return byte_size(self.text) + TURN_OVERHEAD
 
 
-class View:
+class SessionView:
     """The session as one model may see it: chat turns that are redacted, and bounded by `view_size`."""
 
     def __init__(self, server: str, settings: SpeculatorSettings, redact: Redactor) -> None:
-        self.turns: list[Turn] = []
+        self.turns: list[ChatTurn] = []
         self._server = server
         self._share = settings.share
         self._size = settings.view_size
         self._redact = redact
-        self._prompt: Turn | None = None
+        self._prompt: ChatTurn | None = None
 
     def add(self, context: Context) -> None:
         if turn := self._turn(context):
@@ -78,7 +78,7 @@ class View:
         Dropping one turn at a time would change the prefix, and so miss the cache, on every request.
         """
         room = self._size // 2
-        kept: list[Turn] = []
+        kept: list[ChatTurn] = []
         for turn in reversed(self.turns):
             if turn is not self._prompt:
                 room -= turn.size
@@ -86,27 +86,27 @@ class View:
                 kept.append(turn)
         self.turns = kept[::-1]
 
-    def _turn(self, context: Context) -> Turn | None:
+    def _turn(self, context: Context) -> ChatTurn | None:
         match context:
             case UserPrompt(text=text) if "prompts" in self._share:
-                return Turn("user", f"User: {excerpt(text, self._size // PROMPT_DIVISOR, self._redact)}")
+                return ChatTurn("user", f"User: {excerpt(text, self._size // PROMPT_DIVISOR, self._redact)}")
             case CallStarted(call=call) if call.server == self._server:
                 tool = self._name(call)
                 arguments = self._digest(call.arguments, ARGUMENTS_DIVISOR)
-                return Turn("assistant", f'{{"calls":[{{"tool":"{tool}","arguments":{arguments}}}]}}')
+                return ChatTurn("assistant", f'{{"calls":[{{"tool":"{tool}","arguments":{arguments}}}]}}')
             case CallEnded(call=call) if call.server == self._server:
-                return Turn("user", f"{self._name(call)} {self._outcome(context)}")
+                return ChatTurn("user", f"{self._name(call)} {self._outcome(context)}")
             case CallEnded(call=call) if "other_servers" in self._share:
                 arguments = self._digest(call.arguments, ARGUMENTS_DIVISOR)
-                return Turn("user", f"Elsewhere, {self._name(call)} {arguments} {self._outcome(context)}")
+                return ChatTurn("user", f"Elsewhere, {self._name(call)} {arguments} {self._outcome(context)}")
             case ClientAction(tool="", output=str(text)) if "client_actions" in self._share:
-                return Turn("user", f"The agent told the user: {self._digest(text, RESULT_DIVISOR)}")
+                return ChatTurn("user", f"The agent told the user: {self._digest(text, RESULT_DIVISOR)}")
             case ClientAction() if context.tool and "client_actions" in self._share:
                 tool = excerpt(context.tool, MAX_NAME_BYTES, self._redact)
                 text = f"Elsewhere, {tool} {self._digest(context.input, ARGUMENTS_DIVISOR)}"
                 if "results" in self._share:
                     text += f" returned: {self._digest(context.output, RESULT_DIVISOR)}"
-                return Turn("user", text)
+                return ChatTurn("user", text)
         return None
 
     def _outcome(self, ended: CallEnded) -> str:
@@ -124,7 +124,7 @@ class View:
 
 
 # Goes before a view that begins with a call, so that the first turn is the user's.
-_OPENING = Turn("user", "The session so far:")
+_OPENING = ChatTurn("user", "The session so far:")
 
 
 class Moment(Enum):
@@ -140,24 +140,26 @@ class Question:
     """One request's content, in no provider's format."""
 
     instructions: str
-    turns: Sequence[Turn]
+    turns: Sequence[ChatTurn]
     """All but the last also begin the next question, so a server can cache them."""
     schema: JsonObject
     options: Sequence[Call] = ()
     """The candidates that it offers, in the order of their numbers."""
 
     @classmethod
-    def build(cls, catalog: Catalog, turns: Sequence[Turn], moment: Moment, calls: int) -> "Question":
+    def build(
+        cls, catalog: PromptCatalog, turns: Sequence[ChatTurn], moment: Moment, calls: int
+    ) -> "Question":
         """Build the question that asks for this many `calls` after these turns."""
         count = "the one likeliest call" if calls == 1 else f"{calls} different calls, likeliest first"
         opening = [_OPENING] if turns and turns[0].role == "assistant" else []
         return cls(
             _INSTRUCTIONS.format(count=count, tools=catalog.text),
-            [*opening, *turns, Turn("user", moment.value)],
+            [*opening, *turns, ChatTurn("user", moment.value)],
             catalog.answer_schema(calls, expectation=moment is not Moment.THINKING),
         )
 
-    def as_choice(self, catalog: Catalog, standing: Sequence[Guess], redact: Redactor) -> "Question":
+    def as_choice(self, catalog: PromptCatalog, standing: Sequence[Guess], redact: Redactor) -> "Question":
         """The question as a choice among the quick predictors' guesses, if several are close.
 
         Only the last turn changes, so a server's cache serves both forms.
@@ -183,13 +185,13 @@ class Question:
         return fixed + sum(turn.size for turn in self.turns)
 
 
-def _offer(options: Sequence[str]) -> Turn:
-    return Turn(
+def _offer(options: Sequence[str]) -> ChatTurn:
+    return ChatTurn(
         "user", _CHOOSE.format(options="\n".join(f"{n}. {text}" for n, text in enumerate(options, 1)))
     )
 
 
-def max_input_tokens(catalog: Catalog, view_size: int, calls: int) -> int:
+def max_input_tokens(catalog: PromptCatalog, view_size: int, calls: int) -> int:
     """An upper bound on the input tokens of any question about these tools."""
     empty = [Question.build(catalog, [], moment, calls) for moment in Moment]
     longest = _offer(["." * MAX_OPTION_BYTES] * MAX_CANDIDATES)

@@ -25,7 +25,7 @@ from mcp_specproxy.predict.model.answers import (
     link_names_to_ids,
 )
 from mcp_specproxy.predict.model.choice import chosen_in
-from mcp_specproxy.predict.model.prompt import Question, Turn, View
+from mcp_specproxy.predict.model.prompt import ChatTurn, Question, SessionView
 from specproxy_canonicalizers import Canonicalizer, EntityIndex
 
 Answer: TypeAlias = dict[str, tuple[Call, Kind]]
@@ -48,7 +48,7 @@ class _Tool:
 class SessionReader:
     """One session, as its models see it. `receive` and `rate` run on the event loop; the rest, in threads."""
 
-    def __init__(self, server: str, views: Sequence[View], outcomes: Outcomes) -> None:
+    def __init__(self, server: str, views: Sequence[SessionView], outcomes: Outcomes) -> None:
         self._server = server
         self._views = views
         self._tools: dict[str, _Tool] = {}
@@ -74,7 +74,7 @@ class SessionReader:
             if isinstance(oldest, UserPrompt) and not isinstance(self._unread[0], UserPrompt):
                 self._unread[0] = oldest
 
-    def catch_up(self) -> list[list[Turn]]:
+    def catch_up(self) -> list[list[ChatTurn]]:
         """Read the queued events, and return each view's turns."""
         with self._reading_lock:
             while self._unread:

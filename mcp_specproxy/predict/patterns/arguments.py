@@ -15,7 +15,7 @@ from mcp_specproxy.predict.patterns.candidates import (
 from mcp_specproxy.predict.patterns.evidence import Evidence
 from mcp_specproxy.predict.patterns.history import History
 from mcp_specproxy.predict.patterns.knowledge import Knowledge
-from mcp_specproxy.predict.patterns.parameters import Parameter, Tool
+from mcp_specproxy.predict.patterns.parameters import GuessableTool, Parameter
 from mcp_specproxy.predict.patterns.provenance import EVERY_CALL
 from mcp_specproxy.predict.patterns.text import name_words
 from mcp_specproxy.predict.patterns.weights import Tables
@@ -155,7 +155,7 @@ class ArgumentModel:
         self._evidence = evidence
         self._knowledge = knowledge
 
-    def _parameters(self, tool: Tool) -> list[Parameter]:
+    def _parameters(self, tool: GuessableTool) -> list[Parameter]:
         """The parameters to choose. An optional one counts once the client has given it, or its namesake."""
         history = self._evidence.history
         counted = self._knowledge.counted
@@ -177,7 +177,7 @@ class ArgumentModel:
         found = CandidateSearch(parameter, self._evidence, self._knowledge, room).found
         return ScoredCandidates(parameter, found, self._knowledge, self._evidence.history)
 
-    def best(self, tool: Tool, floor: float) -> list[tuple[float, Binding]]:
+    def best(self, tool: GuessableTool, floor: float) -> list[tuple[float, Binding]]:
         """The likeliest whole bindings, by beam search, best first. Those below `floor` are dropped."""
         beam: list[tuple[float, Binding]] = [(1.0, ())]
         for parameter in self._parameters(tool):
@@ -201,7 +201,7 @@ class ArgumentModel:
                 break
         return beam
 
-    def learn(self, tool: Tool, texts: dict[str, str]) -> None:
+    def learn(self, tool: GuessableTool, texts: dict[str, str]) -> None:
         """Move the weights toward the arguments that the client gave."""
         bound: Binding = ()
         for parameter in self._parameters(tool):

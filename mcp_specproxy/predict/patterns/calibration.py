@@ -13,7 +13,7 @@ from mcp_specproxy.predict.patterns.evidence import Evidence
 from mcp_specproxy.predict.patterns.history import History
 from mcp_specproxy.predict.patterns.knowledge import Knowledge
 from mcp_specproxy.predict.patterns.next_tool import NextToolModel, context_features
-from mcp_specproxy.predict.patterns.parameters import Tool
+from mcp_specproxy.predict.patterns.parameters import GuessableTool
 from mcp_specproxy.predict.patterns.text import count_bucket, name_words, share_bucket
 from mcp_specproxy.predict.patterns.traits import (
     SessionScores,
@@ -46,7 +46,7 @@ MAX_AMOUNT_DIGITS = 6
 class _RawGuess:
     """A tool and its arguments, with the two models' probabilities that this is the very next call."""
 
-    tool: Tool
+    tool: GuessableTool
     binding: Binding
     p_tool: float
     """The probability that the tool comes next."""
@@ -71,7 +71,7 @@ class CalibratedGuess:
 
 
 def likely_guesses(
-    tools: Mapping[str, Tool], evidence: Evidence, knowledge: Knowledge, scores: SessionScores
+    tools: Mapping[str, GuessableTool], evidence: Evidence, knowledge: Knowledge, scores: SessionScores
 ) -> list[CalibratedGuess]:
     """The likeliest next calls that fit their tools' schemas."""
     by_tool = NextToolModel(tools, evidence, knowledge).probabilities()
@@ -141,7 +141,7 @@ def _calibrate(
     return CalibratedGuess(tool.name, arguments, key, features, probability, is_grounded, traits, kinds)
 
 
-def _is_grounded(choice: Choice, arguments: JsonObject, tool: Tool, history: History) -> bool:
+def _is_grounded(choice: Choice, arguments: JsonObject, tool: GuessableTool, history: History) -> bool:
     """Whether an argument identifies nothing, or is a value that this session has seen."""
     parameter = choice.parameter
     candidate = choice.candidate

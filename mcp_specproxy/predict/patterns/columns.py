@@ -78,7 +78,7 @@ def field_name(key: str) -> str:
     return key if len(key) <= 32 and _FIELD_NAME.fullmatch(key) else "*"
 
 
-class Record:
+class SourceRecord:
     """The JSON object in which a value was found. Its other fields describe that value."""
 
     def __init__(self, data: JsonObject) -> None:
@@ -142,8 +142,8 @@ class Column:
     arguments: dict[str, str]
     """The arguments of the call that the values belong to."""
     argument_labels: frozenset[str]
-    """Those arguments in the form of `Record.labels`."""
-    values: dict[str, Record] = field(default_factory=dict)
+    """Those arguments in the form of `SourceRecord.labels`."""
+    values: dict[str, SourceRecord] = field(default_factory=dict)
 
 
 class ColumnReader:
@@ -161,8 +161,8 @@ class ColumnReader:
         self._text_room = MAX_INNER_TEXT_CHARS
         self.columns: dict[str, Column] = {}
         self.documents: list[Any] = []
-        self.records: list[Record] = []
-        self.top = Record({})
+        self.records: list[SourceRecord] = []
+        self.top = SourceRecord({})
         self.longest_list = 0
         self.size = 0
         """Roughly how many characters the columns keep alive."""
@@ -184,7 +184,7 @@ class ColumnReader:
                 found.append({key: body[key] for key in ("uri", "name", "title") if key in body})
         for document in found:
             if isinstance(document, dict):
-                self.top = Record(document)
+                self.top = SourceRecord(document)
         self.documents = [_shortened(document) for document in found]
         self.read(found)
         self._resolve_relative_entries()
@@ -196,19 +196,21 @@ class ColumnReader:
 
     def read(self, document: Any) -> None:
         """Add a column for each path in a JSON value, breadth first."""
-        queue: deque[tuple[Any, str, str, Record]] = deque([(document, "", "", Record({}))])
+        queue: deque[tuple[Any, str, str, SourceRecord]] = deque([(document, "", "", SourceRecord({}))])
         room = MAX_NODES
         while queue and room > 0:
             node, above, key, record = queue.popleft()
             if isinstance(node, dict):
-                record = Record(node)
+                record = SourceRecord(node)
                 self.records.append(record)
                 items = []
                 keyed = _is_keyed_by_data(node)
                 for name, value in islice(node.items(), MAX_FIELDS):
                     items.append((value, key, "*" if keyed else field_name(name)))
                     if items[-1][2] == "*":
-                        self._add(f"{key}.key", name, Record(value) if isinstance(value, dict) else record)
+                        self._add(
+                            f"{key}.key", name, SourceRecord(value) if isinstance(value, dict) else record
+                        )
             elif isinstance(node, list):
                 items = [(item, above, key) for item in node[:MAX_ITEMS]]
                 if key and node and all(isinstance(item, str) for item in node[:MAX_ITEMS]):
@@ -237,7 +239,7 @@ class ColumnReader:
             return documents.parse_lines(text, self._vocabulary)
         return None
 
-    def _add(self, path: str, text: str, record: Record) -> None:
+    def _add(self, path: str, text: str, record: SourceRecord) -> None:
         column = self.columns.get(path)
         if column is None:
             if len(self.columns) >= MAX_COLUMNS:
@@ -272,7 +274,7 @@ class ColumnReader:
         for span in spans:
             lead = spaced_words(text[max(span.start - 30, 0) : span.start]).split()[-3:]
             trail = spaced_words(text[span.end : span.end + 20]).split()[:1]
-            record = Record(neighbours[span] | {"lead": " ".join(lead + trail)})
+            record = SourceRecord(neighbours[span] | {"lead": " ".join(lead + trail)})
             record.categories = dict(zip(("before", "earlier"), reversed(lead), strict=False))
             record.categories |= dict(zip(("after",), trail, strict=False))
             self._add(span.kind, span.text, record)

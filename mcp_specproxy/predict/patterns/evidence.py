@@ -3,7 +3,7 @@
 from collections import defaultdict
 from functools import cached_property
 
-from mcp_specproxy.predict.patterns.columns import Column, Record
+from mcp_specproxy.predict.patterns.columns import Column, SourceRecord
 from mcp_specproxy.predict.patterns.history import History
 from mcp_specproxy.predict.patterns.knowledge import value_digest
 from mcp_specproxy.predict.patterns.parameters import Parameter, name_match
@@ -132,7 +132,7 @@ class Evidence:
             self._occurrences[column, text] = features
         return self._occurrences[column, text]
 
-    def _naming_features(self, column: Column, record: Record) -> list[str]:
+    def _naming_features(self, column: Column, record: SourceRecord) -> list[str]:
         """Features for whether the user, or the call that found the record, named it."""
         named = [label for label in record.labels if self._prompts.count_mentions(label)]
         features = [f"named by {record.labels[label]}" for label in named]

@@ -15,7 +15,7 @@ from mcp_specproxy.predict.patterns.columns import (
     Column,
     ColumnReader,
     PromptText,
-    Record,
+    SourceRecord,
 )
 from mcp_specproxy.predict.patterns.knowledge import value_digest
 from mcp_specproxy.predict.patterns.text import count_bucket, text_of
@@ -34,7 +34,7 @@ _YEAR = re.compile(r"(\d{4})-\d\d-\d\d")
 
 
 @dataclass(frozen=True)
-class Step:
+class HistoryStep:
     """One event in a session: a tool call, or an action of the client's own."""
 
     name: str
@@ -55,7 +55,7 @@ class Step:
         return f"{self.name} (failed)" if self.failed else self.name
 
 
-_START = Step("the start", {}, 0)
+_START = HistoryStep("the start", {}, 0)
 
 
 class History:
@@ -80,7 +80,7 @@ class History:
         self.last_read = _START
         self.columns: dict[str, tuple[Column, ...]] = {}
         """By path, newest first."""
-        self.latest: dict[str, Step] = {}
+        self.latest: dict[str, HistoryStep] = {}
         """By tool, its last step."""
         self.times_called: dict[str, int] = {}
         self.followed: dict[tuple[str, str], int] = {}
@@ -141,7 +141,7 @@ class History:
         self.first_prompt_digest = self.first_prompt_digest or value_digest(self.prompts.last)
         self.prompts_since_step += 1
 
-    def begin(self, name: str, arguments: JsonObject, key: str, writes: bool) -> Step:
+    def begin(self, name: str, arguments: JsonObject, key: str, writes: bool) -> HistoryStep:
         """Record the start of a step."""
         self.clock += 1
         texts = {p: text for p, value in arguments.items() if len(text := text_of(value)) <= MAX_VALUE_CHARS}
@@ -156,7 +156,7 @@ class History:
         remember(self.followed, (self.last.name, name), self.clock, MAX_REMEMBERED)
         remember(self.times_called, name, self.times_called.get(name, 0) + 1, MAX_REMEMBERED)
         self.streak = self.streak + 1 if name == self.last.name else 1
-        self.before_last, self.last = self.last, Step(name, texts, self.clock, writes)
+        self.before_last, self.last = self.last, HistoryStep(name, texts, self.clock, writes)
         remember(self.latest, name, self.last, MAX_REMEMBERED)
         if writes:
             self.written = PromptText(" ".join(islice(texts_in(arguments), MAX_RECORDS)), self.written)
@@ -165,7 +165,7 @@ class History:
         self.prompts_since_step = 0
         return self.last
 
-    def end(self, begun: Step, result: JsonObject | None, failed: bool) -> None:
+    def end(self, begun: HistoryStep, result: JsonObject | None, failed: bool) -> None:
         """Record the outcome of a step that `begin` returned."""
         ended = replace(begun, failed=failed)
         if result is not None:
@@ -181,7 +181,7 @@ class History:
         if self.last.clock == begun.clock:
             self.last = ended
 
-    def _add_records(self, records: Iterable[Record]) -> None:
+    def _add_records(self, records: Iterable[SourceRecord]) -> None:
         named = (
             {
                 key: text

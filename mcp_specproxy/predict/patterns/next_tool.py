@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from mcp_specproxy.predict.patterns.evidence import Evidence
 from mcp_specproxy.predict.patterns.history import History
 from mcp_specproxy.predict.patterns.knowledge import Knowledge
-from mcp_specproxy.predict.patterns.parameters import Parameter, Tool
+from mcp_specproxy.predict.patterns.parameters import GuessableTool, Parameter
 from mcp_specproxy.predict.patterns.text import count_bucket, share_bucket, word_digest
 from mcp_specproxy.predict.patterns.weights import Tables, sigmoid
 
@@ -54,7 +54,7 @@ def task_features(tool: str, history: History, knowledge: Knowledge) -> list[str
 class NextToolModel:
     """Gives each plausible tool its probability of coming next, at one moment of a session."""
 
-    def __init__(self, tools: Mapping[str, Tool], evidence: Evidence, knowledge: Knowledge) -> None:
+    def __init__(self, tools: Mapping[str, GuessableTool], evidence: Evidence, knowledge: Knowledge) -> None:
         self._tools = tools
         self._evidence = evidence
         self._history = history = evidence.history
@@ -79,7 +79,7 @@ class NextToolModel:
         self._knowledge.count(f"after {self._history.situation}", called)
         self._knowledge.count("calls", called)
 
-    def _shortlist(self) -> list[Tool]:
+    def _shortlist(self) -> list[GuessableTool]:
         frequency: dict[str, float] = {}
         for table in (f"after {self._history.situation}", "calls"):
             counts = self._knowledge.counted(table)
@@ -96,7 +96,7 @@ class NextToolModel:
         suggested = heapq.nlargest(MAX_SUGGESTED, fit, key=fit.__getitem__)
         return [self._tools[name] for name in frequent + suggested if name in frequent or fit[name]]
 
-    def _input_match(self, tool: Tool) -> int:
+    def _input_match(self, tool: GuessableTool) -> int:
         """How well the names in the newest result or prompt match the tool's required parameters."""
         return max(map(self._parameter_match, tool.required), default=0)
 
@@ -111,11 +111,11 @@ class NextToolModel:
             self._matches[cache_key] = best
         return self._matches[cache_key]
 
-    def _words_in_prompt(self, tool: Tool) -> int:
+    def _words_in_prompt(self, tool: GuessableTool) -> int:
         """How many words of the tool's name are in the last prompt, up to two."""
         return min(len(tool.words & self._history.prompts.last_words), 2)
 
-    def _definition_features(self, tool: Tool) -> list[str]:
+    def _definition_features(self, tool: GuessableTool) -> list[str]:
         """What speaks for a tool in the server's descriptions and output schemas."""
         history = self._history
         features = []
@@ -127,7 +127,7 @@ class NextToolModel:
             features.append("opens the session")
         return features
 
-    def _features(self, tool: Tool) -> dict[str, float]:
+    def _features(self, tool: GuessableTool) -> dict[str, float]:
         history = self._history
         following = self._knowledge.counted(f"after {history.situation}")
         calls = self._knowledge.counted("calls")
@@ -153,5 +153,5 @@ class NextToolModel:
         return self._shared | dict.fromkeys(features, 1.0)
 
 
-def _tables(tool: Tool) -> Tables:
+def _tables(tool: GuessableTool) -> Tables:
     return list(zip(("tool", f"tool {tool.name}"), PRIOR_PRECISIONS, strict=True))

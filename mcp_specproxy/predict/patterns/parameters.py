@@ -92,7 +92,7 @@ class Parameter:
         return (text,) if takes_text else None
 
 
-class Tool:
+class GuessableTool:
     """A tool that may be guessed, with its parameters."""
 
     def __init__(self, definition: JsonObject) -> None:

@@ -16,7 +16,7 @@ from mcp_specproxy.predict.patterns.arguments import ArgumentModel
 from mcp_specproxy.predict.patterns.calibration import CalibratedGuess, likely_guesses
 from mcp_specproxy.predict.patterns.documents import truncated_copy
 from mcp_specproxy.predict.patterns.evidence import Evidence
-from mcp_specproxy.predict.patterns.history import History, Step
+from mcp_specproxy.predict.patterns.history import History, HistoryStep
 from mcp_specproxy.predict.patterns.knowledge import Knowledge
 from mcp_specproxy.predict.patterns.next_tool import NextToolModel
 from mcp_specproxy.predict.patterns.pending import PendingGuesses
@@ -57,7 +57,7 @@ class PatternPredictor:
         self._history = History(linking, user)
         self._pending = PendingGuesses(knowledge)
         self._provenance = Provenance(knowledge, self._history.user)
-        self._in_flight: dict[int, Step] = {}
+        self._in_flight: dict[int, HistoryStep] = {}
         self._turn: Evidence | None = None
         """What the client knew when it chose its newest calls. Calls issued together share it."""
         self._speculated: list[SpeculationEnded] = []
@@ -148,7 +148,9 @@ class PatternPredictor:
         result = {"content": [{"text": output}]} if isinstance(output, str) else {"structuredContent": output}
         self._history.end(self._begin(f"client/{action.tool}", arguments, action.writes), result, False)
 
-    def _begin(self, name: str, arguments: JsonObject, writes: bool, is_attached: bool = False) -> Step:
+    def _begin(
+        self, name: str, arguments: JsonObject, writes: bool, is_attached: bool = False
+    ) -> HistoryStep:
         """Learn from a call or client action, and then add it to the history."""
         name = name if is_storable_name(name) else "another tool"
         arguments = truncated_copy(arguments)
@@ -190,7 +192,7 @@ class PatternPredictor:
             if guess.probability >= MIN_PROBABILITY
         ]
 
-    def _follow_ups(self, call_id: int, begun: Step) -> list[Guess]:
+    def _follow_ups(self, call_id: int, begun: HistoryStep) -> list[Guess]:
         """Guess the calls that need nothing from a running call's result, for its success and its failure."""
         outcomes = self._knowledge.counted(f"outcomes {begun.name}")
         failure = outcomes.get("failed", 0) / (sum(outcomes.values()) + 1)

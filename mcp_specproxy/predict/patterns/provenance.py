@@ -3,7 +3,7 @@
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.predict.patterns.history import History
 from mcp_specproxy.predict.patterns.knowledge import Knowledge, value_digest
-from mcp_specproxy.predict.patterns.parameters import Parameter, Tool
+from mcp_specproxy.predict.patterns.parameters import GuessableTool, Parameter
 from mcp_specproxy.predict.patterns.privacy import is_impersonal, is_storable_value
 from mcp_specproxy.predict.patterns.text import VALUE_MARK, form_of, split_template
 
@@ -23,7 +23,7 @@ class Provenance:
         self._used_literals: dict[str, set[str]] = {}
         """By table, the digests of those of its literals that this session has used."""
 
-    def count_sources(self, history: History, tool: Tool, texts: dict[str, str]) -> None:
+    def count_sources(self, history: History, tool: GuessableTool, texts: dict[str, str]) -> None:
         """Count the paths and tools in which each argument had been seen before the call."""
         for parameter in tool.parameters:
             if parameter.name in texts:
@@ -36,7 +36,7 @@ class Provenance:
                         self._knowledge.count(f"sources {table}", path, len(paths) ** -0.5)
 
     def record_arguments(
-        self, history: History, tool: Tool, texts: dict[str, str], arguments: JsonObject
+        self, history: History, tool: GuessableTool, texts: dict[str, str], arguments: JsonObject
     ) -> None:
         """Record which parameters were given, with their forms, types, values and templates."""
         server_words = tool.own_words | history.vocabulary
@@ -59,7 +59,7 @@ class Provenance:
             if not _paths_of(text, history):
                 self._record_template(parameter, text, history, server_words)
 
-    def record_call(self, history: History, tool: Tool, texts: dict[str, str], key: str) -> None:
+    def record_call(self, history: History, tool: GuessableTool, texts: dict[str, str], key: str) -> None:
         """Record a digest of the whole call, by which it is recognised among a later session's guesses."""
         if all(is_storable_value(name, text) for name, text in texts.items()):
             self._note(f"calls {tool.name}", value_digest(key), history.call_cues, impersonal=False)

@@ -118,7 +118,7 @@ def share_bucket(fraction: float) -> int:
     return bisect_right(_SHARE_BUCKETS, fraction)
 
 
-class Span(NamedTuple):
+class TextSpan(NamedTuple):
     """A part of a text that could be an argument, with its kind, such as `url` or `quote`."""
 
     start: int
@@ -127,15 +127,15 @@ class Span(NamedTuple):
     text: str
 
 
-def find_spans(text: str) -> Iterator[Span]:
+def find_spans(text: str) -> Iterator[TextSpan]:
     """Find words, identifiers, paths and URLs, and whatever is quoted or marked up in Markdown."""
     for found in _MARKED.finditer(text):
         kind = str(found.lastgroup)
-        yield Span(found.start(), found.end(), kind, found[kind])
+        yield TextSpan(found.start(), found.end(), kind, found[kind])
     for found in _TOKEN.finditer(text):
         token = found[0].rstrip(".,;:!?")
         if token_kind := found.lastgroup or _kind_of(token):
-            yield Span(*found.span(), token_kind, token.lstrip("#") if token_kind == "number" else token)
+            yield TextSpan(*found.span(), token_kind, token.lstrip("#") if token_kind == "number" else token)
 
 
 @lru_cache(maxsize=4096)
@@ -144,22 +144,22 @@ def _kind_of(token: str) -> str | None:
     return found.lastgroup if found else None
 
 
-def prompt_spans(text: str, year: str | None) -> list[Span]:
+def prompt_spans(text: str, year: str | None) -> list[TextSpan]:
     """`find_spans`, plus what only people write: titles, dates in words, and the halves of `owner/name`."""
     spans = list(find_spans(text))
     for start, end, kind, token in list(spans):
         if kind == "path" and token.count("/") == 1:
             head, tail = token.split("/")
-            spans += [Span(start, end, "head", head), Span(start, end, "tail", tail)]
+            spans += [TextSpan(start, end, "head", head), TextSpan(start, end, "tail", tail)]
         elif kind == "email":
-            spans.append(Span(start, end, "head", token.partition("@")[0]))
-    spans += [Span(found.start(), found.end(), "title", found[0]) for found in _TITLE.finditer(text)]
+            spans.append(TextSpan(start, end, "head", token.partition("@")[0]))
+    spans += [TextSpan(found.start(), found.end(), "title", found[0]) for found in _TITLE.finditer(text)]
     for found in _DATE.finditer(text):
         month = _MONTHS.index((found[1] or found[4])[:3].lower()) + 1
         day = int((found[2] or found[3]).rstrip("stndrh"))
         # With no year in sight, a learned template supplies it.
         date = "-".join(filter(None, (found[5] or year, f"{month:02}", f"{day:02}")))
-        spans.append(Span(found.start(), found.end(), "date", date))
+        spans.append(TextSpan(found.start(), found.end(), "date", date))
     return sorted((span for span in spans if span.text), key=lambda span: span.start)
 
 

@@ -8,7 +8,7 @@ from mcp_specproxy.calls import Call, JsonObject, as_object
 from mcp_specproxy.context import ToolsListed
 from mcp_specproxy.predict.patterns.dispatch import MAX_ACTIONS, SEPARATOR, Dispatcher
 from mcp_specproxy.predict.patterns.knowledge import Knowledge
-from mcp_specproxy.predict.patterns.parameters import Tool, description_of, name_match
+from mcp_specproxy.predict.patterns.parameters import GuessableTool, description_of, name_match
 from mcp_specproxy.predict.patterns.text import is_storable_name, name_words
 
 # A word tells tools apart if at most this share of their descriptions has it.
@@ -31,7 +31,7 @@ class Toolbox:
     def __init__(self, server: str, listed: ToolsListed, knowledge: Knowledge) -> None:
         self._server = server
         self._knowledge = knowledge
-        self.tools: dict[str, Tool] = {}
+        self.tools: dict[str, GuessableTool] = {}
         self._dispatchers: dict[str, Dispatcher] = {}
         self._actions: dict[str, Dispatcher] = {}
         for definition in listed.tools:
@@ -69,7 +69,7 @@ class Toolbox:
     def _add(self, definition: JsonObject) -> None:
         name = definition["name"]
         if is_storable_name(name):
-            self.tools[name] = Tool(definition)
+            self.tools[name] = GuessableTool(definition)
             self.tools[name].add_undeclared(self._knowledge.counted(f"given {name}"))
 
     def _add_action(self, dispatcher: Dispatcher, name: str) -> None:
