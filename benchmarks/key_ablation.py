@@ -8,8 +8,10 @@ thing to the row above. The declared rules are those of the profile that has the
 
 import argparse
 import json
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.policy.policy import Policy
@@ -18,6 +20,7 @@ from mcp_specproxy.predict.patterns.knowledge import Knowledge
 from mcp_specproxy.replay.format import read_sessions, read_tools
 from mcp_specproxy.replay.replay import Replay, learn
 from mcp_specproxy.replay.timeline import Subject
+from specproxy_canonicalizers import EntityIndex
 
 SQL_READS = {"mode": "full", "when": {"sql": {"sql": "read"}}}
 
@@ -54,9 +57,10 @@ def main():
         train, dev = (list(read_sessions(listed.with_name(f"{part}.jsonl.gz"))) for part in ("train", "dev"))
         for label, policy, linking in variants(name, read_tools(listed)):
             subject = Subject(policy)
-            replay = Replay(subject, learn(subject, train, Knowledge(), linking=linking), linking=linking)
-            for session in dev:
-                replay.play(session)
+            with nullcontext() if linking else patch.object(EntityIndex, "mentions", lambda *_: []):
+                replay = Replay(subject, learn(subject, train, Knowledge()))
+                for session in dev:
+                    replay.play(session)
             report = replay.tally.report()
             print(
                 f"| {name} | {label} | {report['eligible']} | {report['hits']} | {report['unused']} |",

@@ -61,11 +61,10 @@ def learn(
     knowledge: Knowledge,
     *,
     prompts: bool = True,
-    linking: bool = True,
 ) -> Knowledge:
     """Add to `knowledge`, in memory, what a live proxy would have learned from these sessions."""
     for session in sessions:
-        predictor = PatternPredictor(subject.server, knowledge, linking=linking)
+        predictor = PatternPredictor(subject.server, knowledge)
         predictor.observe(subject.listing)
         in_flight = 0
         for context in contexts(session, subject.server, subject.writes):
@@ -168,7 +167,6 @@ class Replay:
         knowledge: Knowledge | None,
         *,
         prompts: bool = True,
-        linking: bool = True,
         price: float | None = None,
     ) -> None:
         """`knowledge` grows as sessions are played. Without it, the pattern predictor is left out.
@@ -178,7 +176,6 @@ class Replay:
         self.subject = subject
         self._knowledge = knowledge
         self._prompts = prompts
-        self._linking = linking
         self._price = price
         self.tally = Tally()
         self._now = 0.0
@@ -192,7 +189,7 @@ class Replay:
         """`others` must be new, and replace those that a live proxy has beside the pattern predictor."""
         server = self.subject.server
         knowledge = self._knowledge
-        patterns = PatternPredictor(server, knowledge, linking=self._linking) if knowledge else None
+        patterns = PatternPredictor(server, knowledge) if knowledge else None
         if others is None:
             predictors: Sequence[Predictor] = make_predictors(lambda: self.subject.policy, patterns)
         else:

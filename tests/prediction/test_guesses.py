@@ -171,7 +171,7 @@ def test_only_arguments_that_fit_the_schema_are_guessed(schema, fitting):
 
 
 def test_a_long_session_with_large_results_holds_a_bounded_history():
-    session = history.History(linking=True)
+    session = history.History()
     for number in range(1100):
         begun = session.begin("tool", {"a": f"a{number}", "b": f"b{number}"}, f"key {number}", False)
         session.end(

@@ -61,7 +61,7 @@ _START = HistoryStep("the start", {}, 0)
 class History:
     """One session's calls, prompts and results, indexed for guessing."""
 
-    def __init__(self, linking: bool, user: str = "") -> None:
+    def __init__(self, user: str = "") -> None:
         self.user = user and value_digest(user)
         self.clock = 0
         """How many steps have begun."""
@@ -96,7 +96,6 @@ class History:
         """The text in the arguments of writes."""
         self.linked: dict[str, None] = {}
         """The ids of things that the user has named."""
-        self._linking = linking
         self._documents: tuple[Any, ...] = ()
         self.prompts_since_step = 0
         self.first_prompt_digest = ""
@@ -198,7 +197,7 @@ class History:
 
     def _link_entities(self, documents: Iterable[Any], text: str) -> None:
         """Remember the ids of the documents' entities that the text names."""
-        if self._linking and text:
+        if text:
             entities = EntityIndex()
             entities.observe(list(documents))
             for link in entities.mentions(text):

@@ -35,7 +35,7 @@ MAX_IN_FLIGHT = 256
 class PatternPredictor:
     """Guesses one session's next calls from learned patterns, and learns from each real call.
 
-    `knowledge` outlives the session, and `store` saves it. `linking` ties names in prompts to ids in results.
+    `knowledge` outlives the session, and `store` saves it.
     The values that one `user` gives are not guessed for another.
     """
 
@@ -47,14 +47,13 @@ class PatternPredictor:
         knowledge: Knowledge,
         store: Callable[[Knowledge], None] | None = None,
         *,
-        linking: bool = True,
         user: str = "",
     ) -> None:
         self._server = server
         self._knowledge = knowledge
         self._store = store
         self._toolbox = Toolbox(server, ToolsListed((), frozenset()), knowledge)
-        self._history = History(linking, user)
+        self._history = History(user)
         self._pending = PendingGuesses(knowledge)
         self._provenance = Provenance(knowledge, self._history.user)
         self._in_flight: dict[int, HistoryStep] = {}
