@@ -18,7 +18,7 @@ from mcp_specproxy.faults import first_cause
 from mcp_specproxy.gateway.targets import ServerTarget, Sink, Targets
 from mcp_specproxy.wire.handshake import TOOLS_CHANGED, SetupMessages
 from mcp_specproxy.wire.message import Message, RequestId, as_id
-from mcp_specproxy.wire.protocol import ACKNOWLEDGED, CANCELLED, LISTEN, SUBSCRIPTION_KEY
+from mcp_specproxy.wire.protocol import ACKNOWLEDGED, CANCELLED, LISTEN, SUBSCRIPTION_KEY, cancelled_id
 from mcp_specproxy.wire.transport import Mailbox
 
 # A caller waits out a back-off this short, and is told at once about a longer one.
@@ -173,7 +173,7 @@ class Supervisor:
             self._request(message)
         elif message.method == CANCELLED:
             for instance in self._instances:
-                instance.cancel(as_id(message.params.get("requestId")), message)
+                instance.cancel(cancelled_id(message), message)
         else:
             self._handshake.note(message)
             if self._current:

@@ -11,11 +11,10 @@ from mcp_specproxy.calls import as_object
 from mcp_specproxy.gateway.sharing import SharedUpstream
 from mcp_specproxy.gateway.targets import ServerTarget, Sink, Targets
 from mcp_specproxy.identity import Origin, digest
-from mcp_specproxy.wire.http.headers import VERSION_KEY
 from mcp_specproxy.wire.message import Message
 from mcp_specproxy.wire.meta_keys import MetaKeys
 from mcp_specproxy.wire.naming import identify, lasting_origin
-from mcp_specproxy.wire.protocol import CANCELLED, LISTEN
+from mcp_specproxy.wire.protocol import CANCELLED, LISTEN, VERSION_KEY
 
 # A conversation that has been silent this long no longer counts towards the load of its upstream.
 ACTIVE_S = 10.0

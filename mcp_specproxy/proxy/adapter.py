@@ -42,10 +42,11 @@ from mcp_specproxy.wire.protocol import (
     CHANGE_NOTICES,
     CLIENT_LEFT,
     LISTEN,
+    cancelled_id,
     may_write,
     reply_of,
 )
-from mcp_specproxy.wire.relay import Relay, cancelled_id
+from mcp_specproxy.wire.relay import Relay
 from mcp_specproxy.wire.transport import Transport
 from mcp_specproxy.wire.upstream import NEEDS_INPUT
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from mcp_specproxy.calls import JsonObject, as_object
 from mcp_specproxy.identity import Identity, Origin
 from mcp_specproxy.wire.message import Message, RequestId
-from mcp_specproxy.wire.meta_keys import META, MetaKeys
+from mcp_specproxy.wire.meta_keys import MetaKeys
+from mcp_specproxy.wire.protocol import CLIENT_KEY, INITIALIZED, SERVER_KEY, VERSION_KEY
 
 
 class Handshake:
@@ -30,7 +31,7 @@ class Handshake:
 
     @property
     def stateless_era(self) -> bool:
-        return f"{META}protocolVersion" in self.meta
+        return VERSION_KEY in self.meta
 
     @property
     def root_uris(self) -> tuple[str, ...]:
@@ -38,7 +39,7 @@ class Handshake:
         return tuple(str(as_object(root).get("uri")) for root in roots) if isinstance(roots, list) else ()
 
     def protocol_version(self) -> str | None:
-        version = self.meta.get(f"{META}protocolVersion") or (self.initialize or {}).get("protocolVersion")
+        version = self.meta.get(VERSION_KEY) or (self.initialize or {}).get("protocolVersion")
         return str(version) if version else None
 
     def saw_client(self, message: Message) -> bool:
@@ -53,7 +54,7 @@ class Handshake:
         self.meta = sender.meta
         self.origin = sender.origin
         self.per_call_meta = self.meta_keys.learned
-        self._name_client(sender.meta.get(f"{META}clientInfo"))
+        self._name_client(sender.meta.get(CLIENT_KEY))
         return before != (self.client_name, self.per_call_meta)
 
     def _note(self, message: Message) -> bool:
@@ -74,7 +75,7 @@ class Handshake:
             self._roots_request = message.id
         elif request and request.method in ("initialize", "server/discover", "tools/list"):
             result = message.result or {}
-            info = result.get("serverInfo") or as_object(result.get("_meta")).get(f"{META}serverInfo")
+            info = result.get("serverInfo") or as_object(result.get("_meta")).get(SERVER_KEY)
             name = as_object(info).get("name")
             if isinstance(name, str):
                 self.identity = name
@@ -83,7 +84,7 @@ class Handshake:
         self.client_name = str(as_object(info).get("name", self.client_name))
 
 
-OPENING = ("initialize", "notifications/initialized")
+OPENING = ("initialize", INITIALIZED)
 TOOLS_CHANGED = Message.of(method="notifications/tools/list_changed")
 """Follows a new session: its tools may differ, and nothing speculated in the old one may be served."""
 

@@ -4,12 +4,14 @@ from collections.abc import Awaitable, Callable
 
 from mcp_specproxy.calls import JsonObject, Reply, as_object
 from mcp_specproxy.identity import Origin
-from mcp_specproxy.wire.message import Message, RequestId
+from mcp_specproxy.wire.message import Message, RequestId, as_id
 
 # A server's cursors may never end.
 MAX_PAGES = 100
 
 HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+INITIALIZED = "notifications/initialized"
+PROGRESS = "notifications/progress"
 CANCELLED = "notifications/cancelled"
 CLIENT_LEFT = "notifications/specproxy/left"
 """Never leaves a gateway: one of the sessions that share an upstream has closed."""
@@ -17,10 +19,13 @@ LOG_LINE = "notifications/message"
 LISTEN = "subscriptions/listen"
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
+VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+SERVER_KEY = "io.modelcontextprotocol/serverInfo"
 CLIENT_KEY = "io.modelcontextprotocol/clientInfo"
 CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
 PARSE_ERROR = -32700
 INVALID_PARAMS = -32602
+HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 
@@ -36,15 +41,15 @@ _HARMLESS = {
     "resources/read",
     "resources/subscribe",
     "resources/unsubscribe",
-    "subscriptions/listen",
+    LISTEN,
     "completion/complete",
     "logging/setLevel",
     "tasks/get",
     "tasks/list",
     "tasks/result",
-    "notifications/initialized",
-    "notifications/cancelled",
-    "notifications/progress",
+    INITIALIZED,
+    CANCELLED,
+    PROGRESS,
     "notifications/tasks/status",
 }
 CHANGE_NOTICES = {"notifications/resources/updated", "notifications/resources/list_changed"}
@@ -53,6 +58,17 @@ CHANGE_NOTICES = {"notifications/resources/updated", "notifications/resources/li
 def cancellation(request_id: RequestId | None, origin: Origin | None) -> Message:
     """The notice that a request's answer is no longer wanted."""
     return Message.of(method=CANCELLED, params={"requestId": request_id}).sent_by(origin)
+
+
+def cancelled_id(notice: Message) -> RequestId:
+    """The id of the request that a cancellation names."""
+    request_id = as_id(notice.params.get("requestId"))
+    return "" if request_id is None else request_id
+
+
+def is_modern(request: Message) -> bool:
+    """Whether a request belongs to the stateless era, in which each names its protocol version."""
+    return VERSION_KEY in request.meta
 
 
 def may_write(message: Message) -> bool:
@@ -81,9 +97,9 @@ def reply_of(message: Message) -> Reply:
     result = message.abridged_result
     error = as_object(message.body).get("error")
     if result is None:
-        return Reply(
-            None, error if isinstance(error, dict) else {"message": error}, True, message.size, message
-        )
+        if not isinstance(error, dict):
+            error = {"message": error}
+        return Reply(None, error, True, message.size, message)
     return Reply(result, None, is_answer(result), message.size, message)
 
 
@@ -103,4 +119,6 @@ async def read_pages(ask: Callable[[JsonObject], Awaitable[JsonObject | None]]) 
 def entries_in(pages: list[JsonObject], field: str, identity: str = "name") -> list[JsonObject]:
     """The well-formed entries of a list's pages: objects whose `identity` member is a string."""
     lists = [page[field] for page in pages if isinstance(page.get(field), list)]
-    return [entry for one in lists for entry in one if isinstance(as_object(entry).get(identity), str)]
+    return [
+        entry for entries in lists for entry in entries if isinstance(as_object(entry).get(identity), str)
+    ]

@@ -6,9 +6,9 @@ from typing import Protocol
 import anyio
 
 from mcp_specproxy.errors import logger, survive
-from mcp_specproxy.wire.message import Message, RequestId, as_id
+from mcp_specproxy.wire.message import Message, RequestId
 from mcp_specproxy.wire.opening import Passed
-from mcp_specproxy.wire.protocol import CANCELLED, LISTEN, LOG_LINE, is_stray_output
+from mcp_specproxy.wire.protocol import CANCELLED, LISTEN, LOG_LINE, cancelled_id, is_stray_output
 from mcp_specproxy.wire.transport import Closed, Transport
 from mcp_specproxy.wire.upstream import Upstream
 
@@ -125,9 +125,3 @@ class Relay:
 
     def _request_of(self, message: Message) -> Message | None:
         return self.pending.get(message.id) if message.is_reply and message.id is not None else None
-
-
-def cancelled_id(notification: Message) -> RequestId:
-    """The id of the request that a cancellation names."""
-    request_id = as_id(notification.params.get("requestId"))
-    return "" if request_id is None else request_id

@@ -15,9 +15,19 @@ from mcp_specproxy.identity import Origin
 from mcp_specproxy.version import __version__
 from mcp_specproxy.wire.handshake import Handshake
 from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message, as_id
-from mcp_specproxy.wire.meta_keys import META
 from mcp_specproxy.wire.process import Program
-from mcp_specproxy.wire.protocol import MAX_PAGES, cancellation, entries_in, has_next_page, read_pages
+from mcp_specproxy.wire.protocol import (
+    CAPABILITIES_KEY,
+    CLIENT_KEY,
+    INITIALIZED,
+    MAX_PAGES,
+    PROGRESS,
+    VERSION_KEY,
+    cancellation,
+    entries_in,
+    has_next_page,
+    read_pages,
+)
 from mcp_specproxy.wire.stdio import open_stdio
 from mcp_specproxy.wire.transport import Closed, Transport
 
@@ -97,7 +107,7 @@ class Upstream:
 
     def takes(self, message: Message) -> bool:
         """Whether it belongs to a request of ours, abandoned ones too. If so the client must not see it."""
-        is_progress = message.method == "notifications/progress"
+        is_progress = message.method == PROGRESS
         ours = as_id(message.params.get("progressToken")) if is_progress else message.is_reply and message.id
         if not isinstance(ours, str) or not ours.startswith(self._prefix):
             return False
@@ -162,8 +172,7 @@ async def survey(transport: Transport) -> tuple[str | None, list[JsonObject]]:
         try:
             await _initialize(upstream, handshake)
         except _Refused:
-            stateless = {"protocolVersion": "2026-07-28", "clientCapabilities": {}, "clientInfo": _US}
-            handshake.meta = {META + key: value for key, value in stateless.items()}
+            handshake.meta = {VERSION_KEY: "2026-07-28", CAPABILITIES_KEY: {}, CLIENT_KEY: _US}
         tools = await list_tools(upstream, handshake)
         return handshake.identity, tools
 
@@ -174,7 +183,7 @@ class _Refused(UserError):
 
 async def _initialize(upstream: Upstream, handshake: Handshake) -> None:
     await _result(upstream, handshake, "initialize", handshake.initialize or {})
-    upstream.transport.send(Message.of(method="notifications/initialized"))
+    upstream.transport.send(Message.of(method=INITIALIZED))
 
 
 async def _result(upstream: Upstream, handshake: Handshake, method: str, params: JsonObject) -> JsonObject:

@@ -13,12 +13,13 @@ from mcp_specproxy.gateway.front.outlet import Outlet
 from mcp_specproxy.gateway.front.sessions import Address, HttpSession, Sessions
 from mcp_specproxy.identity import Origin, short_name
 from mcp_specproxy.wire.http.endpoint import EVENT_STREAM
-from mcp_specproxy.wire.http.headers import HEADER_MISMATCH, Mirror
+from mcp_specproxy.wire.http.headers import Mirror
 from mcp_specproxy.wire.http.streamable import SESSION_HEADER
 from mcp_specproxy.wire.message import INVALID_REQUEST, METHOD_NOT_FOUND, Message, as_id
 from mcp_specproxy.wire.naming import CONVERSATION_HEADER
 from mcp_specproxy.wire.protocol import (
     CLIENT_KEY,
+    HEADER_MISMATCH,
     INVALID_PARAMS,
     LISTEN,
     MISSING_CAPABILITY,

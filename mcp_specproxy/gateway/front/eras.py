@@ -16,7 +16,14 @@ from mcp_specproxy.wire.http.headers import Mirror
 from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message, as_id
 from mcp_specproxy.wire.meta_keys import LOG_LEVEL, MetaKeys
 from mcp_specproxy.wire.naming import identify
-from mcp_specproxy.wire.protocol import CANCELLED, LOG_LINE, SUBSCRIPTION_KEY, cancellation
+from mcp_specproxy.wire.protocol import (
+    CANCELLED,
+    LOG_LINE,
+    PROGRESS,
+    SUBSCRIPTION_KEY,
+    cancellation,
+    cancelled_id,
+)
 
 # What a server says between the handshake and the client's first stream, or during a reconnection.
 BACKLOG = 64
@@ -57,7 +64,7 @@ class HandshakeSession(HttpSession):
                 self._write(pending.outlet, message)
         elif outlet := self._outlet_for(message):
             self._write(outlet, message)
-        elif message.method != "notifications/progress":
+        elif message.method != PROGRESS:
             self._backlog.append(message)
 
     def close(self, reason: str) -> None:
@@ -66,7 +73,7 @@ class HandshakeSession(HttpSession):
             self._stream.close(reason)
 
     def _cancelled(self, notice: Message) -> None:
-        request_id = as_id(notice.params.get("requestId"))
+        request_id = cancelled_id(notice)
         if request_id is not None and (pending := self.pending.pop(request_id, None)):
             pending.outlet.settle(request_id)
 
@@ -74,7 +81,7 @@ class HandshakeSession(HttpSession):
         """Only progress says which request it concerns. Logs and questions most likely concern the newest."""
         calls = [one for one in self.pending.values() if one.outlet.can_stream and one.outlet.is_open]
         stream = self._stream if self._stream and self._stream.is_open else None
-        if message.method == "notifications/progress":
+        if message.method == PROGRESS:
             token = message.params.get("progressToken")
             calls = [one for one in calls if one.request.meta.get("progressToken") == token]
         elif stream and (message.method or "").endswith(_ABOUT_THE_SESSION):
@@ -112,7 +119,7 @@ class StatelessSession(HttpSession):
             text = "a stateless client takes no requests"
             self.backend.send(Message.failure(message.id, text, METHOD_NOT_FOUND))
         elif message.method == CANCELLED:
-            if ended := self.pending.pop(as_id(message.params.get("requestId")), None):
+            if ended := self.pending.pop(cancelled_id(message), None):
                 ended.outlet.close("the server ended the subscription")
         elif pending := self.pending.get(as_id(message.meta.get(SUBSCRIPTION_KEY))):
             self._write(

@@ -9,16 +9,17 @@ from mcp_specproxy.config.gateway import LimitSettings
 from mcp_specproxy.gateway.front.http import JSON, HttpError, HttpRequest
 from mcp_specproxy.gateway.front.limits import check_nesting
 from mcp_specproxy.wire.http.endpoint import EVENT_STREAM, one_line
-from mcp_specproxy.wire.http.headers import (
+from mcp_specproxy.wire.http.headers import VERSION_HEADER, Mirror, decode
+from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message
+from mcp_specproxy.wire.protocol import (
+    CAPABILITIES_KEY,
+    HANDSHAKE_VERSIONS,
     HEADER_MISMATCH,
-    VERSION_HEADER,
+    INVALID_PARAMS,
+    PARSE_ERROR,
     VERSION_KEY,
-    Mirror,
-    decode,
     is_modern,
 )
-from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message
-from mcp_specproxy.wire.protocol import CAPABILITIES_KEY, HANDSHAKE_VERSIONS, INVALID_PARAMS, PARSE_ERROR
 
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]{1,4})?")
 _OLDER_METHODS = ("initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe")

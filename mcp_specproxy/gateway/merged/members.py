@@ -15,7 +15,7 @@ from mcp_specproxy.identity import Origin
 from mcp_specproxy.version import __version__
 from mcp_specproxy.wire.handshake import TOOLS_CHANGED
 from mcp_specproxy.wire.message import INTERNAL_ERROR, METHOD_NOT_FOUND, Message, RequestId
-from mcp_specproxy.wire.protocol import ACKNOWLEDGED, cancellation
+from mcp_specproxy.wire.protocol import ACKNOWLEDGED, INITIALIZED, SERVER_KEY, cancellation
 from mcp_specproxy.wire.transport import Mailbox
 
 # Well inside the 30 s that clients give a server to start, so that one that hangs costs only its own tools.
@@ -127,7 +127,7 @@ def initialized(greetings: Mapping[str, JsonObject], asked_version: Any) -> Json
 def discovered(greetings: Mapping[str, JsonObject]) -> JsonObject:
     lists = [one.get("supportedVersions") or [] for one in greetings.values()]
     versions = [version for version in lists[0] if all(version in other for other in lists)]
-    meta = {"io.modelcontextprotocol/serverInfo": SERVER_INFO}
+    meta = {SERVER_KEY: SERVER_INFO}
     return {"supportedVersions": versions, "_meta": meta, **UNCACHED, **_offer(greetings)}
 
 
@@ -209,7 +209,7 @@ class Members:
         assert opening
         member.greeting = (await member.ask_own("initialize", opening.params, opening.origin)).result
         if member.greeting is not None:
-            member.backend.send(Message.of(method="notifications/initialized").sent_by(opening.origin))
+            member.backend.send(Message.of(method=INITIALIZED).sent_by(opening.origin))
             if anyio.current_time() > deadline:
                 self._client.send(TOOLS_CHANGED)
         del self._attempts[member]

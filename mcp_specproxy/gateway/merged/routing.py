@@ -19,9 +19,15 @@ from mcp_specproxy.gateway.merged.subscriptions import Subscriptions
 from mcp_specproxy.gateway.supervisor import Questions
 from mcp_specproxy.gateway.targets import Connect, Sink, Targets
 from mcp_specproxy.wire.handshake import TOOLS_CHANGED
-from mcp_specproxy.wire.http.headers import is_modern
-from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message, RequestId, as_id
-from mcp_specproxy.wire.protocol import CANCELLED, INVALID_PARAMS, LISTEN
+from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message, RequestId
+from mcp_specproxy.wire.protocol import (
+    CANCELLED,
+    INITIALIZED,
+    INVALID_PARAMS,
+    LISTEN,
+    cancelled_id,
+    is_modern,
+)
 
 # A client polls its recent tasks; the owners of older ones are forgotten.
 MAX_TASKS = 4096
@@ -155,9 +161,9 @@ class Merged:
                 self._calls.add(done)
             self._tasks.start_soon(self._answer, message, scope, done)
         elif message.method == CANCELLED:
-            if cancelled := self._answering.get(as_id(message.params.get("requestId"))):
+            if cancelled := self._answering.get(cancelled_id(message)):
                 cancelled.cancel()
-        elif message.method != "notifications/initialized":
+        elif message.method != INITIALIZED:
             for member in self._members.known.values():
                 member.backend.send(message)
 

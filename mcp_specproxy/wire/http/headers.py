@@ -9,10 +9,9 @@ from typing import Any, TypeAlias
 from mcp_specproxy.calls import JsonObject, as_object
 from mcp_specproxy.errors import warn_once
 from mcp_specproxy.wire.message import Message
+from mcp_specproxy.wire.protocol import VERSION_KEY
 
-VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 VERSION_HEADER = "mcp-protocol-version"
-HEADER_MISMATCH = -32020
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 _MARK = "x-mcp-header"
@@ -41,10 +40,6 @@ def header_text(raw: bytes) -> str:
 def header_bytes(text: str) -> bytes:
     """The bytes that `header_text` read. Text from anywhere else, such as the config, becomes UTF-8."""
     return text.encode(errors="surrogateescape")
-
-
-def is_modern(message: Message) -> bool:
-    return VERSION_KEY in message.meta
 
 
 def encode(value: str) -> str:

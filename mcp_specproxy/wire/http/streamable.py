@@ -9,17 +9,12 @@ from anyio.abc import TaskGroup
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.wire.http.endpoint import EVENT_STREAM, Endpoint, Response
 from mcp_specproxy.wire.http.exchange import Exchange, Failure, Refusal, SessionLost, TooLarge
-from mcp_specproxy.wire.http.headers import (
-    HEADER_MISMATCH,
-    VERSION_HEADER,
-    Mirror,
-    encode,
-    is_modern,
-)
+from mcp_specproxy.wire.http.headers import VERSION_HEADER, Mirror, encode
 from mcp_specproxy.wire.http.sse import EventReader
 from mcp_specproxy.wire.incoming import Dropped
 from mcp_specproxy.wire.message import Message
-from mcp_specproxy.wire.protocol import read_pages
+from mcp_specproxy.wire.meta_keys import META
+from mcp_specproxy.wire.protocol import HEADER_MISMATCH, INITIALIZED, is_modern, read_pages
 from mcp_specproxy.wire.transport import Mailbox
 
 SESSION_HEADER = "mcp-session-id"
@@ -61,7 +56,7 @@ class StreamableWire:
                 if await self._means_forgotten(refusal, session):
                     raise SessionLost from refusal
                 raise
-            if exchange.message.method == "notifications/initialized":
+            if exchange.message.method == INITIALIZED:
                 self._listening.cancel()
                 self._listening = anyio.CancelScope()
                 self._tasks.start_soon(self._listen, session, self._listening)
@@ -89,7 +84,7 @@ class StreamableWire:
 
     async def _list_tools(self, call: Message) -> None:
         """Only so that the mirror learns from the replies."""
-        meta = {key: value for key, value in call.meta.items() if key.startswith("io.modelcontextprotocol/")}
+        meta = {key: value for key, value in call.meta.items() if key.startswith(META)}
 
         async def ask(params: JsonObject) -> JsonObject | None:
             listing = Message.of(id="specproxy-marks", method="tools/list", params={"_meta": meta, **params})

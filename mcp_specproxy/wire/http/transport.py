@@ -13,19 +13,26 @@ from mcp_specproxy.state import state_dir
 from mcp_specproxy.wire.handshake import OPENING, TOOLS_CHANGED, SetupMessages
 from mcp_specproxy.wire.http.endpoint import Endpoint
 from mcp_specproxy.wire.http.exchange import Exchange, Failure, Refusal, SessionLost, Unsent, Wire
-from mcp_specproxy.wire.http.headers import is_modern
 from mcp_specproxy.wire.http.login import stored_login
 from mcp_specproxy.wire.http.sse import SseWire
 from mcp_specproxy.wire.http.streamable import StreamableWire
 from mcp_specproxy.wire.incoming import over_the_limit
-from mcp_specproxy.wire.message import MAX_MESSAGE_BYTES, Message, RequestId, as_id
+from mcp_specproxy.wire.message import MAX_MESSAGE_BYTES, METHOD_NOT_FOUND, Message, RequestId
+from mcp_specproxy.wire.protocol import (
+    CANCELLED,
+    HEADER_MISMATCH,
+    MISSING_CAPABILITY,
+    UNSUPPORTED_VERSION,
+    cancelled_id,
+    is_modern,
+)
 from mcp_specproxy.wire.transport import Mailbox, Transport
 
 WireName: TypeAlias = Literal["auto", "http", "sse"]
 
 # What a server of the older transport answers to a POST at its stream's address.
 FALLBACK_STATUSES = (400, 404, 405)
-MODERN_ERRORS = (-32020, -32021, -32022, -32601)
+MODERN_ERRORS = (HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION, METHOD_NOT_FOUND)
 # Calls wait for a new session; a server that accepts the connection and says nothing must not hold them.
 RENEWAL_S = 30.0
 # The client is waiting for the proxy to exit.
@@ -73,7 +80,7 @@ class Remote:
     async def _dispatch(self) -> None:
         while True:
             message = await self._outbox.receive()
-            if message.method == "notifications/cancelled":
+            if message.method == CANCELLED:
                 self._tasks.start_soon(self._cancel, message)
                 continue
             exchange = Exchange(message, self._inbox.send)
@@ -88,8 +95,8 @@ class Remote:
                 self._tasks.start_soon(self._carry, exchange)
 
     async def _cancel(self, notice: Message) -> None:
-        request_id = as_id(notice.params.get("requestId"))
-        if request_id is None or (exchange := self._pending.get(request_id)) is None:
+        exchange = self._pending.get(cancelled_id(notice))
+        if exchange is None:
             return
         # The newer era cancels by closing the request's response, and has no notice for it.
         if self._wire is self._sse or not is_modern(exchange.message):
