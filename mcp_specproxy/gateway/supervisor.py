@@ -4,7 +4,6 @@ Each start of the server is an `UpstreamInstance` with a session of its own, so 
 A request belongs to one instance, and is never sent to another.
 """
 
-import itertools
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
@@ -15,6 +14,7 @@ from anyio.abc import TaskGroup
 
 from mcp_specproxy.errors import UserError, logger, report_fault
 from mcp_specproxy.faults import first_cause
+from mcp_specproxy.gateway.request_table import RequestTable
 from mcp_specproxy.gateway.targets import ServerTarget, Sink, Targets
 from mcp_specproxy.wire.handshake import TOOLS_CHANGED, SetupMessages
 from mcp_specproxy.wire.message import Message, RequestId, as_id
@@ -23,35 +23,6 @@ from mcp_specproxy.wire.transport import Mailbox
 
 # A caller waits out a back-off this short, and is told at once about a longer one.
 PATIENCE_S = 2.0
-
-
-class Questions:
-    """A server's requests to the client, under new ids that stay unique across restarts."""
-
-    def __init__(self) -> None:
-        self._open: dict[RequestId, tuple[Sink, RequestId]] = {}
-        self._numbers = itertools.count(1)
-
-    def outward(self, server: Sink, message: Message, *, keep_id: bool = False) -> Message:
-        """A server's request or notification, as its client is to see it."""
-        if message.id is not None:
-            alias = message.id if keep_id else f"question-{id(self):x}-{next(self._numbers)}"
-            self._open[alias] = server, message.id
-            return message if keep_id else message.with_value(alias, "id")
-        if message.method == CANCELLED:
-            for alias, asked in self._open.items():
-                if asked == (server, message.params.get("requestId")):
-                    del self._open[alias]
-                    return message.with_value(alias, "params", "requestId")
-        return message
-
-    def answer(self, reply: Message) -> None:
-        if reply.id is not None and (asked := self._open.pop(reply.id, None)):
-            server, original = asked
-            server.send(reply if reply.id == original else reply.with_value(original, "id"))
-
-    def forget(self, server: Sink) -> None:
-        self._open = {alias: asked for alias, asked in self._open.items() if asked[0] is not server}
 
 
 class UpstreamInstance:
@@ -160,7 +131,8 @@ class Supervisor:
         self._client = client
         self._tasks = tasks
         self._handshake = handshake
-        self._questions = Questions()
+        self._questions = RequestTable[Sink](aliases_progress=False)
+        """The server's requests to the client. Each start of the server may use the same ids again."""
         self._instances: list[UpstreamInstance] = []
         self._current: UpstreamInstance | None = None
         self._starts = 0
@@ -168,7 +140,8 @@ class Supervisor:
 
     def send(self, message: Message) -> None:
         if message.is_reply:
-            self._questions.answer(message)
+            if question := self._questions.pop(message.id, None):
+                question.sender.send(question.own_reply(message))
         elif message.is_request:
             self._request(message)
         elif message.method == CANCELLED:
@@ -223,7 +196,7 @@ class Supervisor:
 
     def _heard(self, instance: UpstreamInstance, message: Message, request: Message | None) -> None:
         if request is None:
-            message = self._questions.outward(instance.inbox, message, keep_id=self._starts == 1)
+            message = self._questions.translate(instance.inbox, message, keep_id=self._starts == 1)
         elif message.abridged_result is not None:
             self._handshake.note(request)
             instance.target.backoff.succeeded()
@@ -242,7 +215,7 @@ class Supervisor:
         finally:
             on_gone("it was stopped")
             self._instances.remove(instance)
-            self._questions.forget(instance.inbox)
+            self._questions.cancel_all(instance.inbox)
 
     def _gone(self, instance: UpstreamInstance, started_at: float, cause: str) -> None:
         if self._current is instance and not self._is_closed:

@@ -1,19 +1,15 @@
-"""The two kinds of session: with a handshake and a session id, and stateless.
+"""The two kinds of session: with a handshake and a session id, and stateless."""
 
-Several clients can meet here, so each request and its progress token travel under an alias.
-"""
-
-import itertools
 from collections import deque
 from collections.abc import Callable
 
 from mcp_specproxy.calls import as_object
 from mcp_specproxy.gateway.front.http import HttpError
 from mcp_specproxy.gateway.front.outlet import Outlet
-from mcp_specproxy.gateway.front.sessions import Address, HttpSession, Pending
+from mcp_specproxy.gateway.front.sessions import Address, HttpSession
 from mcp_specproxy.gateway.targets import SessionBackend, Sink
 from mcp_specproxy.wire.http.headers import Mirror
-from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message, as_id
+from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message, RequestId, as_id
 from mcp_specproxy.wire.meta_keys import LOG_LEVEL, MetaKeys
 from mcp_specproxy.wire.naming import identify
 from mcp_specproxy.wire.protocol import (
@@ -45,7 +41,7 @@ class HandshakeSession(HttpSession):
             raise HttpError(400, "a request with this id is already in flight")
         for message in messages:
             if message.is_request:
-                self.pending[message.id] = Pending(message, outlet)
+                self.pending.add(outlet, message, keep_id=True)
             elif message.method == CANCELLED:
                 self._cancelled(message)
             self.backend.send(message)
@@ -61,7 +57,7 @@ class HandshakeSession(HttpSession):
     def send(self, message: Message) -> None:
         if message.is_reply:
             if pending := self.pending.pop(message.id, None):
-                self._write(pending.outlet, message)
+                self._write(pending.sender, message)
         elif outlet := self._outlet_for(message):
             self._write(outlet, message)
         elif message.method != PROGRESS:
@@ -74,41 +70,43 @@ class HandshakeSession(HttpSession):
 
     def _cancelled(self, notice: Message) -> None:
         request_id = cancelled_id(notice)
-        if request_id is not None and (pending := self.pending.pop(request_id, None)):
-            pending.outlet.settle(request_id)
+        if pending := self.pending.pop(request_id, None):
+            pending.sender.settle(request_id)
 
     def _outlet_for(self, message: Message) -> Outlet | None:
-        """Only progress says which request it concerns. Logs and questions most likely concern the newest."""
-        calls = [one for one in self.pending.values() if one.outlet.can_stream and one.outlet.is_open]
+        """Choose the response that carries a server's request or notification.
+
+        Only progress says which request it concerns. Logs and questions most likely concern the newest.
+        """
+        calls = [call for call in self.pending.values() if call.sender.can_stream and call.sender.is_open]
         stream = self._stream if self._stream and self._stream.is_open else None
         if message.method == PROGRESS:
             token = message.params.get("progressToken")
-            calls = [one for one in calls if one.request.meta.get("progressToken") == token]
+            calls = [call for call in calls if call.request.meta.get("progressToken") == token]
         elif stream and (message.method or "").endswith(_ABOUT_THE_SESSION):
             return stream
         # The answer to `initialize` must come first, as it decides whether there is a session.
-        return calls[-1].outlet if calls and calls[-1].request.method != "initialize" else stream
+        return calls[-1].sender if calls and calls[-1].request.method != "initialize" else stream
 
 
 class StatelessSession(HttpSession):
-    """One caller's requests in the protocol that has no sessions (2026-07-28)."""
+    """One caller's requests in the protocol that has no sessions (2026-07-28).
+
+    Several clients can meet here, so each request travels under an alias.
+    """
 
     def __init__(self, address: Address, connect: Callable[[Sink], SessionBackend]) -> None:
         super().__init__(address, connect)
         self.mirror = Mirror()
-        self._numbers = itertools.count(1)
 
-    def submit(self, request: Message, outlet: Outlet) -> str:
-        """Returns the request's alias."""
-        alias = f"gateway-{next(self._numbers)}"
-        self.pending[alias] = Pending(request, outlet)
-        if "progressToken" in request.meta:
-            request = request.with_value(alias, "params", "_meta", "progressToken")
-        self.backend.send(request.with_value(alias, "id"))
-        return alias
+    def submit(self, request: Message, outlet: Outlet) -> RequestId | None:
+        """Pass on a request, and return its alias."""
+        aliased = self.pending.add(outlet, request)
+        self.backend.send(aliased)
+        return aliased.id
 
-    def abandon(self, alias: str) -> None:
-        """In this era a client cancels by closing the response."""
+    def abandon(self, alias: RequestId | None) -> None:
+        """Cancel a request if it is still pending. In this era a client cancels by closing the response."""
         if pending := self.pending.pop(alias, None):
             self.backend.send(cancellation(alias, pending.request.origin))
 
@@ -120,14 +118,13 @@ class StatelessSession(HttpSession):
             self.backend.send(Message.failure(message.id, text, METHOD_NOT_FOUND))
         elif message.method == CANCELLED:
             if ended := self.pending.pop(cancelled_id(message), None):
-                ended.outlet.close("the server ended the subscription")
+                ended.sender.close("the server ended the subscription")
         elif pending := self.pending.get(as_id(message.meta.get(SUBSCRIPTION_KEY))):
             self._write(
-                pending.outlet, message.with_value(pending.request.id, "params", "_meta", SUBSCRIPTION_KEY)
+                pending.sender, message.with_value(pending.request.id, "params", "_meta", SUBSCRIPTION_KEY)
             )
         elif pending := self.pending.get(as_id(message.params.get("progressToken"))):
-            token = pending.request.meta.get("progressToken")
-            self._write(pending.outlet, message.with_value(token, "params", "progressToken"))
+            self._write(pending.sender, pending.own_progress(message))
         elif message.method == LOG_LINE:
             self._log(message)
 
@@ -136,16 +133,15 @@ class StatelessSession(HttpSession):
         asking = [pending for pending in self.pending.values() if LOG_LEVEL in pending.request.meta]
         users = {identify(pending.request, MetaKeys()).user for pending in asking}
         if len(users) == 1:
-            self._write(asking[-1].outlet, line)
+            self._write(asking[-1].sender, line)
 
     def _reply(self, reply: Message) -> None:
         pending = self.pending.pop(reply.id, None)
         if not pending:
             return
         request = pending.request
-        assert request.id is not None
         if request.method == "tools/list":
             self.mirror.learn(reply)
         if SUBSCRIPTION_KEY in as_object((reply.abridged_result or {}).get("_meta")):
             reply = reply.with_value(request.id, "result", "_meta", SUBSCRIPTION_KEY)
-        self._write(pending.outlet, reply.with_id(request.id))
+        self._write(pending.sender, pending.own_reply(reply))

@@ -14,8 +14,9 @@ from mcp_specproxy.gateway.front.access import Access, Principal
 from mcp_specproxy.gateway.front.http import HttpError
 from mcp_specproxy.gateway.front.limits import Shares
 from mcp_specproxy.gateway.front.outlet import Outlet
+from mcp_specproxy.gateway.request_table import RequestTable
 from mcp_specproxy.gateway.targets import SessionBackend, Sink
-from mcp_specproxy.wire.message import Message, RequestId
+from mcp_specproxy.wire.message import Message
 from mcp_specproxy.wire.protocol import LISTEN
 
 # A client that has read nothing for this long is cut off, since others may be waiting behind it.
@@ -31,14 +32,6 @@ class Address:
     """None for all of the tenant's servers, merged."""
 
 
-@dataclass(frozen=True, slots=True)
-class Pending:
-    """A request that has had no reply, and the HTTP response that waits for it."""
-
-    request: Message
-    outlet: Outlet
-
-
 class HttpSession:
     """The `Sink` of its backend. Subclasses say which outlet each message leaves by."""
 
@@ -46,7 +39,7 @@ class HttpSession:
         self.address = address
         self.id = secrets.token_hex(8)
         self.backend = connect(self)
-        self.pending: dict[RequestId | None, Pending] = {}
+        self.pending = RequestTable[Outlet]()
         self._users = 0
         self._left_at = time.monotonic()
         self._last_written: Outlet | None = None
@@ -57,7 +50,7 @@ class HttpSession:
 
     @property
     def has_calls(self) -> bool:
-        return any(one.request.method != LISTEN for one in self.pending.values())
+        return any(pending.request.method != LISTEN for pending in self.pending.values())
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

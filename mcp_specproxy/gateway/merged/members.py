@@ -9,7 +9,7 @@ from anyio.abc import TaskGroup
 
 from mcp_specproxy.calls import JsonObject, as_object
 from mcp_specproxy.errors import logger
-from mcp_specproxy.gateway.supervisor import Questions
+from mcp_specproxy.gateway.request_table import RequestTable
 from mcp_specproxy.gateway.targets import Connect, Sink, Targets
 from mcp_specproxy.identity import Origin
 from mcp_specproxy.version import __version__
@@ -32,7 +32,7 @@ class MergedMember:
         name: str,
         connect: Connect,
         client: Sink,
-        questions: Questions,
+        questions: RequestTable[Sink],
         on_acknowledged: Callable[["MergedMember", Message], None],
     ) -> None:
         self.name = name
@@ -70,7 +70,7 @@ class MergedMember:
         elif message.method == ACKNOWLEDGED:
             self._on_acknowledged(self, message)
         else:
-            self._client.send(self._questions.outward(self.backend, message))
+            self._client.send(self._questions.translate(self.backend, message))
 
     async def drain(self) -> None:
         await self._client.drain()

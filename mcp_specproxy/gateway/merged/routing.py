@@ -16,7 +16,7 @@ from mcp_specproxy.gateway.merged.catalog import (
 )
 from mcp_specproxy.gateway.merged.members import UNCACHED, Members, MergedMember, from_each
 from mcp_specproxy.gateway.merged.subscriptions import Subscriptions
-from mcp_specproxy.gateway.supervisor import Questions
+from mcp_specproxy.gateway.request_table import RequestTable
 from mcp_specproxy.gateway.targets import Connect, Sink, Targets
 from mcp_specproxy.wire.handshake import TOOLS_CHANGED
 from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message, RequestId
@@ -137,15 +137,15 @@ class Merged:
     def __init__(self, targets: Targets, connect: Connect, client: Sink, tasks: TaskGroup) -> None:
         self._client = client
         self._tasks = tasks
-        self._questions = questions = Questions()
-        gate = Subscriptions(client)
-        self._members = Members(
-            targets,
-            lambda name: MergedMember(name, connect, gate, questions, gate.acknowledged),
-            client,
-            tasks,
-        )
-        self._router = MergedRouter(self._members, gate)
+        self._questions = RequestTable[Sink](aliases_progress=False)
+        """The servers' requests to the client."""
+        subscriptions = Subscriptions(client)
+
+        def new_member(name: str) -> MergedMember:
+            return MergedMember(name, connect, subscriptions, self._questions, subscriptions.acknowledged)
+
+        self._members = Members(targets, new_member, client, tasks)
+        self._router = MergedRouter(self._members, subscriptions)
         self._answering: dict[RequestId | None, anyio.CancelScope] = {}
         self._calls: set[anyio.Event] = set()
         self._targets = targets
@@ -153,7 +153,8 @@ class Merged:
 
     def send(self, message: Message) -> None:
         if message.is_reply:
-            self._questions.answer(message)
+            if question := self._questions.pop(message.id, None):
+                question.sender.send(question.own_reply(message))
         elif message.is_request:
             scope = self._answering[message.id] = anyio.CancelScope()
             done = anyio.Event()
