@@ -1,11 +1,12 @@
 """`specproxy exec`: run a command, or take over a run of it that a proxy has started."""
 
 import argparse
-import sys
 from typing import NoReturn
 
 from mcp_specproxy.cli.flags import add_config, add_state_dir, command_of
 from mcp_specproxy.errors import UserError
+
+SERVER_NAME = "specproxy"
 
 
 def configure_exec(parser: argparse.ArgumentParser) -> None:
@@ -35,12 +36,14 @@ def run_exec(options: argparse.Namespace) -> NoReturn:
 
 
 def _serve(options: argparse.Namespace) -> NoReturn:
-    from mcp_specproxy.cli import wrap
+    from mcp_specproxy.checks.empty_server import start_empty_server
+    from mcp_specproxy.cli.upstream import ChosenUpstream, config_if_any
+    from mcp_specproxy.cli.wrap import leave, relay, set_up_process
+    from mcp_specproxy.cli.wrapped import Wrapped
+    from mcp_specproxy.state import state_dir
 
-    wrap.configure_wrap(parser := argparse.ArgumentParser())
-    empty_server = [sys.executable, "-P", "-m", "mcp_specproxy.checks.empty_server"]
-    wrapping = parser.parse_args(["--name", "specproxy", "--", *empty_server])
-    wrapping.config = options.config
-    wrapping.state_dir = options.state_dir
-    wrapping.verbose = options.verbose
-    wrap.run_wrap(wrapping, learns_checks=options.checks, is_own_server=True)
+    set_up_process(verbose=options.verbose)
+    config = config_if_any(options.config)
+    upstream = ChosenUpstream(config.spelling(SERVER_NAME) if config else SERVER_NAME, config)
+    state = state_dir(options.state_dir)
+    leave(relay(Wrapped(upstream, state, start_empty_server(), learns_checks=options.checks)))

@@ -4,7 +4,7 @@ import argparse
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -28,10 +28,10 @@ class ChosenUpstream:
 
     name: str
     config: "Config | None"
-    program: Program | None
-    url: str | None
-    headers: dict[str, str]
-    transport: Literal["auto", "http", "sse"]
+    program: Program | None = None
+    url: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    transport: Literal["auto", "http", "sse"] = "auto"
 
 
 def add_upstream(parser: argparse.ArgumentParser) -> None:
@@ -56,35 +56,44 @@ def add_upstream(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--transport", choices=["auto", "http", "sse"], help="for --url; default: auto")
 
 
+def config_if_any(given: str | None) -> "Config | None":
+    """Load the config. Where there is no file, return None without importing its slow models."""
+    if not find_config(given):
+        return None
+    from mcp_specproxy.config.load import load_config
+
+    return load_config(given)
+
+
 def choose_upstream(options: argparse.Namespace) -> ChosenUpstream:
     """Combine the flags with the config's entry for the server. The flags win."""
     command = command_of(options)
     if command and options.url:
         raise UserError("give a command or --url, not both")
     name = options.name or default_name(command, options.url)
-    config = None
+    config = config_if_any(options.config)
     settings = None
-    if find_config(options.config):
-        from mcp_specproxy.config.load import load_config
-
-        config = load_config(options.config)
+    if config:
         is_named = named_config(options.config) is not None
         name = config.spelling(
             options.name or server_name(config, command, options.url, named_config=is_named)
         )
         settings = config.server(name)
-    url = options.url or (None if command or not settings else settings.url)
-    command = command or (settings.argv if settings and not url else [])
-    env, cwd = (settings.env, settings.cwd) if settings else ({}, None)
+    url = options.url
+    if settings and not command and not url:
+        url = settings.url
+        command = [] if url else settings.argv
+    env = settings.env if settings else {}
+    cwd = settings.cwd if settings else None
     withheld = options.withhold_env.split(",")
     inherited = {name: value for name, value in os.environ.items() if name not in withheld}
     return ChosenUpstream(
         name,
         config,
-        program_for(command, env, cwd, inherited) if command else None,
-        url,
-        _headers(options, settings, url) if url else {},
-        options.transport or (settings.transport if settings else "auto"),
+        program=program_for(command, env, cwd, inherited) if command else None,
+        url=url,
+        headers=_headers(options, settings, url) if url else {},
+        transport=options.transport or (settings.transport if settings else "auto"),
     )
 
 
@@ -116,5 +125,6 @@ def _headers(options: argparse.Namespace, settings: "ServerSettings | None", url
         name, equals, variable = header.partition("=")
         if not equals:
             raise UserError("--header-env takes the form Name=VARIABLE")
-        pairs += [(name, os.environ[variable])] if variable in os.environ else []
+        if variable in os.environ:
+            pairs.append((name, os.environ[variable]))
     return {name.strip().lower(): value for name, value in pairs}

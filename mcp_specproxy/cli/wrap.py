@@ -5,35 +5,21 @@ import gc
 import logging
 import os
 import sys
-from contextlib import nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
 from mcp_specproxy.cli.flags import command_of
 from mcp_specproxy.cli.upstream import ChosenUpstream, add_upstream, choose_upstream, ready_to_start
+from mcp_specproxy.cli.wrapped import Wrapped
 from mcp_specproxy.errors import UserError, logger
 from mcp_specproxy.state import state_dir
-from mcp_specproxy.wire.lines import Lines, take_standard_streams
+from mcp_specproxy.wire.lines import take_standard_streams
 from mcp_specproxy.wire.opening import Opening
 from mcp_specproxy.wire.process import EXIT_GRACE_S, ServerProcess
 
 # How long a message may wait for Python's lock while a predictor computes. The default is 5 ms.
 SWITCH_INTERVAL_S = 0.0002
 LAST_OUTPUT_S = 5.0
-
-
-@dataclass(frozen=True, slots=True)
-class Wrapped:
-    """What is made ready before the event loop is imported."""
-
-    upstream: ChosenUpstream
-    state: Path
-    shadow: bool
-    record: Path | None
-    client: Lines
-    process: ServerProcess | None
-    opening: Opening | None
 
 
 def configure_wrap(parser: argparse.ArgumentParser) -> None:
@@ -44,33 +30,52 @@ def configure_wrap(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
 
 
-def run_wrap(
-    options: argparse.Namespace, *, learns_checks: bool = False, is_own_server: bool = False
-) -> NoReturn:
-    """`is_own_server` says that the command is specproxy's server without tools, which needs no container."""
+def run_wrap(options: argparse.Namespace) -> NoReturn:
+    set_up_process(verbose=options.verbose)
+    chosen = _allowed_upstream(options)
+    state = state_dir(options.state_dir)
+    with ready_to_start(chosen, state) as ready:
+        process = ServerProcess(ready.program) if ready.program else None
+        lines = process.lines if process else None
+        status = relay(Wrapped(ready, state, lines, process, shadow=options.shadow, record=options.record))
+    leave(status)
+
+
+def set_up_process(*, verbose: bool) -> None:
+    """Set up logging and the interpreter for a proxy. The garbage collector stays off until `relay`."""
     logging.basicConfig(format="specproxy: %(message)s")
-    logger.setLevel(logging.DEBUG if options.verbose else logging.WARNING)
+    logger.setLevel(logging.DEBUG if verbose else logging.WARNING)
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     # Imports make no garbage, and looking for it takes a tenth of their time.
     gc.disable()
-    chosen = _allowed_upstream(options)
-    state = state_dir(options.state_dir)
-    with nullcontext(chosen) if is_own_server else ready_to_start(chosen, state) as ready:
-        wrapped = _start(ready, state, options)
 
-        import anyio
 
-        from mcp_specproxy.cli.wrap_loop import wrap
+def relay(wrapped: Wrapped) -> int:
+    """Stand between the standard streams and the server until either closes, and return the exit status."""
+    client = take_standard_streams()
+    opening = Opening(client, wrapped.lines) if wrapped.lines else None
+    if opening is None:
+        client.start()
 
-        gc.freeze()
-        gc.enable()
-        received = anyio.run(wrap, wrapped, learns_checks)
-        if wrapped.process:
-            wrapped.process.stop(0 if received else EXIT_GRACE_S)
-    wrapped.client.flush(0 if received else LAST_OUTPUT_S)
+    import anyio
+
+    from mcp_specproxy.cli.wrap_loop import run_proxy
+
+    gc.freeze()
+    gc.enable()
+    received_signal = anyio.run(run_proxy, wrapped, client, opening)
+    if wrapped.process:
+        wrapped.process.stop(0 if received_signal else EXIT_GRACE_S)
+    if received_signal:
+        return 128 + received_signal
+    client.flush(LAST_OUTPUT_S)
+    return wrapped.process.status if wrapped.process else 0
+
+
+def leave(status: int) -> NoReturn:
+    """Exit at once. Threads that wait on a pipe or a dead store would hold up an orderly exit."""
     sys.stderr.flush()
-    # Threads that wait on a pipe or a dead store would hold up an orderly exit.
-    os._exit(128 + received if received else wrapped.process.status if wrapped.process else 0)
+    os._exit(status)
 
 
 def _respect_server_lists(project: Path, options: argparse.Namespace) -> None:
@@ -92,12 +97,3 @@ def _allowed_upstream(options: argparse.Namespace) -> ChosenUpstream:
     if project := os.environ.get("CLAUDE_PROJECT_DIR"):
         _respect_server_lists(Path(project), options)
     return chosen
-
-
-def _start(chosen: ChosenUpstream, state: Path, options: argparse.Namespace) -> Wrapped:
-    process = ServerProcess(chosen.program) if chosen.program else None
-    client = take_standard_streams()
-    opening = Opening(client, process.lines) if process else None
-    if opening is None:
-        client.start()
-    return Wrapped(chosen, state, options.shadow, options.record, client, process, opening)

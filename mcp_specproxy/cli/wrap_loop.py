@@ -1,4 +1,4 @@
-"""The event loop of `specproxy wrap`."""
+"""The event loop of `specproxy wrap` and `exec --serve`."""
 
 import signal
 import sys
@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 
 from mcp_specproxy.barriers.domains import FileDomains
-from mcp_specproxy.cli.wrap import Wrapped
+from mcp_specproxy.cli.wrapped import Wrapped
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.core.directory import Directory
 from mcp_specproxy.core.observers import Observer
@@ -19,12 +19,14 @@ from mcp_specproxy.core.services import Services, Store, now
 from mcp_specproxy.errors import report_thread_faults, surviving
 from mcp_specproxy.faults import count_faults_in
 from mcp_specproxy.proxy.adapter import run_session
+from mcp_specproxy.wire.lines import Lines
+from mcp_specproxy.wire.opening import Opening
 from mcp_specproxy.wire.stdio import Stdio, transport_of
 from mcp_specproxy.wire.transport import Transport
 
 
-async def wrap(wrapped: Wrapped, learns_checks: bool = False) -> int | None:
-    """Returns the signal that ended it, if one did."""
+async def run_proxy(wrapped: Wrapped, client_lines: Lines, opening: Opening | None) -> int | None:
+    """Relay and speculate until either side closes. Returns the signal that ended it, if one did."""
     count_faults_in(wrapped.state)
     report_thread_faults()
     config = wrapped.upstream.config or Config()
@@ -41,23 +43,29 @@ async def wrap(wrapped: Wrapped, learns_checks: bool = False) -> int | None:
         shadow=wrapped.shadow,
         more_observers=partial(_recorder, wrapped.record),
     )
+    settings = config.server(wrapped.upstream.name)
+    if wrapped.lines and not wrapped.process:
+        # The server is our own, without tools. Rules under `defaults` must not ask for a sandbox for it.
+        settings = settings.model_copy(update={"tools": {}})
     received: list[int] = []
-    async with _client(wrapped) as client, _upstream(wrapped) as upstream, anyio.create_task_group() as tasks:
+    async with (
+        _client(client_lines) as client,
+        _upstream(wrapped) as upstream,
+        anyio.create_task_group() as tasks,
+    ):
         tasks.start_soon(_stop_on_signal, tasks.cancel_scope, received)
         tasks.start_soon(surviving, "sharing context", peers.run)
-        if (config.exec.commands or learns_checks) and sys.platform != "win32":
-            tasks.start_soon(
-                surviving, "specproxy exec", _serve_exec, services, wrapped.upstream.name, learns_checks
-            )
+        if config.exec.commands or wrapped.learns_checks:
+            tasks.start_soon(surviving, "specproxy exec", _serve_exec, services, wrapped)
         await run_session(
             wrapped.upstream.name,
-            config.server(wrapped.upstream.name),
+            settings,
             client,
             upstream,
             services,
             program=wrapped.upstream.program,
             pid=wrapped.process.child.pid if wrapped.process else None,
-            passed=wrapped.opening.hand_over() if wrapped.opening else None,
+            passed=opening.hand_over() if opening else None,
             # The server may still be working on these. Their markers lapse when this process has gone.
             unfinished=[],
         )
@@ -74,15 +82,16 @@ def _recorder(path: Path | None, server: str) -> list[Observer]:
 
 
 @asynccontextmanager
-async def _client(wrapped: Wrapped) -> AsyncIterator[Transport]:
-    with Stdio(wrapped.client).reading_on_the_loop() as client:
+async def _client(lines: Lines) -> AsyncIterator[Transport]:
+    with Stdio(lines).reading_on_the_loop() as client:
         yield client
 
 
 @asynccontextmanager
 async def _upstream(wrapped: Wrapped) -> AsyncIterator[Transport]:
-    if wrapped.process:
-        with transport_of(wrapped.process).reading_on_the_loop() as upstream:
+    if wrapped.lines:
+        local = transport_of(wrapped.process) if wrapped.process else Stdio(wrapped.lines)
+        with local.reading_on_the_loop() as upstream:
             yield upstream
         return
     from mcp_specproxy.wire.http.transport import open_remote
@@ -97,11 +106,14 @@ async def _upstream(wrapped: Wrapped) -> AsyncIterator[Transport]:
         yield remote
 
 
-async def _serve_exec(services: Services, server: str, learns: bool) -> None:
-    from mcp_specproxy.checks.adapter import serve_exec
-    from mcp_specproxy.clients.entries import RECEIVER
+async def _serve_exec(services: Services, wrapped: Wrapped) -> None:
+    if sys.platform != "win32":
+        from mcp_specproxy.checks.adapter import serve_exec
+        from mcp_specproxy.clients.entries import RECEIVER
 
-    await serve_exec(services, services.config.server(server), routes=server == RECEIVER, learns=learns)
+        server = wrapped.upstream.name
+        settings = services.config.server(server)
+        await serve_exec(services, settings, routes=server == RECEIVER, learns=wrapped.learns_checks)
 
 
 async def _stop_on_signal(scope: anyio.CancelScope, received: list[int]) -> None:

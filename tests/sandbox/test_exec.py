@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from mcp_specproxy.checks.sockets import nearest_first
@@ -39,7 +40,7 @@ def test_a_missing_program_ends_as_in_a_shell(backend, tmp_path):
 
 def test_it_imports_nothing_slow(backend, tmp_path):
     imports = run([sys.executable, "-X", "importtime", *EXEC[1:], "true"], tmp_path).stderr.decode()
-    assert "exec.client" in imports
+    assert "checks.client" in imports
     assert not [
         name for name in ("anyio", "pydantic", "yaml", "psutil", "specproxy_sandbox") if name in imports
     ]
@@ -102,6 +103,7 @@ def test_the_server_for_exec_has_no_tools_and_needs_no_commands(backend, tmp_pat
     with proxied(tmp_path, workspace, "exec", {}, era) as agent:
         agent.edit(1)
         assert agent.client.tools == []
+        assert psutil.Process(agent.client.process.pid).children() == []
         assert agent.shell("echo direct") == (0, "direct\n")
 
 
