@@ -4,7 +4,6 @@ import os
 import select
 import signal
 import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -53,7 +52,8 @@ def run_child(argv: Sequence[str], env: Mapping[str, str], merged: bool = False,
             signal.signal(number, pass_signal)
     pipe = subprocess.PIPE if keep else None
     stderr = subprocess.STDOUT if keep and merged else pipe
-    children.append(child := subprocess.Popen(argv, env=env, stdout=pipe, stderr=stderr, close_fds=False))
+    child = subprocess.Popen(argv, env=env, stdout=pipe, stderr=stderr, close_fds=False)
+    children.append(child)
     for received in early:
         os.kill(child.pid, received)
     outputs, wait_status = _copy_output(child, keep)
@@ -64,8 +64,6 @@ def run_child(argv: Sequence[str], env: Mapping[str, str], merged: bool = False,
 
 
 def _in_the_foreground() -> bool:
-    if sys.platform == "win32":
-        raise NotImplementedError
     with suppress(OSError), open("/dev/tty", "rb") as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False
@@ -73,15 +71,15 @@ def _in_the_foreground() -> bool:
 
 def _copy_output(child: subprocess.Popen[bytes], keep: int) -> tuple[list[bytes], int | None]:
     """Pass the output on. Returns what is kept of it, and the wait status if that is known already."""
-    if sys.platform == "win32":
-        raise NotImplementedError
     wait_status = None
     kept = {1: b"", 2: b""}
     open_pipes = {source: stream for source, stream in ((child.stdout, 1), (child.stderr, 2)) if source}
     while open_pipes:
-        if wait_status is None and (found := os.waitpid(child.pid, os.WNOHANG))[0]:
-            wait_status = found[1]
-            child.returncode = os.waitstatus_to_exitcode(wait_status)
+        if wait_status is None:
+            ended_pid, status = os.waitpid(child.pid, os.WNOHANG)
+            if ended_pid:
+                wait_status = status
+                child.returncode = os.waitstatus_to_exitcode(status)
         ended = wait_status is not None
         ready = select.select(list(open_pipes), [], [], 0 if ended else _EXIT_POLL_S)[0]
         if ended and not ready:

@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mcp_specproxy.checks.child import Ending
 
+
 # A proxy that is stopped still accepts connections. Nothing is sent to it before it has greeted.
 GREETING_TIMEOUT_S = 1.0
 
@@ -32,12 +33,11 @@ def run_through_proxy(
     setting: Mapping[str, int],
     line: int = 0,
 ) -> "int | Ending | None":
-    """The exit status of a hit, or how the real run ended. None if it has not run; it raises only then too.
+    """Report a command to the first proxy that greets, and do as it says.
 
-    `line` is the proxy's number for the shell line that it has routed the command from.
+    Returns the exit status of a hit, how the real run ended, or None if the command has not run. It raises
+    only if the command has not run. `line` is the proxy's number for the shell line that the command is in.
     """
-    if sys.platform == "win32":
-        raise NotImplementedError
     for path in sockets:
         with socket.socket(socket.AF_UNIX) as proxy:
             greeting = _greeting(proxy, path)
@@ -100,8 +100,6 @@ def _recovered_answer(greeting: dict[str, str]) -> Any:
 
 
 def _replay(result: dict[str, Any]) -> int:
-    if sys.platform == "win32":
-        raise NotImplementedError
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     for stream, content in zip((sys.stdout, sys.stderr), result["streams"], strict=True):
         with suppress(OSError):

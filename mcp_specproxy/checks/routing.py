@@ -32,8 +32,8 @@ _FUNCTION_NAME = re.compile(r"[\w./][\w./+-]*", re.ASCII)
 OWNER_POLL_S = 1.0
 _ROOT = str(Path(__file__).parents[2])
 _CLIENT = (
-    "import sys; sys.path.append(sys.argv[1]); from mcp_specproxy.checks.client import execute_routed; "
-    "execute_routed(sys.argv[2], sys.argv[3:])"
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from mcp_specproxy.checks.routed_client import execute_routed; execute_routed(sys.argv[2], sys.argv[3:])"
 )
 # The shell reads its answer byte by byte, and the pipe must take it in one write.
 MAX_ANSWER_BYTES = 16 * 1024
@@ -83,10 +83,7 @@ class ShellRouter:
     """Answers the shells of one client. `socket` is where their commands reach the proxy."""
 
     def __init__(self, client: int, socket: str, watches: Callable[[Sequence[str]], bool]) -> None:
-        user = 0
-        if sys.platform != "win32":
-            user = os.getuid()
-        self._folder = Path(f"{ROUTES_FOLDER}{user}", str(client))
+        self._folder = Path(f"{ROUTES_FOLDER}{os.getuid()}", str(client))
         self._socket = socket
         self._watches = watches
         self._lines: dict[int, Sequence[SimpleCommand]] = {}
@@ -112,8 +109,6 @@ class ShellRouter:
         Raises:
             OSError: the folder cannot be made, or is somebody else's.
         """
-        if sys.platform == "win32":
-            raise NotImplementedError
         # `doctor` starts a second proxy, and the agent may run that.
         while self._has_owner():
             await anyio.sleep(OWNER_POLL_S)
@@ -136,8 +131,6 @@ class ShellRouter:
             os.close(asks)
 
     def _has_owner(self) -> bool:
-        if sys.platform == "win32":
-            raise NotImplementedError
         with suppress(OSError):
             os.close(os.open(self._folder / "ask", os.O_WRONLY | os.O_NONBLOCK))
             return True
@@ -162,8 +155,6 @@ class ShellRouter:
             draft.replace(self._folder / ROUTE_SCRIPT)
 
     def _answer(self, shell: int) -> None:
-        if sys.platform == "win32":
-            raise NotImplementedError
         pipe = self._folder / str(shell)
         functions = ""
         try:

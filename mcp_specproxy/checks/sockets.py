@@ -6,7 +6,6 @@ because a socket's path must be short, and a shell and a server need not agree o
 
 import os
 import stat
-import sys
 import zlib
 from pathlib import Path
 
@@ -14,15 +13,11 @@ ANCESTORS_NAMED = 4
 
 
 def socket_folder() -> str:
-    if sys.platform == "win32":
-        raise NotImplementedError
     return f"/tmp/specproxy-exec-{os.getuid()}"
 
 
 def is_private(folder: str) -> bool:
-    """A command's whole environment goes through the sockets."""
-    if sys.platform == "win32":
-        raise NotImplementedError
+    """Whether only this user can enter the folder. A command's whole environment goes through its sockets."""
     found = os.lstat(folder)
     return stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o077
 
@@ -35,18 +30,25 @@ def make_private(folder: str) -> None:
 
 
 def place_name(state: Path, workspace: str) -> str:
-    """A chance collision is harmless: a proxy declines a command from outside its workspace."""
+    """How the names of the sockets for this state folder and workspace begin.
+
+    A chance collision is harmless: a proxy declines a command from outside its workspace.
+    """
     return f"{zlib.crc32(os.fsencode(f'{os.path.realpath(state)} {workspace}')):08x}"
 
 
 def lineage() -> list[str]:
+    """The ids of this process and its ancestors, the nearest first."""
     import psutil
 
     return [str(os.getpid()), *(str(parent.pid) for parent in psutil.Process().parents())]
 
 
 def nearest_first(names: list[str]) -> list[str]:
-    """With two clients on one workspace, a command belongs to the one that hears of its edits: its own."""
+    """Sort sockets' names by how near their proxy is to this process in the tree of processes.
+
+    With two clients on one workspace, a command belongs to the one that hears of its edits: its own.
+    """
     if len({name.split("-", 2)[2] for name in names}) <= 1:
         return sorted(names)
     ours = lineage()
