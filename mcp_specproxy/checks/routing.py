@@ -21,7 +21,7 @@ import psutil
 
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.checks.shell.classify import is_plain_tool, without_timeout
-from mcp_specproxy.checks.shell.lines import SimpleCommand, commands_of, evaluated_line
+from mcp_specproxy.checks.shell.lines import SimpleCommand, evaluated_line, parse_line
 from mcp_specproxy.checks.shell.lookups import command_words, sourced_code, unnoticed
 from mcp_specproxy.checks.sockets import make_private
 from mcp_specproxy.clients.claude_code.hook_settings import ROUTE_SCRIPT, ROUTES_FOLDER
@@ -30,11 +30,11 @@ from mcp_specproxy.errors import survive
 MAX_LINES = 64
 _FUNCTION_NAME = re.compile(r"[\w./][\w./+-]*", re.ASCII)
 OWNER_POLL_S = 1.0
-_ROOT = str(Path(__file__).parents[2])
-_CLIENT = (
+_CLIENT_CODE = (
     "import sys; sys.path.append(sys.argv[1]); "
     "from mcp_specproxy.checks.routed_client import execute_routed; execute_routed(sys.argv[2], sys.argv[3:])"
 )
+_CLIENT = (sys.executable, "-I", "-S", "-c", _CLIENT_CODE, str(Path(__file__).parents[2]))
 # The shell reads its answer byte by byte, and the pipe must take it in one write.
 MAX_ANSWER_BYTES = 16 * 1024
 # A proxy that does not answer within a second costs that once: the script then removes itself.
@@ -98,7 +98,10 @@ class ShellRouter:
         return [command.filters for command in exact or commands] or None
 
     def switch(self, is_on: bool) -> None:
-        """While it is off, the shells find no script, and so spend no time on the proxy."""
+        """Offer or withdraw the script. Without it the shells spend no time on the proxy.
+
+        Offering it again is worth a look at the file: a shell that has waited in vain removes it.
+        """
         self._is_on = is_on
         if self._is_serving:
             self._offer_script()
@@ -117,7 +120,7 @@ class ShellRouter:
         asks = os.open(self._folder / "ask", os.O_RDWR | os.O_NONBLOCK)
         try:
             # The grammar loads now, and not while the first shell waits.
-            commands_of(":")
+            parse_line(":")
             self._is_serving = True
             while True:
                 self._offer_script()
@@ -169,11 +172,18 @@ class ShellRouter:
         """The code that defines the functions for the line that this shell is about to run."""
         program, *_, script = shell.cmdline()
         line = evaluated_line(script) or ""
-        commands = commands_of(line) or ()
-        sourced = sourced_code(line, shell.cwd()) if commands else None
-        if sourced is None or not (names := routed_programs(commands, f"{line}\n{sourced}", self._watches)):
+        parsed = parse_line(line)
+        if not parsed or not parsed.commands:
             return ""
-        self._lines[number := next(self._numbers)] = commands
+        commands = parsed.commands
+        sourced = sourced_code(line, parsed.sourced, shell.cwd())
+        if sourced is None:
+            return ""
+        names = routed_programs(commands, f"{line}\n{sourced}", self._watches)
+        if not names:
+            return ""
+        number = next(self._numbers)
+        self._lines[number] = commands
         self._lines.pop(number - MAX_LINES, None)
         # The shell has one file for both streams. While `route.sh` asks, it keeps that under another number.
         outputs = (file.path for file in shell.open_files() if getattr(file, "mode", "a") != "r")
@@ -184,15 +194,7 @@ class ShellRouter:
         functions = []
         for name in names:
             places = [_place(command, first_line) for command in commands if command.words[0] == name]
-            client = [
-                sys.executable,
-                "-I",
-                "-S",
-                "-c",
-                _CLIENT,
-                _ROOT,
-                json.dumps(route | {"places": places}),
-            ]
+            client = [*_CLIENT, json.dumps(route | {"places": places})]
             functions.append(f'function {name} {{ command {shlex.join(client)} {name} "$@"; }};')
         tests = " || ".join(["[[ $- == *[xv]* ]]", *_conditions(commands, sourced)])
         answer = f"if {{ {tests}; }} >/dev/null 2>&1; then :; else {' '.join(functions)} fi"

@@ -45,7 +45,7 @@ def project_of(transcript: Transcript) -> str:
 
 def _steps(use: ToolUse) -> Sequence[SimpleCommand]:
     is_line = use.name == SHELL and not use.input.get("run_in_background")
-    return (commands_of(str(use.input.get("command"))) if is_line else None) or ()
+    return commands_of(str(use.input.get("command"))) if is_line else ()
 
 
 class LineTimer:

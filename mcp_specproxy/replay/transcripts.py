@@ -131,7 +131,7 @@ def _kind(use: ToolUse) -> Hashable:
     """Uses of one kind take about as long: those of one tool, or shell lines of the same programs."""
     if use.name != SHELL:
         return use.name
-    commands = [without_timeout(step.words)[0] for step in commands_of(str(use.input.get("command"))) or ()]
+    commands = [without_timeout(step.words)[0] for step in commands_of(str(use.input.get("command")))]
     return tuple(family(argv) for argv in commands if not is_instant(argv))
 
 

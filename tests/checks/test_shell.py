@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from mcp_specproxy.checks.routing import routed_programs
 from mcp_specproxy.checks.shell import classify
 from mcp_specproxy.checks.shell.filters import cutting_filter
-from mcp_specproxy.checks.shell.lines import commands_of, evaluated_line
+from mcp_specproxy.checks.shell.lines import commands_of, evaluated_line, parse_line
 
 
 def test_a_line_gives_each_command_its_folder_setup_and_filters():
@@ -55,7 +55,7 @@ def test_only_plain_uses_of_what_may_be_a_check_are_routed(line, programs):
     "line", ["pytest 'open", "a" * 9000, "( " * 2000 + "a" + " )" * 2000, "a && " * 1600 + "a"]
 )
 def test_a_line_that_is_broken_or_huge_is_not_followed(line):
-    assert commands_of(line) is None
+    assert parse_line(line) is None
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=40))
@@ -66,7 +66,7 @@ def test_the_agents_line_is_found_in_the_clients_script(line):
 
 @given(st.text("ab $`'\"\\|&;<>(){}=\n#2-", max_size=30))
 def test_any_text_is_either_read_or_refused(line):
-    for step in commands_of(line) or ():
+    for step in commands_of(line):
         assert step.words
         assert isinstance(classify.may_edit(step), bool)
 

@@ -21,7 +21,7 @@ from mcp_specproxy.checks.prediction.knowledge import (
 from mcp_specproxy.checks.prediction.situation import Situation
 from mcp_specproxy.checks.prediction.variants import is_path, variants
 from mcp_specproxy.checks.shell import classify
-from mcp_specproxy.checks.shell.lines import SimpleCommand, commands_of
+from mcp_specproxy.checks.shell.lines import SimpleCommand, commands_of, parse_line
 from mcp_specproxy.context import (
     PERMISSION_EVENT,
     CallEnded,
@@ -82,8 +82,8 @@ def edits_project(action: ClientAction, workspace: str) -> bool:
     if action.tool in _EDITORS:
         return edited_path(action, workspace) is not None
     if action.tool == "Bash":
-        commands = commands_of(str(given.get("command")))
-        return commands is None or any(map(classify.may_edit, commands))
+        parsed = parse_line(str(given.get("command")))
+        return parsed is None or any(map(classify.may_edit, parsed.commands))
     return action.writes and bool(_MAY_EDIT.search(action.tool))
 
 
@@ -236,7 +236,7 @@ class CheckPredictor:
     # The agent's steps
 
     def _count_line(self, action: ClientAction) -> None:
-        commands = commands_of(str(as_object(action.input).get("command"))) or ()
+        commands = commands_of(str(as_object(action.input).get("command")))
         checks = [command for command in commands if self._is_known(command) or _is_named(command.words)]
         self._knowledge.payoff.line_ended(
             family_of(classify.without_timeout(command.words)[0]) for command in checks
@@ -271,7 +271,7 @@ class CheckPredictor:
     def _line_ended(self, action: ClientAction) -> None:
         had_check = self._line_had_check
         self._line_had_check = False
-        commands = commands_of(str(as_object(action.input).get("command"))) or ()
+        commands = commands_of(str(as_object(action.input).get("command")))
         if not had_check and action.seconds >= MIN_SECONDS + SHELL_START_S:
             for command in commands:
                 self._knowledge.quick.pop(family_of(classify.without_timeout(command.words)[0]), None)
@@ -341,7 +341,7 @@ class CheckPredictor:
     def _guesses_at_prompt(self, action: ClientAction) -> Iterator[Guess]:
         """The line's checks, as far as nothing before them in the line changes what they read."""
         given = as_object(action.input)
-        for position, command in enumerate(commands_of(str(given.get("command"))) or ()):
+        for position, command in enumerate(commands_of(str(given.get("command")))):
             argv = classify.without_timeout(command.words)[0]
             folder = _inside(
                 self._workspace, posixpath.join(next(texts_in(action.output), ""), command.folder)

@@ -23,6 +23,8 @@ _BLOCKS = {"subshell", "compound_statement", "if_statement", "elif_clause", "els
 _CHANGES_ENVIRONMENT = {"variable_assignment", "variable_assignments", "declaration_command", "unset_command"}
 # Not another descriptor, a closed one, or a process.
 _STANDARD_STREAMS = re.compile(r"(?:[012&]?>[>|]?|0?<)\s*+(?:&[12]\b|(?![&<>(]))")
+# Bash prints it without a needless `1`, and with a space before a path.
+_REDIRECT_OPERATOR = re.compile(r"^(?:1(?=>[^&]))?([\d&]?[<>]+\|?)\s*+(?![&>])")
 _SCRATCH = re.compile(r"/dev/|/tmp/|/private/tmp/|/var/folders/|&?[\d-]$")
 
 
@@ -52,6 +54,16 @@ class SimpleCommand:
     """How many line breaks come before it."""
 
 
+@dataclass(frozen=True, slots=True)
+class ParsedLine:
+    """What a shell line runs."""
+
+    commands: tuple[SimpleCommand, ...]
+    """In order, without `cd` and `source`."""
+    sourced: tuple[str, ...]
+    """The scripts that it sources, from the folder that it starts in."""
+
+
 @cache
 def _language() -> Language:
     return Language(tree_sitter_bash.language())
@@ -74,23 +86,23 @@ def _parse(text: str, limit: int) -> Node | None:
 
 # An estimate goes through a whole history three times.
 @lru_cache(16_384)
-def commands_of(line: str) -> tuple[SimpleCommand, ...] | None:
-    """The line's commands in order, without `cd` and `source`. None if it is too long, or no valid Bash."""
+def parse_line(line: str) -> ParsedLine | None:
+    """Read a shell line. None if it is too long, or no valid Bash."""
     root = _parse(line, MAX_LINE_BYTES)
     if root is None or root.has_error:
         return None
+    walk = _Walk()
     try:
-        return tuple(_Walk().sequence(root))
+        commands = walk.sequence(root)
     except RecursionError:
         return None
+    return ParsedLine(tuple(commands), tuple(walk.sourced))
 
 
-def sourced_files(line: str) -> list[str]:
-    """The scripts that a line of `commands_of` sources, from the folder that it starts in."""
-    walk = _Walk()
-    if root := _parse(line, MAX_LINE_BYTES):
-        walk.sequence(root)
-    return walk.sourced
+def commands_of(line: str) -> tuple[SimpleCommand, ...]:
+    """The commands of a line, or none if it cannot be read."""
+    parsed = parse_line(line)
+    return parsed.commands if parsed else ()
 
 
 def evaluated_line(script: str) -> str | None:
@@ -127,6 +139,7 @@ def _literal(node: Node) -> str | None:
 
 
 def _redirected(commands: list[SimpleCommand], redirect: Node) -> list[SimpleCommand]:
+    """The commands, marked with what this redirection does to them."""
     operator = next((part.type for part in redirect.children if not part.is_named), "")
     target = redirect.child_by_field_name("destination")
     path = (_literal(target) or _text(target)) if target else ""
@@ -141,9 +154,7 @@ def _redirected(commands: list[SimpleCommand], redirect: Node) -> list[SimpleCom
 
 def _as_printed(command: Node, redirects: Iterable[Node]) -> str:
     words = [_text(part) for part in command.children if not part.type.endswith("_redirect")]
-    spaced = [
-        re.sub(r"^(?:1(?=>[^&]))?([\d&]?[<>]+\|?)\s*+(?![&>])", r"\1 ", _text(one)) for one in redirects
-    ]
+    spaced = [_REDIRECT_OPERATOR.sub(r"\1 ", _text(redirect)) for redirect in redirects]
     return " ".join([*words, *spaced])
 
 
@@ -188,7 +199,8 @@ class _Walk:
             elif token.type in ("|", "|&"):
                 is_piped = True
             elif token.is_named and is_piped:
-                pipeline, is_piped = [*pipeline, [token]], False
+                pipeline.append([token])
+                is_piped = False
             else:
                 ended = self._pipeline(pipeline)
                 commands += _not_plain(ended) if token.type == "&" else ended
@@ -217,9 +229,11 @@ class _Walk:
         elif node.type in _BLOCKS:
             commands = (self._subshell() if node.type == "subshell" else self).sequence(node)
         elif node.type == "file_redirect":
-            commands, redirects = [], (node, *redirects)
+            commands = []
+            redirects = (node, *redirects)
         else:
-            self._setup += (_text(node),) if node.type in _CHANGES_ENVIRONMENT else ()
+            if node.type in _CHANGES_ENVIRONMENT:
+                self._setup += (_text(node),)
             commands = self._inside(node)
         for redirect in redirects:
             commands = _redirected(commands, redirect)
@@ -232,7 +246,8 @@ class _Walk:
     def _command(self, node: Node, redirects: tuple[Node, ...]) -> list[SimpleCommand]:
         parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
         # The grammar takes the words after a redirection for more of its target.
-        parts += [word for one in redirects for word in one.children_by_field_name("destination")[1:]]
+        for redirect in redirects:
+            parts += redirect.children_by_field_name("destination")[1:]
         literals = [_literal(part) for part in parts]
         words = tuple(
             _text(part) if word is None else word for part, word in zip(parts, literals, strict=True)
@@ -245,11 +260,19 @@ class _Walk:
             return inner
         if words[0] in ("source", "."):
             self._setup += (f"source {' '.join(words[1:])}",)
-            self.sourced += [
-                path if path[:1] == "~" else posixpath.join(self._folder, path) for path in words[1:2]
-            ]
+            if len(words) > 1:
+                path = words[1]
+                self.sourced.append(path if path.startswith("~") else posixpath.join(self._folder, path))
             return inner
         setup = (*self._setup, *(_text(part) for part in node.children if part.type == "variable_assignment"))
-        timed = words[0] == "time" and len(words) > 1
-        command = SimpleCommand(words[timed:], None not in literals, self._folder, setup, is_plain=not timed)
-        return [*inner, replace(command, text=_as_printed(node, redirects), row=node.start_point.row)]
+        is_timed = words[0] == "time" and len(words) > 1
+        command = SimpleCommand(
+            words[1:] if is_timed else words,
+            is_literal=None not in literals,
+            folder=self._folder,
+            setup=setup,
+            is_plain=not is_timed,
+            text=_as_printed(node, redirects),
+            row=node.start_point.row,
+        )
+        return [*inner, command]

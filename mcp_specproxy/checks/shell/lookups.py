@@ -8,8 +8,6 @@ import os
 import re
 from collections.abc import Iterable
 
-from mcp_specproxy.checks.shell.lines import sourced_files
-
 # Scripts that activate an environment have a few thousand bytes.
 MAX_SOURCED_BYTES = 32 * 1024
 
@@ -29,10 +27,10 @@ _SOURCES = re.compile(rf"{_COMMAND}(?:source|\.)[ \t]")
 _COMMENT = re.compile(r"(?m)^[ \t]*#.*")
 
 
-def sourced_code(line: str, folder: str) -> str | None:
-    """The text of the scripts that a line sources, if it starts in `folder`. None if that cannot be known."""
+def sourced_code(line: str, scripts: Iterable[str], folder: str) -> str | None:
+    """The text of the `scripts` that a line sources in `folder`. None if that cannot be known."""
     texts = []
-    for name in sourced_files(line):
+    for name in scripts:
         path = os.path.join(folder, os.path.expanduser(name))
         # A line that names the script twice may write it first.
         is_settled = line.count(os.path.basename(name)) == 1
