@@ -38,9 +38,9 @@ from mcp_specproxy.checks.tool import (
     DEFINITION,
     REPORT_BYTES,
     SERVER,
-    TOOL,
     command_names,
     command_settings,
+    exec_call,
     exec_result,
     ttl_of,
 )
@@ -272,7 +272,7 @@ class ExecAdapter:
             return None
         setting = Setting(**report["setting"])
         digest = self._shell.environments.add(Inheritance.of(report["env"], setting, cwd))
-        call = Call(SERVER, TOOL, {"argv": list(inner), "cwd": cwd, "environment": digest})
+        call = exec_call(inner, cwd, digest)
         return Invocation(call, setting.merged, limit, pipelines, answer_file)
 
     async def _started_core(self) -> Core:

@@ -26,7 +26,7 @@ def execute(argv: Sequence[str], given_state: str | None) -> NoReturn:
         become([shell if os.path.basename(shell) == "bash" else "/bin/sh", script, *argv[1:]])
     with suppress(OSError, ValueError):
         setting = stream_setting()
-        sockets = list(_sockets(given_state))
+        sockets = list(_sockets(given_state)) if setting else []
         if setting and sockets:
             from mcp_specproxy.checks.protocol import run_through_proxy
 

@@ -5,30 +5,25 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 
-from mcp_specproxy.calls import Call, JsonObject
-from mcp_specproxy.checks.environments import Environments, is_harmless
+from mcp_specproxy.calls import Call
+from mcp_specproxy.checks.environments import Environments
 from mcp_specproxy.checks.prediction.knowledge import CheckKnowledge, family_of
 from mcp_specproxy.checks.prediction.predictor import CheckPredictor
 from mcp_specproxy.checks.shell import classify
+from mcp_specproxy.checks.storage import CheckStorage
 from mcp_specproxy.checks.tool import SERVER
 from mcp_specproxy.clients.claude_code.flags import read_client_flags
 from mcp_specproxy.clients.claude_code.paths import ClaudePaths
 from mcp_specproxy.clients.claude_code.rules import PermissionRules
-from mcp_specproxy.context import (
-    CallEnded,
-    Context,
-    Predictor,
-)
+from mcp_specproxy.context import CallEnded, Context, Predictor
 from mcp_specproxy.core.observers import Observer
 from mcp_specproxy.core.services import Services
 from mcp_specproxy.engine.records import CallRecord, Miss, Record
-from mcp_specproxy.errors import survive
-from mcp_specproxy.redaction import MIN_SECRET_CHARS
-from mcp_specproxy.store.entries import redacted
 
 
 def why_no_project(workspace: str) -> str | None:
@@ -61,11 +56,9 @@ class Checks(Observer):
         self._rules = PermissionRules(paths, read_client_flags())
         self._reading_rules = threading.Lock()
         self.project = _project_of(paths)
-        self._owner = {"scope": services.scope, "server": SERVER, "project": self.project}
+        self._storage = CheckStorage(services, self.project, workspace, environments)
         self._knowledge = CheckKnowledge()
         self._predictor: CheckPredictor | None = None
-        self._saved: JsonObject = {}
-        self._recipes: dict[tuple[str, str | None], JsonObject | None] = {}
         self._is_warm = False
         self.warm: Callable[[], None] = lambda: None
         """Makes the first fork, once there is an executor."""
@@ -116,73 +109,19 @@ class Checks(Observer):
         names = ", ".join(self._environments.differences(before, after)[:5]) or "stdin"
         return f"it inherited another {names} than last time; see `exec.ignore_env`"
 
-    # The predictor and the store
-
     def open_predictors(self) -> list[Predictor]:
-        """Called in a thread."""
-        from mcp_specproxy.store.checks import load_checks
-
-        with survive("the store"):
-            saved = load_checks(self._services.store.open(), self._owner)
-            for check in saved.get("checks", ()):
-                check["environment"] = self._environments.rebuild(check["environment"])
-            self._knowledge = CheckKnowledge(saved)
-        self._saved = self._as_json()
+        """Load what is known of the project, and make its predictor. Called in a thread."""
+        self._knowledge = self._storage.load()
         self._predictor = CheckPredictor(
-            SERVER,
             self._workspace,
             self._knowledge,
             ttl=self._ttl,
             exists=lambda path: os.path.exists(os.path.join(self._workspace, path)),
             is_listed=self._services.config.exec.lists,
             may_run=lambda call: self.why_not(call) is None,
-            save=self._save,
+            save=partial(self._storage.save, self._knowledge),
         )
         return [self._predictor]
-
-    def _save(self) -> None:
-        from mcp_specproxy.store.checks import save_checks
-
-        known = self._as_json()
-        if known != self._saved and (known["checks"] or known["quick"]):
-            save_checks(self._services.store.open(), self._owner, known)
-            self._saved = known
-
-    def _as_json(self) -> JsonObject:
-        """What may be stored: recipes for environments, and no command that has a secret in its words."""
-        known = self._knowledge.as_json()
-        kept = [check for check in known["checks"] if not self._has_secret(check)]
-        names = {" ".join((check["folder"], *check["argv"])) for check in kept}
-        for check in kept:
-            check["environment"] = self._recipe(check["folder"], check["environment"])
-            for field in ("followers", "neighbours"):
-                check[field] = {name: count for name, count in check[field].items() if name in names}
-        # A family has a task's name in it, and so might have anything.
-        which = [_without_secrets(table) for table in known["which"]]
-        payoff = known["payoff"] | {"commands": _without_secrets(known["payoff"]["commands"])}
-        return known | {
-            "checks": kept,
-            "quick": _without_secrets(known["quick"]),
-            "which": which,
-            "payoff": payoff,
-        }
-
-    def _has_secret(self, check: JsonObject) -> bool:
-        words = " ".join(check["argv"])
-        inheritance = self._environments.get(check["environment"])
-        return redacted(words) != words or any(
-            len(value) >= MIN_SECRET_CHARS
-            and value in words
-            and not is_harmless(name, value, self._workspace)
-            for name, value in (inheritance.env.items() if inheritance else ())
-        )
-
-    def _recipe(self, folder: str, digest: str | None) -> JsonObject | None:
-        if (folder, digest) not in self._recipes:
-            found = self._environments.get(digest)
-            cwd = os.path.join(self._workspace, folder)
-            self._recipes[folder, digest] = self._environments.recipe(found, cwd) if found else None
-        return self._recipes[folder, digest]
 
     # Following the session
 
@@ -214,11 +153,8 @@ class Checks(Observer):
             )
 
 
-def _without_secrets(table: JsonObject) -> JsonObject:
-    return {name: value for name, value in table.items() if redacted(name) == name}
-
-
 def _project_of(paths: ClaudePaths) -> str:
     """The workspace's path in the repository's main checkout, so that worktrees share what is learned."""
-    checkout = next((one for one in (paths.project, *paths.project.parents) if (one / ".git").exists()), None)
+    folders = (paths.project, *paths.project.parents)
+    checkout = next((folder for folder in folders if (folder / ".git").exists()), None)
     return str(paths.repository / paths.project.relative_to(checkout) if checkout else paths.project)

@@ -2,9 +2,10 @@
 
 import hashlib
 import shlex
+from collections.abc import Sequence
 from functools import lru_cache
 
-from mcp_specproxy.calls import JsonObject
+from mcp_specproxy.calls import Call, JsonObject
 from mcp_specproxy.checks.shell.classify import family
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.config.tools import ToolRule
@@ -25,6 +26,11 @@ DEFINITION = {
 }
 # Enough of the output for probation to compare two failures.
 REPORT_BYTES = 64 * 1024
+
+
+def exec_call(argv: Sequence[str], cwd: str, environment: str) -> Call:
+    """A command as a tool call. `environment` is the digest of what it inherits."""
+    return Call(SERVER, TOOL, {"argv": list(argv), "cwd": cwd, "environment": environment})
 
 
 def command_settings(own: ServerSettings, workspace: str) -> ServerSettings:

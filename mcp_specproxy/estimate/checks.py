@@ -9,13 +9,10 @@ from functools import partial
 from random import Random
 
 from mcp_specproxy.calls import Call, Guess, JsonObject, result_text
+from mcp_specproxy.checks.prediction.edits import edited_path, edits_project
 from mcp_specproxy.checks.prediction.knowledge import CheckKnowledge, family_of, overhead_of
 from mcp_specproxy.checks.prediction.payoff import HOOKS_COST_S, LOOKING_COST_S
-from mcp_specproxy.checks.prediction.predictor import (
-    CheckPredictor,
-    edited_path,
-    edits_project,
-)
+from mcp_specproxy.checks.prediction.predictor import CheckPredictor
 from mcp_specproxy.checks.shell import classify
 from mcp_specproxy.checks.tool import (
     DEFINITION,
@@ -112,7 +109,6 @@ class _Session:
         self._tally = Tally()
         self._driver = VirtualDriver(self._engine, self, self._tally, transcript.steps[0].at)
         self._predictor = CheckPredictor(
-            SERVER,
             self._workspace,
             project.knowledge,
             ttl=ttl_of(settings),
@@ -169,8 +165,7 @@ class _Session:
         following = next((run.seconds for run in reversed(self._coming) if run.argv == argv), None)
         seconds = latest.get(argv, latest.get(family_of(argv), 0.0)) if following is None else following
         self._launched.append(seconds)
-        is_named = classify.is_named_a_check(argv) or classify.is_formatter(argv)
-        is_served = is_named or self._project.config.exec.lists(argv)
+        is_served = classify.is_check_or_formatter(argv) or self._project.config.exec.lists(argv)
         return _SERVED if is_served else None, seconds + overhead_of(seconds)
 
     def _may_run(self, call: Call) -> bool:

@@ -17,7 +17,7 @@ from tests.clients.transcript import TranscriptWriter
 class Agent:
     def __init__(self, knowledge=None):
         self.knowledge, self.now = knowledge or CheckKnowledge(), 0.0
-        self.predictor = CheckPredictor("exec", "/p", self.knowledge, ttl=30, exists=lambda path: False)
+        self.predictor = CheckPredictor("/p", self.knowledge, ttl=30, exists=lambda path: False)
 
     def act(self, tool, seconds=0.0, **given):
         self.now += 4

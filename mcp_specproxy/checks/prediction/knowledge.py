@@ -26,6 +26,8 @@ LEARNING_RATE = 0.12
 PRIOR_EVIDENCE = 2.0
 # Per check that runs, so that about the last thirty count.
 MEMORY = 0.97
+MAX_FOLLOWERS = 8
+FOLLOWER_MEMORY = 0.85
 PAUSES_KEPT = 32
 # Seconds from one of the agent's steps to a later one, until the project has shown its own.
 USUAL_PAUSES = (3.0, 5.0, 10.0, 40.0)
@@ -68,14 +70,16 @@ class LogisticModel:
         self.evidence = dict(evidence or {})
 
     def of(self, features: Features) -> float:
+        """The chance that it happens, given these features."""
         weights = self.weights
         odds = sum(weights.get(name, 0.0) * value for name, value in features.items())
         return 1 / (1 + math.exp(-max(-30.0, min(30.0, odds))))
 
     def learn(self, features: Features, happened: bool) -> None:
-        error = happened - self.of(features)
+        error = float(happened) - self.of(features)
         for name, value in features.items():
-            evidence = self.evidence[name] = self.evidence.get(name, PRIOR_EVIDENCE) + (error * value) ** 2
+            evidence = self.evidence.get(name, PRIOR_EVIDENCE) + (error * value) ** 2
+            self.evidence[name] = evidence
             self.weights[name] = self.weights.get(name, 0.0) + LEARNING_RATE * error * value / evidence**0.5
 
 
@@ -91,7 +95,7 @@ class Check:
     runs: float = 0.0
     """With older runs counting for less."""
     followers: dict[str, float] = field(default_factory=dict)
-    """How often each check was the next to run, by `name`."""
+    """How often each check was the next to run after an edit, by `name`."""
     neighbours: dict[str, float] = field(default_factory=dict)
     """The same, with no edit between the two."""
 
@@ -107,13 +111,22 @@ class Check:
     def family(self) -> str:
         return family_of(self.argv)
 
+    def count_follower(self, follower: "Check", *, after_edit: bool) -> None:
+        """Count the check that was the next to run after this one."""
+        counts = self.followers if after_edit else self.neighbours
+        for name in counts:
+            counts[name] *= FOLLOWER_MEMORY
+        counts[follower.name] = counts.get(follower.name, 0.0) + 1
+        if len(counts) > MAX_FOLLOWERS:
+            del counts[min(counts, key=counts.__getitem__)]
+
 
 class CheckKnowledge:
     """A project's checks, the models of when and which, and the account of waste against savings."""
 
     def __init__(self, saved: JsonObject | None = None) -> None:
         saved = saved or {}
-        checks = (Check(**{**one, "argv": tuple(one["argv"])}) for one in saved.get("checks", ()))
+        checks = (Check(**{**fields, "argv": tuple(fields["argv"])}) for fields in saved.get("checks", ()))
         self.checks = {check.identity: check for check in checks}
         """The latest to run comes last."""
         self._runs = sum(check.runs for check in self.checks.values())
@@ -151,17 +164,19 @@ class CheckKnowledge:
         self.checks.pop(check.identity, None)
         check.environment = environment
         check.seconds = (check.seconds + seconds) / 2
-        check.runs = check.runs + 1
+        check.runs += 1
         self.checks[check.identity] = check
         self.quick.pop(check.family, None)
         if len(self.checks) > MAX_CHECKS:
-            del self.checks[min(self.checks.values(), key=lambda one: one.runs).identity]
+            del self.checks[min(self.checks.values(), key=lambda known: known.runs).identity]
         return check
 
     def was_quick(self, family: str) -> None:
+        """Count a run that ended too soon to be a check."""
         remember(self.quick, family, self.quick.get(family, 0) + 1, MAX_FAMILIES)
 
     def latest_of(self, family: str) -> Check | None:
+        """The check of this family that ran last."""
         return next((check for check in reversed(self.checks.values()) if check.family == family), None)
 
     def settle(self, argv: Sequence[str], saved_s: float, wasted_s: float) -> None:
@@ -203,8 +218,11 @@ class CheckKnowledge:
 
     def _pauses(self, event: str, checked: bool) -> deque[float]:
         name = f"{event} to {'check' if checked else 'edit'}"
-        return self.pauses.get(name) or self.pauses.setdefault(name, deque(USUAL_PAUSES, PAUSES_KEPT))
+        if name not in self.pauses:
+            self.pauses[name] = deque(USUAL_PAUSES, PAUSES_KEPT)
+        return self.pauses[name]
 
 
 def _overlap(seconds: float, pauses: Collection[float]) -> float:
-    return sum(pause if pause < seconds else seconds for pause in pauses) / len(pauses)
+    """How much of a run of this length fits into one of these pauses, on average."""
+    return sum(min(pause, seconds) for pause in pauses) / len(pauses)

@@ -6,7 +6,7 @@ import re
 from collections import deque
 from dataclasses import dataclass, field
 
-from mcp_specproxy.calls import JsonObject
+from mcp_specproxy.calls import JsonObject, as_object
 from mcp_specproxy.checks.prediction.knowledge import Check, CheckId, Features
 from mcp_specproxy.checks.prediction.variants import MAX_SEARCHED_CHARS, is_path, is_test_file, test_names
 
@@ -15,6 +15,9 @@ _CHECKING = re.compile(r"(?i)\b(tests?|lint\w*|build|verify|checks?|ci|fail\w*)\
 _RUNNING = re.compile(r"(?i)^\W*(re-?)?(run|verify|check|lint|validate|final)")
 # A filter hides the exit status from the agent.
 _FAILED = re.compile(r"\bFAIL(ED)?\b|\b[1-9]\d* (failed|errors?|issues)\b|\berror(\[| TS|:)|\bERROR\b")
+_EVENT_OF_TOOL = {"Read": "read", "Grep": "search", "Glob": "search", "": "stop"}
+_EVENT_OF_TOOL |= dict.fromkeys(("TodoWrite", "TaskCreate", "TaskUpdate"), "list")
+_FILE_AND_LINE = re.compile(r"([\w.-]{1,80}\.[a-z]{1,4})[:(]\d")
 _PROSE = (".md", ".mdx", ".rst", ".txt")
 _IMPORT = re.compile(r"""\s*(import\b|from \S+ import|use |#include|\)?$|(\w+ )?["'][\w./@-]+["'],?$)""")
 
@@ -25,15 +28,21 @@ def _bucket(count: int) -> int:
 
 
 def _file_kind(path: str) -> str:
-    return "prose" if path.endswith(_PROSE) else "test" if is_test_file(path) else "source"
+    if path.endswith(_PROSE):
+        return "prose"
+    return "test" if is_test_file(path) else "source"
 
 
 def _change_kind(old: str, new: str) -> str:
     before = set(old.splitlines())
     added = [line for line in new.splitlines() if line not in before]
-    if not old or not added:
-        return "removal" if old else "whole"
-    return "imports" if all(map(_IMPORT.match, added)) else "small" if len(added) < 4 else "large"
+    if not old:
+        return "whole"
+    if not added:
+        return "removal"
+    if all(map(_IMPORT.match, added)):
+        return "imports"
+    return "small" if len(added) < 4 else "large"
 
 
 @dataclass(slots=True)
@@ -63,10 +72,24 @@ class Situation:
     """What the last check printed, if it failed."""
     task: str = ""
     """The item of the agent's list that it is working on."""
+    tasks: dict[str, str] = field(default_factory=dict)
+    """The items that the agent has put on its list one by one, by their number."""
     prompt: str = ""
 
+    def used_tool(self, tool: str, given: JsonObject) -> None:
+        """Take in a step that is neither an edit nor a shell line. `given` is the input of the tool."""
+        self.event = _EVENT_OF_TOOL.get(tool, "other")
+        if tool == "TodoWrite" and isinstance(given.get("todos"), list):
+            items = [item for item in map(as_object, given["todos"]) if item.get("status") != "completed"]
+            self.task = str(items[0].get("content")) if items else ""
+        elif tool == "TaskCreate":
+            self.tasks[str(len(self.tasks) + 1)] = str(given.get("subject"))
+        elif tool == "TaskUpdate" and "status" in given:
+            is_begun = given["status"] == "in_progress"
+            self.task = self.tasks.get(str(given.get("taskId")), "") if is_begun else ""
+
     def edited(self, path: str | None, given: JsonObject) -> None:
-        """`given` is the input of the tool. `path` is None where that does not say what it changed."""
+        """Take in an edit. `given` is the tool's input. `path` is None where that names no file."""
         if self.current:
             self.previous = self.current
             self.current = set()
@@ -81,18 +104,24 @@ class Situation:
         if self.edits > 1:
             self.edit += ("same file" if path in list(self.files)[:1] else "other file",)
         if self.failure:
-            name = posixpath.basename(path)
-            blamed = self.failure
-            self.edit += ("blamed" if name in blamed else "not blamed",)
-            others = set(re.findall(r"([\w.-]{1,80}\.[a-z]{1,4})[:(]\d", blamed))
-            others -= {name, *map(posixpath.basename, list(self.files)[: self.edits - 1])}
-            self.edit += ("more blamed",) if others else ()
-        self.names = [name for name in test_names(new) if name not in old] or self.names * (self.edits > 1)
+            self.edit += self._blame(path)
+        new_names = [name for name in test_names(new) if name not in old]
+        if new_names or self.edits == 1:
+            self.names = new_names
         if path in self.files:
             self.files.remove(path)
         self.files.appendleft(path)
 
+    def _blame(self, path: str) -> tuple[str, ...]:
+        """Whether the last failure names this file, and whether it names others that are yet to be edited."""
+        name = posixpath.basename(path)
+        blame = "blamed" if name in self.failure else "not blamed"
+        named = set(_FILE_AND_LINE.findall(self.failure))
+        edited = {name, *map(posixpath.basename, list(self.files)[: self.edits - 1])}
+        return (blame, "more blamed") if named - edited else (blame,)
+
     def checked(self, check: Check, *, passed: bool) -> None:
+        """Take in the run of a check."""
         if self.edits:
             self.edits_before = self.edits
             self.edits = 0
@@ -107,18 +136,25 @@ class Situation:
         """Take in what the last check printed, and say whether that is a failure."""
         text = text[-MAX_SEARCHED_CHARS:]
         if self.last and text and (self.failure or _FAILED.search(text)):
-            self.failure, self.event, self.ran[self.last.identity] = text, "failed", False
+            self.failure = text
+            self.event = "failed"
+            self.ran[self.last.identity] = False
         return bool(self.failure)
 
     def when(self) -> Features:
         """What bears on whether any check runs before the next edit."""
-        state = "unchecked" if self.last is None else "red" if self.failure else "green"
+        if self.last is None:
+            state = "unchecked"
+        elif self.failure:
+            state = "red"
+        else:
+            state = "green"
         edits = _bucket(self.edits)
         is_edit = self.event == "edit"
         names = ["always", self.event, f"{state}, {edits} edits", f"{self.event}, {bool(self.edits)} edited"]
-        names += [f"{'just' if is_edit else 'last'} edited {trait}" for trait in self.edit if self.edits]
         if self.edits:
-            names += [f"{'fewer' if self.edits < self.edits_before else 'as many'} edits than before"]
+            names += [f"{'just' if is_edit else 'last'} edited {trait}" for trait in self.edit]
+            names.append(f"{'fewer' if self.edits < self.edits_before else 'as many'} edits than before")
         if _RUNNING.search(self.task):
             names.append("task runs something")
         elif self.task:
@@ -141,13 +177,15 @@ class Situation:
             return features | dict.fromkeys([f"variant {variant}", f"variant, rank {_bucket(rank)}"], 1.0)
         if identity in self.ran:
             names.append(f"{phase}, {'passed' if self.ran[identity] else 'failed'} before")
-            names += [f"{phase}, ran before the edit"] * (identity in self.previous)
+            if identity in self.previous:
+                names.append(f"{phase}, ran before the edit")
         else:
             names.append("not in this session" if last else "none in this session")
         if last:
             followers = last.neighbours if self.current else last.followers
             features["follows"] = 2 * followers.get(check.name, 0.0) / (sum(followers.values()) + 1)
-            names += [f"{phase}, same family"] * (check.family == last.family)
+            if check.family == last.family:
+                names.append(f"{phase}, same family")
         if targets := [word for word in check.argv[1:] if is_path(word) and word != "./..."]:
             names.append(f"{phase}, {self._aim(check.folder, targets[-1])}")
         if check.family.rpartition(" ")[2].partition(":")[0] in (self.task or self.prompt).lower():
@@ -157,6 +195,7 @@ class Situation:
         return features | dict.fromkeys(names, 1.0)
 
     def _aim(self, folder: str, target: str) -> str:
+        """Where a path among a check's arguments lies, as seen from the latest edits."""
         place = posixpath.normpath(posixpath.join(folder, target.partition("::")[0].removesuffix("...")))
         recent = list(self.files)[: max(1, self.edits)]
         if any(path == place or posixpath.dirname(path) == place for path in recent):

@@ -26,6 +26,7 @@ def test_names(text: str) -> list[str]:
 
 
 def is_path(word: str) -> bool:
+    """Whether an argument looks like a relative path."""
     return (
         not word.startswith("-") and "=" not in word and bool(re.search(r"^[\w.].*(/|\.[a-z]{1,4}$)", word))
     )
@@ -50,9 +51,10 @@ def variants(
             yield "added", (*argv, tests[0])
         return
     old, _, selected = argv[places[-1]].partition("::")
-    kind, target = _target_like(old, files, lambda path: exists(below + path))
-    if target is None:
+    found = _target_like(old, files, lambda path: exists(below + path))
+    if found is None:
         return
+    kind, target = found
     if selected and names:
         kind = "name"
         target = f"{target}::{names[0]}"
@@ -60,31 +62,38 @@ def variants(
     flag = next((at for at, word in enumerate(argv[:-1]) if word in _SELECTS_BY_NAME), None)
     if flag is None:
         yield kind, tuple(argv)
-    elif names and len(shared := posixpath.commonprefix(names).rstrip("_")) > len("test_"):
+        return
+    shared = posixpath.commonprefix(names).rstrip("_")
+    if len(shared) > len("test_"):
         yield "name", (*argv[: flag + 1], shared, *argv[flag + 2 :])
 
 
-def _target_like(old: str, files: Sequence[str], exists: Callable[[str], bool]) -> tuple[str, str | None]:
-    """What stands to the edited files as `old` stood to earlier ones, spelled as it was."""
-    start = "./" * old.startswith("./")
+def _target_like(old: str, files: Sequence[str], exists: Callable[[str], bool]) -> tuple[str, str] | None:
+    """The kind and the path of what stands to the edited files as `old` stood to earlier ones."""
+    start = "./" if old.startswith("./") else ""
     extension = posixpath.splitext(old)[1]
     if old.endswith(("/", "...")) or not extension:
-        ending = "/..." if old.endswith("...") else "/" * old.endswith("/")
         folder = posixpath.dirname(files[0])
-        return "package", start + folder + ending if folder and old != "./..." else None
+        if not folder or old == "./...":
+            return None
+        if old.endswith("..."):
+            folder += "/..."
+        elif old.endswith("/"):
+            folder += "/"
+        return "package", start + folder
     alike = [path for path in files if path.endswith(extension)]
     if not is_test_file(old):
-        return "source", start + alike[0] if alike else None
+        return ("source", start + alike[0]) if alike else None
     for path in alike:
-        if found := next((one for one in _tests_of(path, old) if one == path or exists(one)), None):
-            return "test" if found == path else "its test", start + found
-    return "test", None
+        if is_test_file(path):
+            return "test", start + path
+        if found := next(filter(exists, _tests_of(path, old)), None):
+            return "its test", start + found
+    return None
 
 
 def _tests_of(path: str, example: str) -> list[str]:
     """Where this file's tests may be, if they are named and placed as the `example` is."""
-    if is_test_file(path):
-        return [path]
     stem = posixpath.splitext(posixpath.basename(path))[0]
     folder, name = posixpath.split(example.removeprefix("./"))
     found = re.fullmatch(r"(test_)?.*?((?:_test|_spec|\.test|\.spec|Test)?\.\w+)", name)

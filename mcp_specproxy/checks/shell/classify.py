@@ -52,6 +52,7 @@ _CHECK_WORD = re.compile(
     r"(?:test|lint|check)s?(?![a-z])|(?<![a-z])(?:build|vet|clippy|verify|compile|e2e|ci)\b"
 )
 _FORMATS = re.compile(r"fmt\b|\bformat\b|\bfix\b|--write\b|^(black|isort|goimports)\b")
+_TIMEOUT_OPTION = re.compile(r"(?P<before_value>-[sk]|--signal|--kill-after)|-[sk].+|--(sig|kill|fore).+")
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _ASKS_FOR_HELP = {"--version", "--help", "-h", "-V", "version", "help"}
 
@@ -60,10 +61,8 @@ def without_timeout(argv: Words) -> tuple[tuple[str, ...], float | None]:
     """The command that `timeout` runs, and its limit in seconds. Any other command has none."""
     if posixpath.basename(argv[0]) in ("timeout", "gtimeout"):
         rest = list(argv[1:])
-        while rest and (
-            found := re.fullmatch(r"(-[sk]|--signal|--kill-after)|-[sk].+|--(sig|kill|fore).+", rest[0])
-        ):
-            del rest[: 2 if found[1] else 1]
+        while rest and (option := _TIMEOUT_OPTION.fullmatch(rest[0])):
+            del rest[: 2 if option["before_value"] else 1]
         if len(rest) > 1 and (limit := re.fullmatch(r"(\d{1,9}\.?\d*)([smhd]?)", rest[0], re.ASCII)):
             return tuple(rest[1:]), float(limit[1]) * _UNITS[limit[2]] or None
     return tuple(argv), None
@@ -73,7 +72,7 @@ def launched(argv: Words) -> list[str]:
     """The words of the program that does the work: `pytest -q` for `uv run python -m pytest -q`."""
     words = [posixpath.basename(argv[0]), *argv[1:]]
     while True:
-        prefix = next((one for one in _LAUNCHERS if tuple(words[: len(one)]) == one), ())
+        prefix = next((launcher for launcher in _LAUNCHERS if tuple(words[: len(launcher)]) == launcher), ())
         if not prefix and words[0].startswith("python") and words[1:2] == ["-m"]:
             prefix = tuple(words[:2])
         rest = words[len(prefix) :]
@@ -100,16 +99,20 @@ def family(argv: Words) -> str:
     ]
     if program in _TASK_RUNNERS:
         named = [word for word in bare if not re.search(r"^\d+$|^(?!@).*/|\.\w+$", word)]
+    elif program in _WITH_SUBCOMMANDS or _INTERPRETER.fullmatch(program):
+        named = bare[:1]
     else:
-        named = bare[:1] if program in _WITH_SUBCOMMANDS or _INTERPRETER.fullmatch(program) else []
+        named = []
     return " ".join([program, *named])
 
 
 def is_named_a_check(argv: Words) -> bool:
     """Whether its name says that it is a test, a build, a linter or a type checker."""
     name = family(argv)
-    if name.startswith(("make ", "npm ci")):
-        return name == "make all" or (name.startswith("make ") and bool(_CHECK_WORD.search(name)))
+    if name.startswith("npm ci"):
+        return False
+    if name.startswith("make "):
+        return name == "make all" or bool(_CHECK_WORD.search(name))
     return name.partition(" ")[0] in _CHECKERS or bool(_CHECK_WORD.search(name))
 
 
@@ -117,6 +120,11 @@ def is_formatter(argv: Words) -> bool:
     """Whether it looks like a formatter, which rewrites the files that need it."""
     text = " ".join([family(argv), *(word for word in argv if word.startswith("--"))])
     return bool(_FORMATS.search(text)) and not re.search(r"--check|--diff|:check|--format", text)
+
+
+def is_check_or_formatter(argv: Words) -> bool:
+    """Whether its name alone is reason to run it ahead, however quick it was last time."""
+    return is_named_a_check(argv) or is_formatter(argv)
 
 
 def is_plain_tool(program: str) -> bool:
@@ -160,8 +168,10 @@ def may_edit(command: SimpleCommand) -> bool:
         return any(re.match(r"-[a-zA-Z]*i|--in-place", word) for word in arguments)
     if program == "find":
         return "-delete" in arguments or bool({"sed", "rm", "mv", "perl"}.intersection(arguments))
-    if program in ("gh", "tee"):
-        return "checkout" in arguments if program == "gh" else not all("/tmp/" in word for word in arguments)
+    if program == "gh":
+        return "checkout" in arguments
+    if program == "tee":
+        return not all("/tmp/" in word for word in arguments)
     if program == "xargs":
         return not {"grep", "wc", "cat", "ls", "head", "echo"}.intersection(arguments)
     if program in _READERS:

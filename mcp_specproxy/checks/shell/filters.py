@@ -31,7 +31,8 @@ def cutting_filter(filters: Sequence[SimpleCommand], output: bytes) -> SimpleCom
     """The filter that would, or might, close the pipe before the end of this output. It may run `grep`."""
     flowing: bytes | None = output
     for position, command in enumerate(filters):
-        program, *arguments = posixpath.basename(command.words[0]), *command.words[1:]
+        program = posixpath.basename(command.words[0])
+        arguments = list(command.words[1:])
         if program in _READ_TO_THE_END and not any(word.startswith(("+", "-n+")) for word in arguments):
             return None
         limit = line_limit([program, *arguments])
