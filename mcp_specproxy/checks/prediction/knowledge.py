@@ -32,17 +32,6 @@ PAUSES_KEPT = 32
 # Seconds from one of the agent's steps to a later one, until the project has shown its own.
 USUAL_PAUSES = (3.0, 5.0, 10.0, 40.0)
 
-# A wasted second costs `PRICE` saved ones while this many are wasted for each that is saved. The price falls
-# fast below that ratio and rises in step above it, so a project where guessing fails gets only sure guesses.
-WASTE_PER_SAVING = 2.7
-PRICE = 0.22
-# Once a project has shown its habits, a good account is no reason to spend it on long shots.
-LEAST_PRICE = 0.12
-EXPERIENCED_RUNS = 24
-# A new project starts with this account, which lets it learn. Each check moves the account back towards it.
-FIRST_SAVED_S = 20.0
-FIRST_WASTED_S = 25.0
-ACCOUNT_MEMORY = 0.993
 # Edits must settle and a fork be synced, and observing slows the run down.
 START_S = 0.6
 OBSERVING_SHARE = 0.05
@@ -122,7 +111,7 @@ class Check:
 
 
 class CheckKnowledge:
-    """A project's checks, the models of when and which, and the account of waste against savings."""
+    """A project's checks, the models of when and which, and what running them ahead has come to."""
 
     def __init__(self, saved: JsonObject | None = None) -> None:
         saved = saved or {}
@@ -138,9 +127,7 @@ class CheckKnowledge:
         """That one check is among those that run."""
         self.pauses = {name: deque(kept, PAUSES_KEPT) for name, kept in saved.get("pauses", {}).items()}
         """By the kind of step and what followed, the seconds until then."""
-        self.saved_s, self.wasted_s = map(float, saved.get("account", (0, 0)))
-        """The recent figures, which set the price of waste."""
-        self.payoff = Payoff(saved.get("payoff"))
+        self.payoff = Payoff(saved.get("payoff"), saved.get("account", (0, 0)))
 
     def as_json(self) -> JsonObject:
         return {
@@ -149,14 +136,13 @@ class CheckKnowledge:
             "when": [self.when.weights, self.when.evidence],
             "which": [self.which.weights, self.which.evidence],
             "pauses": {name: list(kept) for name, kept in self.pauses.items()},
-            "account": [self.saved_s, self.wasted_s],
+            "account": [self.payoff.recent_saved_s, self.payoff.recent_wasted_s],
             "payoff": self.payoff.as_json(),
         }
 
     def ran(self, folder: str, argv: tuple[str, ...], environment: str, seconds: float) -> Check:
         """Count one run of a check."""
-        self.saved_s = self.saved_s * ACCOUNT_MEMORY
-        self.wasted_s = self.wasted_s * ACCOUNT_MEMORY
+        self.payoff.fade()
         self._runs = self._runs * MEMORY + 1
         for check in self.checks.values():
             check.runs *= MEMORY
@@ -181,8 +167,6 @@ class CheckKnowledge:
 
     def settle(self, argv: Sequence[str], saved_s: float, wasted_s: float) -> None:
         """Enter what watching a command, or running it ahead, has saved or wasted."""
-        self.saved_s += saved_s
-        self.wasted_s += wasted_s
         self.payoff.settle(family_of(tuple(argv)), saved_s, wasted_s)
 
     def paused(self, event: str, checked: bool, seconds: float) -> None:
@@ -192,9 +176,7 @@ class CheckKnowledge:
     @property
     def price(self) -> float:
         """What a wasted second costs now, in saved ones."""
-        ratio = (self.wasted_s + FIRST_WASTED_S) / (max(0.0, self.saved_s) + FIRST_SAVED_S)
-        price = PRICE * (ratio / WASTE_PER_SAVING) ** (2 if ratio < WASTE_PER_SAVING else 1)
-        return max(price, LEAST_PRICE * min(1.0, self._runs / EXPERIENCED_RUNS) ** 2)
+        return self.payoff.price(self._runs)
 
     def gain(self, event: str, chance: float, seconds: float, done_s: float, ttl: float) -> float:
         """The seconds that a run ahead is expected to save, less the price of the waste that is yet to come.
