@@ -6,7 +6,6 @@ from mcp_specproxy.gateway.request_table import Pending, RequestTable
 from mcp_specproxy.gateway.supervisor import Supervisor
 from mcp_specproxy.gateway.targets import Sink, Targets
 from mcp_specproxy.identity import Origin
-from mcp_specproxy.wire.handshake import SetupMessages
 from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message, as_id
 from mcp_specproxy.wire.protocol import CANCELLED, CLIENT_LEFT, INITIALIZED, PROGRESS, cancellation
 
@@ -24,8 +23,7 @@ class SharedUpstream:
         self.is_closed = False
         self.greeting: Message | None = None
         """The server's answer to `initialize`."""
-        self._setup = SetupMessages()
-        self.backend = Supervisor(name, targets, self, tasks, self._setup)
+        self.backend = Supervisor(name, targets, self, tasks)
         self._first: Sink | None = None
         self._has_had_client = False
         self._is_initialized = False
@@ -35,8 +33,8 @@ class SharedUpstream:
 
     def resume(self, opening: Message, greeting: Message | None) -> None:
         """Begin with a handshake that its client has already had answered by another upstream."""
-        self._setup.note(opening)
-        self._setup.note(Message.of(method=INITIALIZED).sent_by(opening.origin))
+        self.backend.setup.note(opening)
+        self.backend.setup.note(Message.of(method=INITIALIZED).sent_by(opening.origin))
         self.greeting = greeting
         self._is_initialized = True
 

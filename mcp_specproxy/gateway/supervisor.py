@@ -122,15 +122,13 @@ class UpstreamInstance:
 class Supervisor:
     """Starts a server when it is needed, and starts it again after a crash or a change of config."""
 
-    def __init__(
-        self, name: str, targets: Targets, client: Sink, tasks: TaskGroup, handshake: SetupMessages
-    ) -> None:
-        """Each start of the server is told the `handshake`, to which the client's own steps are added."""
+    def __init__(self, name: str, targets: Targets, client: Sink, tasks: TaskGroup) -> None:
+        self.setup = SetupMessages()
+        """The client's handshake and later settings, which each start of the server is told again."""
         self._name = name
         self._target: Callable[[], ServerTarget | None] = lambda: targets().get(name)
         self._client = client
         self._tasks = tasks
-        self._handshake = handshake
         self._questions = RequestTable[Sink](aliases_progress=False)
         """The server's requests to the client. Each start of the server may use the same ids again."""
         self._instances: list[UpstreamInstance] = []
@@ -148,7 +146,7 @@ class Supervisor:
             for instance in self._instances:
                 instance.cancel(cancelled_id(message), message)
         else:
-            self._handshake.note(message)
+            self.setup.note(message)
             if self._current:
                 self._current.submit(message)
 
@@ -169,7 +167,7 @@ class Supervisor:
             if target is None:
                 for request in subscriptions:
                     self._request(request)
-            elif subscriptions or self._handshake.is_done:
+            elif subscriptions or self.setup.is_done:
                 self._start(target).resume(subscriptions)
 
     def _request(self, request: Message) -> None:
@@ -186,11 +184,11 @@ class Supervisor:
     def _start(self, target: ServerTarget) -> UpstreamInstance:
         self._starts += 1
         instance = self._current = UpstreamInstance(
-            target, self._handshake.replay(), self._heard, self._client.drain
+            target, self.setup.replay(), self._heard, self._client.drain
         )
         self._instances.append(instance)
         self._tasks.start_soon(self._live, instance)
-        if self._handshake.is_done and self._starts > 1:
+        if self.setup.is_done and self._starts > 1:
             self._client.send(TOOLS_CHANGED)
         return instance
 
@@ -198,7 +196,7 @@ class Supervisor:
         if request is None:
             message = self._questions.translate(instance.inbox, message, keep_id=self._starts == 1)
         elif message.abridged_result is not None:
-            self._handshake.note(request)
+            self.setup.note(request)
             instance.target.backoff.succeeded()
         self._client.send(message)
 
@@ -223,6 +221,6 @@ class Supervisor:
             instance.target.backoff.failed(started_at)
             logger.warning("%s: %s", self._name, cause)
             # Subscriptions should resume unasked. A server that only ever dies waits for the next request.
-            if instance.has_served and self._handshake.is_done:
+            if instance.has_served and self.setup.is_done:
                 self._start(instance.target)
         instance.fail_pending(f"{self._name} did not answer: {cause}")

@@ -15,7 +15,6 @@ from mcp_specproxy.gateway.merged.catalog import prefixed
 from mcp_specproxy.gateway.merged.routing import Merged
 from mcp_specproxy.gateway.supervisor import Supervisor
 from mcp_specproxy.gateway.targets import Backoff
-from mcp_specproxy.wire.handshake import SetupMessages
 from mcp_specproxy.wire.message import Message
 from mcp_specproxy.wire.transport import Closed, Mailbox
 from tests.gateway.running import notes, value
@@ -118,7 +117,7 @@ async def test_a_server_that_is_slow_to_start_holds_up_nobody_and_joins_later(mo
     async with anyio.create_task_group() as tasks:
         merged = Merged(
             lambda: servers,
-            lambda name, client: Supervisor(name, lambda: servers, client, tasks, SetupMessages()),
+            lambda name, client: Supervisor(name, lambda: servers, client, tasks),
             inbox,
             tasks,
         )

@@ -73,7 +73,7 @@ def check_stateless(body: Message) -> None:
 
 def check_mirrored(request: HttpRequest, body: Message, mirror: Mirror) -> None:
     """A load balancer may have acted on the headers, so they must say what the body says."""
-    expected = mirror.typed_values(body)
+    expected = mirror.values(body)
     for name in (*expected, *mirror.marked(body)):
         given = request.headers.get(name)
         if not _agrees(given, expected.get(name)):

@@ -3,6 +3,7 @@
 import anyio
 from anyio.abc import TaskGroup
 
+from mcp_specproxy.bounded import remember
 from mcp_specproxy.calls import OBSERVE_TOOL, JsonObject, as_object
 from mcp_specproxy.errors import report_fault
 from mcp_specproxy.gateway.merged.catalog import (
@@ -27,6 +28,7 @@ from mcp_specproxy.wire.protocol import (
     LISTEN,
     cancelled_id,
     is_modern,
+    task_of,
 )
 
 # A client polls its recent tasks; the owners of older ones are forgotten.
@@ -106,12 +108,8 @@ class MergedRouter:
             return Message.failure(request.id, f"{shown} is not among the {kind.field}", INVALID_PARAMS)
         member, own_name = owner
         reply = await member.ask(request.with_value(own_name, *path, "name"))
-        result = reply.abridged_result or {}
-        task_id = (as_object(result.get("task")) or result).get("taskId")
-        if isinstance(task_id, str):
-            self._task_owners[task_id] = member
-            if len(self._task_owners) > MAX_TASKS:
-                del self._task_owners[next(iter(self._task_owners))]
+        if task := task_of(reply.abridged_result or {}):
+            remember(self._task_owners, task["taskId"], member, MAX_TASKS)
         return reply
 
     async def _by_uri(self, request: Message, uri: str) -> Message:

@@ -16,7 +16,8 @@ class Subscriptions:
 
     def __init__(self, client: Sink) -> None:
         self._client = client
-        self._verdicts: dict[RequestId | None, dict[MergedMember, Mailbox]] = {}
+        self._answers: dict[RequestId | None, dict[MergedMember, Mailbox]] = {}
+        """By subscription, what each member says of it: an acknowledgement if it accepts, then a reply."""
         self._held: dict[RequestId | None, list[Message]] = {}
 
     def send(self, message: Message) -> None:
@@ -30,29 +31,35 @@ class Subscriptions:
         await self._client.drain()
 
     def acknowledged(self, member: MergedMember, message: Message) -> None:
-        if box := self._verdicts.get(as_id(message.meta.get(SUBSCRIPTION_KEY)), {}).get(member):
+        """Note that a member has accepted its part of a subscription."""
+        if box := self._answers.get(as_id(message.meta.get(SUBSCRIPTION_KEY)), {}).get(member):
             box.send(message)
 
     async def listen(self, request: Message, members: Sequence[MergedMember]) -> Message:
-        """Ends when any member's accepted subscription does, so that the client opens a whole one again."""
-        verdicts = self._verdicts[request.id] = {member: Mailbox() for member in members}
-        held = self._held[request.id] = []
-        endings = {member: Mailbox() for member in members}
+        """Subscribe at each member, and return the reply that ends the subscription.
+
+        It ends as soon as any accepted part does, so that the client opens a whole one again.
+        """
+        boxes = {member: Mailbox() for member in members}
+        held: list[Message] = []
+        self._answers[request.id] = boxes
+        self._held[request.id] = held
         ended = Mailbox()
 
         async def subscribe(member: MergedMember) -> None:
-            reply = await member.ask(request)
-            verdicts[member].send(reply)
-            endings[member].send(reply)
+            boxes[member].send(await member.ask(request))
 
         async def await_end(member: MergedMember) -> None:
-            ended.send(await endings[member].receive())
+            while True:
+                answer = await boxes[member].receive()
+                if answer.is_reply:
+                    ended.send(answer)
 
         try:
             async with anyio.create_task_group() as tasks:
                 for member in members:
                     tasks.start_soon(subscribe, member)
-                answers = await from_each(members, lambda member: verdicts[member].receive())
+                answers = await from_each(members, lambda member: boxes[member].receive())
                 accepted = {member: answer.params for member, answer in answers.items() if answer.method}
                 filters = union(params.get("notifications") for params in accepted.values())
                 params = {"_meta": {SUBSCRIPTION_KEY: request.id}, "notifications": filters}
@@ -65,5 +72,5 @@ class Subscriptions:
                 tasks.cancel_scope.cancel()
             return reply
         finally:
-            self._verdicts.pop(request.id, None)
+            self._answers.pop(request.id, None)
             self._held.pop(request.id, None)

@@ -42,7 +42,10 @@ def header_bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def encode(value: str) -> str:
+def encode(value: str | int | float) -> str:
+    """A value as a header carries it: in base64 unless it is plain ASCII."""
+    if not isinstance(value, str):
+        return json.dumps(value)
     if _PLAIN.fullmatch(value) and not _ENCODED.fullmatch(value):
         return value
     return f"=?base64?{base64.b64encode(value.encode(errors='replace')).decode()}?="
@@ -63,14 +66,8 @@ class Mirror:
     def __init__(self) -> None:
         self._tools: dict[str, dict[str, Path]] = {}
 
-    def values(self, request: Message) -> dict[str, str]:
-        """The headers that a request of the newer era needs, by lower-case name, not yet encoded."""
-        return {
-            name: v if isinstance(v, str) else json.dumps(v) for name, v in self.typed_values(request).items()
-        }
-
-    def typed_values(self, request: Message) -> dict[str, str | int | float]:
-        """The same, with numbers and booleans as the body has them."""
+    def values(self, request: Message) -> dict[str, str | int | float]:
+        """The values of the headers that a request of the newer era needs, by lower-case name."""
         method = request.method or ""
         values: dict[str, str | int | float] = {
             VERSION_HEADER: str(request.meta[VERSION_KEY]),
@@ -79,23 +76,22 @@ class Mirror:
         name = request.params.get(_NAMED_BY.get(method, ""))
         if isinstance(name, str):
             values["mcp-name"] = name
-            for header, path in self._tools.get(name, {}).items() if method == "tools/call" else ():
-                value = request.params.get("arguments")
-                for key in path:
-                    value = as_object(value).get(key)
-                if isinstance(value, float) and value.is_integer():
-                    value = int(value)
-                if isinstance(value, str | int | float):
-                    values[header] = value
+        for header, path in self.marked(request).items():
+            value = request.params.get("arguments")
+            for key in path:
+                value = as_object(value).get(key)
+            if isinstance(value, float) and value.is_integer():
+                value = int(value)
+            if isinstance(value, str | int | float):
+                values[header] = value
         return values
 
-    def marked(self, request: Message) -> list[str]:
-        """The headers that the called tool has marks for, whether or not the call has their arguments."""
-        return (
-            list(self._tools.get(str(request.params.get("name")), ()))
-            if request.method == "tools/call"
-            else []
-        )
+    def marked(self, request: Message) -> dict[str, Path]:
+        """The headers that the called tool has marks for, each with the path to its argument."""
+        name = request.params.get("name")
+        if request.method != "tools/call" or not isinstance(name, str):
+            return {}
+        return self._tools.get(name, {})
 
     def learn(self, reply: Message) -> Message:
         """The reply without the tools whose marks are invalid, as the protocol demands of an HTTP client."""
@@ -123,9 +119,9 @@ class Mirror:
         return True
 
 
-def _is_primitive(kind: Any) -> bool:
-    kinds = kind if isinstance(kind, list) else [kind]
-    return all(one in ("string", "integer", "boolean", "null") for one in kinds)
+def _is_primitive(declared: Any) -> bool:
+    kinds = declared if isinstance(declared, list) else [declared]
+    return all(kind in ("string", "integer", "boolean", "null") for kind in kinds)
 
 
 def _marked(schema: Any, path: Path | None) -> Iterator[tuple[Path | None, JsonObject]]:
