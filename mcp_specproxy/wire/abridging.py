@@ -28,7 +28,10 @@ def parse_abridged(raw: bytes) -> Any:
     Raises:
         ValueError: it is not JSON.
     """
-    if len(raw) <= MAX_PARSED_BYTES or (scanner := Scanner(raw)).next_byte != b"{":
+    if len(raw) <= MAX_PARSED_BYTES:
+        return load(raw)
+    scanner = Scanner(raw)
+    if scanner.next_byte != b"{":
         return load(raw)
     body: JsonObject = {}
     for key in scanner.members():
@@ -46,6 +49,11 @@ def _read_outcome(scanner: Scanner) -> JsonObject:
     members: JsonObject = {}
     digests: dict[str, str] = {}
     for key in scanner.members():
+        if scanner.bytes_left <= MAX_PARSED_BYTES:
+            members[key] = load(scanner.skip())
+            continue
+        # Only reading a value shows its size. A small one is then parsed again, which costs less than a
+        # second pass over a large one would.
         start = scanner.position
         members[key] = _Beginning(scanner).read()
         value = scanner.since(start)
@@ -95,7 +103,7 @@ class _Beginning:
         return items
 
     def _string(self) -> Any:
-        """A long string gets half of the room, so that an image leaves some to the text after it."""
+        """Parse a string, up to half of the room that is left: an image leaves some to the text after it."""
         kept = _WHOLE_ESCAPES.match(self._scanner.skip()[: max(self._text_left // 2, MIN_STRING_BYTES)])
         assert kept
         self._text_left -= kept.end()

@@ -49,6 +49,10 @@ class Scanner:
     def next_byte(self) -> bytes:
         return self._raw[self.position : self.position + 1]
 
+    @property
+    def bytes_left(self) -> int:
+        return len(self._raw) - self.position
+
     def skip(self) -> memoryview:
         """Move past the value at the position, and return its bytes."""
         start = self.position
