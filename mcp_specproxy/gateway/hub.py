@@ -57,13 +57,15 @@ class Hub:
 
     def failing(self) -> dict[str, int]:
         """By server, the number of tenants for whom it keeps failing."""
-        counts: dict[str, int] = {}
+        counts = {name: 0 for targets in self._targets.values() for name in targets}
         for targets in self._targets.values():
             for name, target in targets.items():
-                counts[name] = counts.get(name, 0) + target.backoff.is_failing
+                if target.backoff.is_failing:
+                    counts[name] += 1
         return counts
 
     def connect(self, tenant: str, server: str | None, client: Sink) -> SessionBackend:
+        """Give a client a backend for one of its tenant's servers; or, with None, for all of them merged."""
         if server is None:
             return self.merged(tenant, client)
         return Switch(server, lambda name: self._upstreams.get((tenant, name)), client)
@@ -90,6 +92,7 @@ class Hub:
         return self._targets.get(tenant, {})
 
     def reconfigure(self, plan: Plan) -> None:
+        """Apply a plan. A server whose settings have not changed keeps its upstreams."""
         self._directories = {name: self._directories.get(name, Directory(now)) for name in plan.routes}
         self._targets = {
             tenant: {name: self._target(route, plan.config) for name, route in routes.items()}
@@ -99,12 +102,11 @@ class Hub:
         self._upstreams = {}
         for tenant, targets in self._targets.items():
             for name, target in targets.items():
-                is_unchanged = (tenant, name) in old and old[tenant, name].target is target
-                self._upstreams[tenant, name] = (
-                    old.pop((tenant, name))
-                    if is_unchanged
-                    else Upstreams(name, target, partial(self._targets_of, tenant), self._tasks)
-                )
+                key = (tenant, name)
+                if key in old and old[key].target is target:
+                    self._upstreams[key] = old.pop(key)
+                else:
+                    self._upstreams[key] = Upstreams(target, partial(self._targets_of, tenant), self._tasks)
         for upstreams in old.values():
             upstreams.close()
 

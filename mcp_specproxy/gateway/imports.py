@@ -19,7 +19,7 @@ REACHING = ("command", "args", "env", "cwd", "url", "headers", "transport")
 
 
 def imported_servers(path: Path) -> dict[str, ServerSettings]:
-    """An entry that cannot be used is reported and left out, so that the others work.
+    """Read the servers of a client's file. An entry that cannot be used is reported and left out.
 
     Raises:
         UserError: the file is missing, does not parse, or has no servers.

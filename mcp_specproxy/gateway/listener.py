@@ -34,8 +34,8 @@ FLUSH_S = 2
 BACKLOG = 2048
 
 
-def make_room() -> None:
-    """Call on the event loop, once everything is imported."""
+def _tune_process() -> None:
+    """Raise the limits on threads and files, and collect garbage less often. Call after the imports."""
     anyio.to_thread.current_default_thread_limiter().total_tokens = THREADS
     gc.freeze()
     gc.set_threshold(YOUNG_OBJECTS)
@@ -50,12 +50,16 @@ def make_room() -> None:
 
 
 async def serve_http(plan: Plan, read: Callable[[], Plan], state: Path, host: str, port: int) -> None:
-    """Raises `UserError` if the plan may not, or cannot, be served at this address."""
+    """Serve a plan until a signal comes. `read` reads it again when its files change.
+
+    Raises:
+        UserError: the plan may not, or cannot, be served at this address.
+    """
     rules = _rules(plan, host)
     with _bind(host, port) as listener:
         address = listener.getsockname()[:2]
         async with open_hub(plan, state, address) as hub, anyio.create_task_group() as tasks:
-            sessions = Sessions(rules, lambda to, client: hub.connect(to.caller.tenant, to.server, client))
+            sessions = Sessions(rules, lambda to, client: hub.connect(to.principal.tenant, to.server, client))
             hub.metrics.watch(
                 upstream_failing=hub.failing,
                 store=lambda: {hub.store: 1},
@@ -69,7 +73,7 @@ async def serve_http(plan: Plan, read: Callable[[], Plan], state: Path, host: st
                 hub.reconfigure(new)
                 sessions.reconfigure(rules)
 
-            make_room()
+            _tune_process()
             tasks.start_soon(sessions.sweep)
             tasks.start_soon(follow, plan, read, apply)
             logger.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, address[1])
@@ -123,7 +127,7 @@ class _DrainingServer(uvicorn.Server):
         self._deadline = float("inf")
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """A second signal ends the drain."""
+        """Begin to drain. A second signal ends the drain."""
         patience = 0 if self._endpoint.is_draining else self._sessions.rules.settings.drain_timeout
         self._endpoint.is_draining = True
         self._deadline = time.monotonic() + patience

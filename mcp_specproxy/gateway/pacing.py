@@ -19,11 +19,13 @@ class Pacer:
 
     def __init__(self) -> None:
         self.is_overloaded = False
-        self._lag = self._next_turn = 0.0
+        self._lag = 0.0
+        self._next_turn = 0.0
         self._queue = anyio.Lock()
         self._tenants: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
     async def watch(self) -> None:
+        """Measure how late the event loop runs, until cancelled."""
         while True:
             due = anyio.current_time() + PROBE_S
             await anyio.sleep_until(due)
@@ -34,7 +36,7 @@ class Pacer:
         self.is_overloaded = self._lag > (RECOVERED_LAG_S if self.is_overloaded else OVERLOAD_LAG_S)
 
     async def wait_turn(self, tenant: str) -> None:
-        """Each tenant has one place in the queue, however many sessions it has."""
+        """Wait until this tenant may predict. It has one place in the queue, however many sessions."""
         if self.is_overloaded:
             async with self._tenants[tenant], self._queue:
                 while self.is_overloaded and anyio.current_time() < self._next_turn:

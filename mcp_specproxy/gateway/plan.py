@@ -6,7 +6,6 @@ import signal
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from operator import attrgetter
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from mcp_specproxy.config.gateway import LOCAL_TENANT, Credentials, TenantSettin
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.config.servers import ServerSettings
+from mcp_specproxy.config.syntax import matches_any
 from mcp_specproxy.errors import UserError, logger
 from mcp_specproxy.gateway.imports import REACHING, imported_servers
 from mcp_specproxy.predict.patterns.storage import COMMON_SCOPE
@@ -43,7 +43,7 @@ _FIXED = ("store", "gateway.host", "gateway.port")
 
 
 def without_secrets(environ: Mapping[str, str], secrets: Iterable[str]) -> dict[str, str]:
-    """Leaves out each variable that one of `secrets` was made from."""
+    """An environment without each variable that one of `secrets` was made from."""
     secrets = list(secrets)
     words = {word for secret in secrets for word in (secret, *secret.split())}
 
@@ -76,7 +76,7 @@ class Plan:
 
 
 def read_plan(path: Path | None, imports: Sequence[Path]) -> Plan:
-    """Raises `UserError` for a config that cannot be served."""
+    """Load the config and the files that it imports. Raises `UserError` if they cannot be served."""
     files = _digests([path] if path else [])
     config = load_config(path)
     config.require("gateway")
@@ -95,8 +95,10 @@ def read_plan(path: Path | None, imports: Sequence[Path]) -> Plan:
 
 
 def _servers(config: Config, imports: Sequence[Path]) -> dict[str, ServerSettings]:
-    """The config can set the policy of an imported server, or replace it."""
-    imported = {name: one for path in imports for name, one in imported_servers(path.absolute()).items()}
+    """All servers that can be reached. The config can set the policy of an imported one, or replace it."""
+    imported: dict[str, ServerSettings] = {}
+    for path in imports:
+        imported |= imported_servers(path.absolute())
     spelled = {config.spelling(name) for name in imported}
     servers = {}
     for name in [*(name for name in config.servers if name not in spelled), *imported]:
@@ -106,31 +108,39 @@ def _servers(config: Config, imports: Sequence[Path]) -> dict[str, ServerSetting
             logger.warning("%s is left out: %s", name, error)
             continue
         if name in imported and not (settings.command or settings.url):
-            given = {key: value for key in REACHING if (value := getattr(imported[name], key))}
-            given |= {key: given.get(key, {}) | getattr(settings, key) for key in ("env", "headers")}
-            settings = settings.model_copy(update=given)
+            settings = _reached_like(imported[name], settings)
         if settings.command or settings.url:
             servers[name] = settings
     return servers
 
 
+def _reached_like(imported: ServerSettings, settings: ServerSettings) -> ServerSettings:
+    """The config's settings for a server, with the way to reach it that an imported entry gives."""
+    given = {key: getattr(imported, key) for key in REACHING if getattr(imported, key)}
+    given["env"] = imported.env | settings.env
+    given["headers"] = imported.headers | settings.headers
+    return settings.model_copy(update=given)
+
+
 def _routes(
     config: Config, name: str, tenant: TenantSettings | None, servers: Mapping[str, ServerSettings]
 ) -> dict[str, Route]:
-    globs, credentials = (tenant.servers, tenant.credentials) if tenant else (("*",), {})
+    globs = [glob.lower() for glob in tenant.servers] if tenant else ["*"]
+    credentials = tenant.credentials if tenant else {}
     # Passed over, a misspelt name would leave the tenant with the server's own credentials.
     if unknown := credentials.keys() - servers.keys() - config.servers.keys():
         raise UserError(f"tenants.{name}.credentials: there is no server {min(unknown)!r}")
-    allowed = [server for server in servers if any(fnmatchcase(server.lower(), one.lower()) for one in globs)]
+    allowed = [server for server in servers if matches_any(server.lower(), globs)]
     closed = [settings for server, settings in servers.items() if server not in allowed]
     inherited = without_secrets(os.environ, _secrets_from(name, config, closed))
-    return {
-        server: Route(name, server, _with(servers[server], credentials.get(server, Credentials())), inherited)
-        for server in allowed
-    }
+    routes = {}
+    for server in allowed:
+        settings = _with_credentials(servers[server], credentials.get(server, Credentials()))
+        routes[server] = Route(name, server, settings, inherited)
+    return routes
 
 
-def _with(settings: ServerSettings, credentials: Credentials) -> ServerSettings:
+def _with_credentials(settings: ServerSettings, credentials: Credentials) -> ServerSettings:
     headers = {
         name.lower(): value for name, value in (*settings.headers.items(), *credentials.headers.items())
     }
@@ -143,7 +153,8 @@ def _secrets_from(name: str, config: Config, closed: list[ServerSettings]) -> It
     holders: list[ServerSettings | Credentials] = [*closed]
     for other, tenant in config.tenants.items():
         yield from tenant.token
-        holders += tenant.credentials.values() if other != name else ()
+        if other != name:
+            holders += tenant.credentials.values()
     for holder in holders:
         yield from (*holder.env.values(), *holder.headers.values())
     for server in closed:
@@ -155,7 +166,8 @@ async def follow(plan: Plan, read: Callable[[], Plan], apply: Callable[[Plan], N
     hangups: list[int] = []
     if hasattr(signal, "SIGHUP"):
         signal.signal(signal.SIGHUP, lambda number, _: hangups.append(number))
-    applied = seen = plan.files
+    applied = plan.files
+    seen = plan.files
     while True:
         await anyio.sleep(POLL_S)
         before = seen
@@ -171,12 +183,12 @@ async def follow(plan: Plan, read: Callable[[], Plan], apply: Callable[[Plan], N
         except UserError as error:
             logger.warning("the config was not reloaded: %s", error)
             continue
-        if fixed := [
-            name for name in _FIXED if attrgetter(name)(new.config) != attrgetter(name)(plan.config)
-        ]:
+        fixed = [name for name in _FIXED if attrgetter(name)(new.config) != attrgetter(name)(plan.config)]
+        if fixed:
             logger.warning("a change of %s takes a restart", " and ".join(fixed))
         logger.info("the config was reloaded")
-        applied = seen = new.files
+        applied = new.files
+        seen = new.files
         plan = new
 
 

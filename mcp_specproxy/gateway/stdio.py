@@ -22,6 +22,7 @@ LAST_REPLIES_S = 15.0
 
 
 async def serve_stdio(plan: Plan, read: Callable[[], Plan], state: Path, tenant: str | None) -> None:
+    """Serve a tenant's servers on the standard streams, until the client closes them or a signal comes."""
     tenant = tenant or LOCAL_TENANT
     if tenant not in plan.routes:
         raise UserError(f"--tenant must be one of {', '.join(plan.routes)}")
@@ -54,7 +55,7 @@ async def _pump(client: Stdio, backend: Merged) -> None:
 
 
 def _stop_on_signal(scope: anyio.CancelScope) -> None:
-    """The handlers stay, as clients follow one signal with another."""
+    """Cancel a scope on SIGINT or SIGTERM. The handlers stay, as clients follow one signal with another."""
     stop = asyncio.get_running_loop().call_soon_threadsafe
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, lambda *_: stop(scope.cancel))

@@ -41,7 +41,7 @@ class UpstreamInstance:
         self.has_served = False
         self._on_message = on_message
         self._drain = drain
-        self._pending: dict[RequestId, Message] = {}
+        self._pending: dict[RequestId | None, Message] = {}
         self._acknowledged: set[RequestId | None] = set()
         self._replay = deque(replay)
         self._replaying: Message | None = None
@@ -50,6 +50,7 @@ class UpstreamInstance:
         self._replay_next()
 
     def submit(self, message: Message) -> None:
+        """Queue a client's message for the server, behind the replayed handshake."""
         if message.id is not None:
             self._pending[message.id] = message
         if self._replaying:
@@ -57,9 +58,9 @@ class UpstreamInstance:
         else:
             self.inbox.send(message)
 
-    def cancel(self, request_id: RequestId | None, notice: Message) -> None:
-        if request_id is not None and request_id in self._pending:
-            del self._pending[request_id]
+    def cancel(self, notice: Message) -> None:
+        """Pass on a cancellation, if it names a request that this instance has."""
+        if self._pending.pop(cancelled_id(notice), None):
             self.submit(notice)
             self._end_if_done()
 
@@ -89,6 +90,7 @@ class UpstreamInstance:
         await self._drain()
 
     def send(self, message: Message) -> None:
+        """Pass on a message of the server, unless it concerns only the replay."""
         if message.method == ACKNOWLEDGED and as_id(message.meta.get(SUBSCRIPTION_KEY)) in self._acknowledged:
             return
         if message.method:
@@ -98,15 +100,17 @@ class UpstreamInstance:
                 self.inbox.close("it refused the handshake")
             else:
                 self._replay_next()
-        elif message.id is not None and (request := self._pending.pop(message.id, None)):
-            self.has_served |= message.abridged_result is not None
+        elif request := self._pending.pop(message.id, None):
+            if message.abridged_result is not None:
+                self.has_served = True
             self._on_message(self, message, request)
             self._end_if_done()
 
     def _replay_next(self) -> None:
         self._replaying = None
         while self._replay:
-            self.inbox.send(step := self._replay.popleft())
+            step = self._replay.popleft()
+            self.inbox.send(step)
             if step.is_request:
                 self._replaying = step
                 return
@@ -126,7 +130,7 @@ class Supervisor:
         self.setup = SetupMessages()
         """The client's handshake and later settings, which each start of the server is told again."""
         self._name = name
-        self._target: Callable[[], ServerTarget | None] = lambda: targets().get(name)
+        self._targets = targets
         self._client = client
         self._tasks = tasks
         self._questions = RequestTable[Sink](aliases_progress=False)
@@ -144,7 +148,7 @@ class Supervisor:
             self._request(message)
         elif message.method == CANCELLED:
             for instance in self._instances:
-                instance.cancel(cancelled_id(message), message)
+                instance.cancel(message)
         else:
             self.setup.note(message)
             if self._current:
@@ -160,8 +164,10 @@ class Supervisor:
             instance.inbox.close("the session was closed")
 
     def reconfigured(self) -> None:
+        """Retire the running instance if its settings have changed, and move its subscriptions."""
         old = self._current
-        if old and old.target is not (target := self._target()):
+        target = self._targets().get(self._name)
+        if old and old.target is not target:
             self._current = None
             subscriptions = old.retire()
             if target is None:
@@ -173,26 +179,27 @@ class Supervisor:
     def _request(self, request: Message) -> None:
         if self._current:
             self._current.submit(request)
-        elif self._is_closed or not (target := self._target()):
+            return
+        target = self._targets().get(self._name)
+        if self._is_closed or target is None:
             self._client.send(Message.failure(request.id, f"{self._name} is no longer served"))
-        elif (wait := target.backoff.remaining()) > PATIENCE_S:
-            text = f"{self._name} keeps failing, and is started again in {wait:.0f} s"
+        elif target.backoff.remaining() > PATIENCE_S:
+            text = f"{self._name} keeps failing, and is started again in {target.backoff.remaining():.0f} s"
             self._client.send(Message.failure(request.id, text))
         else:
             self._start(target).submit(request)
 
     def _start(self, target: ServerTarget) -> UpstreamInstance:
         self._starts += 1
-        instance = self._current = UpstreamInstance(
-            target, self.setup.replay(), self._heard, self._client.drain
-        )
+        instance = UpstreamInstance(target, self.setup.replay(), self._on_message, self._client.drain)
+        self._current = instance
         self._instances.append(instance)
-        self._tasks.start_soon(self._live, instance)
+        self._tasks.start_soon(self._run, instance)
         if self.setup.is_done and self._starts > 1:
             self._client.send(TOOLS_CHANGED)
         return instance
 
-    def _heard(self, instance: UpstreamInstance, message: Message, request: Message | None) -> None:
+    def _on_message(self, instance: UpstreamInstance, message: Message, request: Message | None) -> None:
         if request is None:
             message = self._questions.translate(instance.inbox, message, keep_id=self._starts == 1)
         elif message.abridged_result is not None:
@@ -200,9 +207,9 @@ class Supervisor:
             instance.target.backoff.succeeded()
         self._client.send(message)
 
-    async def _live(self, instance: UpstreamInstance) -> None:
+    async def _run(self, instance: UpstreamInstance) -> None:
         await anyio.sleep(instance.target.backoff.remaining())
-        on_gone = partial(self._gone, instance, time.monotonic())
+        on_gone = partial(self._on_gone, instance, time.monotonic())
         try:
             await instance.target.relay(instance, on_gone)
         except Exception as error:
@@ -215,7 +222,7 @@ class Supervisor:
             self._instances.remove(instance)
             self._questions.cancel_all(instance.inbox)
 
-    def _gone(self, instance: UpstreamInstance, started_at: float, cause: str) -> None:
+    def _on_gone(self, instance: UpstreamInstance, started_at: float, cause: str) -> None:
         if self._current is instance and not self._is_closed:
             self._current = None
             instance.target.backoff.failed(started_at)

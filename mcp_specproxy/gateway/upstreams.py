@@ -39,20 +39,21 @@ class _Kept:
 class Upstreams:
     """The upstreams of one target that outlast a session, and the conversations that they are kept for."""
 
-    def __init__(self, name: str, target: ServerTarget, targets: Targets, tasks: TaskGroup) -> None:
+    def __init__(self, target: ServerTarget, targets: Targets, tasks: TaskGroup) -> None:
         self.target = target
         self.meta_keys = MetaKeys(target.settings.ignore_meta)
-        self._name = name
         self._targets = targets
         self._tasks = tasks
         self._kept: dict[Hashable, _Kept] = {}
         """In the order of their last use."""
         self._holders: Counter[SharedUpstream] = Counter()
-        self._counted = float("-inf"), Counter[SharedUpstream]()
+        """By upstream, the number of keys that it is kept under."""
+        self._counted_load: Counter[SharedUpstream] = Counter()
+        self._counted_at = float("-inf")
         self._pools: dict[Hashable, list[SharedUpstream]] = {}
 
     def new(self, *, is_pooled: bool = False) -> SharedUpstream:
-        return SharedUpstream(self._name, self._targets, self._tasks, is_pooled=is_pooled)
+        return SharedUpstream(self.target.route.name, self._targets, self._tasks, is_pooled=is_pooled)
 
     def holds(self, upstream: SharedUpstream) -> bool:
         return upstream in self._holders
@@ -62,6 +63,7 @@ class Upstreams:
         return kept.upstream if kept and not kept.upstream.is_closed else None
 
     def keep(self, key: Hashable, upstream: SharedUpstream) -> None:
+        """Keep an upstream running under this key, in place of any other."""
         self._holders[upstream] += 1
         self.release(key)
         self._kept[key] = _Kept(upstream)
@@ -69,6 +71,7 @@ class Upstreams:
             self.release(next(iter(self._kept)))
 
     def release(self, key: Hashable) -> None:
+        """Forget a key. Its upstream is closed if no other key or session needs it."""
         if kept := self._kept.pop(key, None):
             self._holders[kept.upstream] -= 1
             if not self._holders[kept.upstream]:
@@ -78,50 +81,67 @@ class Upstreams:
 
     def pooled(self, kind: Hashable, conversation: Hashable | None) -> tuple[SharedUpstream, bool]:
         """A pooled upstream for clients of one kind, and whether it is new. A conversation keeps its own."""
-        pool = self._pools[kind] = [one for one in self._pools.get(kind, ()) if not one.is_closed]
+        pool = [upstream for upstream in self._pools.get(kind, ()) if not upstream.is_closed]
+        self._pools[kind] = pool
         key = (kind, conversation)
-        chosen = pool[0] if pool else None
-        if conversation is not None:
-            own = self.kept(key)
-            room = 1 if self.target.is_serial else SHARED_BY
-            if own and room > 1:
-                chosen = own
-            else:
-                load = self._load(but=key) if room == 1 else self._recent_load()
-                chosen = next((one for one in (own, *pool) if one and load[one] < room), None)
-                if chosen is None and len(pool) >= self.target.settings.pool:
-                    chosen = own or min(pool, key=load.__getitem__)
+        chosen = next(iter(pool), None) if conversation is None else self._choose(pool, key)
+        is_new = chosen is None
         if chosen is None:
-            pool.append(self.new(is_pooled=True))
-        self.keep(key, chosen or pool[-1])
-        return chosen or pool[-1], chosen is None
+            chosen = self.new(is_pooled=True)
+            pool.append(chosen)
+        self.keep(key, chosen)
+        return chosen, is_new
+
+    def _choose(self, pool: list[SharedUpstream], key: Hashable) -> SharedUpstream | None:
+        """The upstream of a pool that a conversation should use, or None if another is to be started."""
+        own = self.kept(key)
+        if self.target.is_serial:
+            room = 1
+            load = self._load(but=key)
+        elif own:
+            return own
+        else:
+            room = SHARED_BY
+            load = self._recent_load()
+        for upstream in (own, *pool):
+            if upstream and load[upstream] < room:
+                return upstream
+        if len(pool) < self.target.settings.pool:
+            return None
+        return own or min(pool, key=load.__getitem__)
 
     def _recent_load(self) -> Counter[SharedUpstream]:
-        """Counting takes a millisecond for a thousand conversations, and here it need not be exact."""
-        if monotonic() - self._counted[0] > RECOUNT_S:
-            self._counted = monotonic(), self._load(but=None)
-        return self._counted[1]
+        """The load as it was a moment ago. Counting takes a millisecond for a thousand conversations."""
+        if monotonic() - self._counted_at > RECOUNT_S:
+            self._counted_at = monotonic()
+            self._counted_load = self._load(but=None)
+        return self._counted_load
 
     def _load(self, but: Hashable) -> Counter[SharedUpstream]:
+        """By upstream, the number of conversations that have lately used it, apart from the key `but`."""
         load = Counter[SharedUpstream]()
         since = monotonic() - ACTIVE_S
         for key, kept in reversed(self._kept.items()):
             if kept.used_at < since:
                 break
-            load[kept.upstream] += key != but and isinstance(key, tuple) and key[-1] is not None
+            # A key that ends in None stands for a handshake, and for nobody's calls.
+            if key != but and isinstance(key, tuple) and key[-1] is not None:
+                load[kept.upstream] += 1
         return load
 
     def sweep(self) -> None:
         """Release what has been idle too long, and the least recent of too many that no session uses."""
         limits = self.target.limits
-        too_many = sum(not upstream.clients for upstream in self._holders) - limits.max_upstreams
+        unused = [upstream for upstream in self._holders if not upstream.clients]
+        too_many = len(unused) - limits.max_upstreams
         for key, kept in list(self._kept.items()):
             is_idle = monotonic() - kept.used_at > limits.idle_timeout
             if not is_idle and too_many <= 0:
                 break
             if is_idle or not kept.upstream.clients:
                 self.release(key)
-                too_many -= kept.upstream.is_closed
+                if kept.upstream.is_closed:
+                    too_many -= 1
         self._pools = {kind: pool for kind, pool in self._pools.items() if any(map(self.holds, pool))}
 
     def close(self) -> None:
@@ -147,9 +167,13 @@ class Switch:
         self._opening: Message | None = None
         self._origin: Origin | None = None
         self._terms = ""
+        """A digest of the client's handshake. Only clients with the same terms share an upstream."""
         self._asked = frozenset[str]()
-        """A digest of the client's handshake, and what it lets a server ask."""
-        self._is_settled = self._needs_own = self._is_closed = False
+        """The kinds of question that the client lets a server ask."""
+        self._is_settled = False
+        """Whether the first call has shown who the user is."""
+        self._needs_own = False
+        self._is_closed = False
 
     def send(self, message: Message) -> None:
         self._origin = message.origin or self._origin
@@ -159,12 +183,17 @@ class Switch:
         elif not message.is_request:
             if self._current:
                 self._current.submit(self._client, message)
-        elif self._is_closed or not (upstreams := self._upstreams_of(self._name)):
-            self._client.send(Message.failure(message.id, f"{self._name} is no longer served"))
-        elif message.method == "initialize":
-            self._initialize(upstreams, message)
         else:
-            self._route(upstreams, message).submit(self._client, message)
+            self._request(message)
+
+    def _request(self, request: Message) -> None:
+        upstreams = self._upstreams_of(self._name)
+        if self._is_closed or upstreams is None:
+            self._client.send(Message.failure(request.id, f"{self._name} is no longer served"))
+        elif request.method == "initialize":
+            self._initialize(upstreams, request)
+        else:
+            self._route(upstreams, request).submit(self._client, request)
 
     async def drain(self) -> None:
         if self._current:
@@ -189,7 +218,8 @@ class Switch:
             upstream, _ = upstreams.pooled((self._terms, origin.headers), None)
         elif origin.conversation and "roots" not in self._asked:
             key = self._terms, origin.sender, origin.conversation, None
-            upstreams.keep(key, upstream := upstreams.kept(key) or upstreams.new())
+            upstream = upstreams.kept(key) or upstreams.new()
+            upstreams.keep(key, upstream)
         else:
             upstream = upstreams.new()
         self._move(upstreams, upstream).greet(self._client, request)
@@ -198,21 +228,19 @@ class Switch:
         return upstreams.target.settings.stateless and not self._asked and not self._needs_own
 
     def _route(self, upstreams: Upstreams, request: Message) -> SharedUpstream:
+        """The upstream for a request, which becomes the session's current one."""
         if self._opening is None:
             # Each request says what a handshake would have.
             self._terms = str(request.meta.get(VERSION_KEY))
-        self._needs_own |= request.method in _SESSION_METHODS
+        if request.method in _SESSION_METHODS:
+            self._needs_own = True
         current = self._current
-        if (
-            current
-            and not current.is_pooled
-            and (self._opening is None or request.method in _OPENING_METHODS)
-        ):
-            return current
-        if self._may_pool(upstreams) and (current is None or current.is_pooled):
-            return self._in_pool(upstreams, request)
         if current is None or current.is_pooled:
+            if self._may_pool(upstreams):
+                return self._in_pool(upstreams, request)
             return self._move(upstreams, self._resumed(upstreams.new()))
+        if self._opening is None or request.method in _OPENING_METHODS:
+            return current
         return self._for_conversation(upstreams, current, request)
 
     def _in_pool(self, upstreams: Upstreams, request: Message) -> SharedUpstream:
@@ -228,7 +256,10 @@ class Switch:
     def _for_conversation(
         self, upstreams: Upstreams, current: SharedUpstream, request: Message
     ) -> SharedUpstream:
-        """Only a name that was given keeps an upstream: a trace id is no request to share state."""
+        """The upstream that is kept for the request's conversation, or else the session's own.
+
+        Only a name that was given keeps an upstream: a trace id is no request to share state.
+        """
         identity = identify(request, upstreams.meta_keys)
         is_call = request.method == "tools/call"
         is_named = identity.naming == "given" and "roots" not in self._asked
@@ -247,13 +278,16 @@ class Switch:
         return current
 
     def _resumed(self, upstream: SharedUpstream) -> SharedUpstream:
+        """Tell a new upstream the handshake that this session has already made."""
         if self._opening:
             upstream.resume(self._opening, self._current.greeting if self._current else None)
         return upstream
 
     def _move(self, upstreams: Upstreams, upstream: SharedUpstream) -> SharedUpstream:
+        """Make this the current upstream, and leave the unpooled ones that owe the client no reply."""
         if upstream is not self._current:
-            self._current, self._used[upstream] = upstream, self._used.get(upstream, upstreams)
+            self._current = upstream
+            self._used.setdefault(upstream, upstreams)
             upstream.attach(self._client)
             for other in list(self._used):
                 if other is not upstream and not other.is_pooled and not other.has_requests_of(self._client):

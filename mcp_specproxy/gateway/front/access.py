@@ -74,7 +74,7 @@ class Issuer:
             raise InvalidToken(error) from error
         value = claims.get(self._settings.tenant_claim)
         values = value if isinstance(value, list) else [value]
-        return str(claims.get("sub", "")), [one for one in values if isinstance(one, str)]
+        return str(claims.get("sub", "")), [claim for claim in values if isinstance(claim, str)]
 
     async def _key(self, key_id: str | None) -> jwt.PyJWK:
         is_due = time.monotonic() - self._fetched_at > KEYS_S and not self._lock.locked()
@@ -89,19 +89,22 @@ class Issuer:
         return self._keys[key_id]
 
     async def _fetch(self) -> None:
-        """While the issuer is away, its last keys stay in use."""
+        """Fetch the issuer's keys. While it is away, its last keys stay in use."""
         try:
             async with new_client() as client:
                 client.timeout = httpx2.Timeout(FETCH_S)
                 published = (await client.get(await self._keys_address(client))).raise_for_status().json()
             keys = [key for key in jwt.PyJWKSet.from_dict(published).keys if key.public_key_use != "enc"]
-            self._keys = {key.key_id: key for key in keys} | ({None: keys[0]} if len(keys) == 1 else {})
+            self._keys = {key.key_id: key for key in keys}
+            if len(keys) == 1:
+                # A token need not name an issuer's only key.
+                self._keys[None] = keys[0]
         except (httpx2.HTTPError, UserError, jwt.PyJWTError, ValueError, LookupError, TypeError) as error:
             logger.warning("the keys of %s could not be fetched: %r", self._settings.issuer, error)
         self._fetched_at = time.monotonic()
 
     async def _keys_address(self, client: httpx2.AsyncClient) -> str:
-        """From the issuer's metadata, at any of the places that OpenID Connect and RFC 8414 give it."""
+        """Find the URL of the keys in the issuer's metadata, where OpenID Connect or RFC 8414 puts that."""
         issuer = self._settings.issuer.rstrip("/")
         path = urlsplit(issuer).path
         origin = issuer.removesuffix(path)
@@ -135,7 +138,7 @@ def _host_of(url: str) -> str:
 
 
 def _digest(token: str) -> bytes:
-    """Looking up a digest takes no longer for a token that is nearly right."""
+    """Hash a token, so that looking it up takes no longer if it is nearly right."""
     return hashlib.sha256(header_bytes(token).strip()).digest()
 
 
@@ -167,7 +170,7 @@ class Access:
                 raise UserError(f"the tenants {min(others)} and {name} have a token or a claim in common")
 
     def check_address(self, request: HttpRequest) -> None:
-        """Stops a web page from reaching the gateway through its visitor's browser."""
+        """Refuse a foreign `Host` or `Origin`, by which a web page could reach the gateway."""
         header = request.headers.get("host", "")
         host = _host_of(f"//{header}")
         allowed = self._settings.allowed_hosts
@@ -183,7 +186,7 @@ class Access:
         return _matches(origin, self._settings.allowed_origins)
 
     def check_metrics(self, request: HttpRequest) -> None:
-        """Metrics name every tenant, so a tenant's token does not open them."""
+        """Refuse a request that may not read the metrics. They name every tenant, so no tenant may."""
         if token := self._settings.metrics_token:
             if _digest(_bearer(request)) != _digest(token):
                 raise HttpError(
@@ -194,16 +197,17 @@ class Access:
         else:
             raise HttpError(403, "with tenants, metrics need gateway.metrics_token")
 
-    async def caller(self, request: HttpRequest) -> Principal:
+    async def authenticate(self, request: HttpRequest) -> Principal:
+        """Find who sent a request. Raises `HttpError` if its token stands for no single tenant."""
         if self._is_open:
             return Principal(LOCAL_TENANT)
         token = _bearer(request)
-        if token and (tenant := self._by_token.get(_digest(token))):
+        if not token:
+            raise self._unauthorized(request, "a bearer token is needed")
+        if tenant := self._by_token.get(_digest(token)):
             return Principal(tenant)
-        if not (token and self._issuer):
-            raise self._unauthorized(
-                request, "the token is not known" if token else "a bearer token is needed"
-            )
+        if not self._issuer:
+            raise self._unauthorized(request, "the token is not known")
         try:
             subject, claims = await self._issuer.check(token)
         except InvalidToken as error:
@@ -214,6 +218,7 @@ class Access:
         return Principal(tenants.pop(), subject)
 
     def public_origin(self, request: HttpRequest) -> str:
+        """The gateway's scheme and host, as the client sees them."""
         scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else "http"
         return f"{scheme}://{request.headers.get('host')}"
 

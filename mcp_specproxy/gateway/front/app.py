@@ -22,13 +22,13 @@ class App:
     """The gateway's ASGI application."""
 
     def __init__(self, sessions: Sessions, metrics: MetricsPage, health: Callable[[], JsonObject]) -> None:
-        self.endpoint = endpoint = McpEndpoint(sessions)
+        self.endpoint = McpEndpoint(sessions)
         self._sessions = sessions
         self._metrics = metrics
         self._health = health
         self._for_browsers = _Cors(self._handle, lambda origin: sessions.rules.access.lists_origin(origin))
         metrics.watch(
-            sessions=lambda: sessions.places.held, requests_in_flight=lambda: endpoint.in_flight.held
+            sessions=lambda: sessions.places.held, requests_in_flight=lambda: self.endpoint.in_flight.held
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -53,7 +53,7 @@ class App:
         started = time.monotonic()
         try:
             access.check_address(request)
-            wanted = Address(await access.caller(request), server)
+            wanted = Address(await access.authenticate(request), server)
             if not self._sessions.rules.allows(wanted):
                 raise HttpError(404, "there is no such server")
             address = wanted
@@ -66,12 +66,15 @@ class App:
 
     def _count(self, address: Address | None, status: int, post_s: float | None) -> None:
         if address:
-            self._metrics.count_request(address.caller.tenant, address.server or "*", status, post_s)
+            self._metrics.count_request(address.principal.tenant, address.server or "*", status, post_s)
         else:
             self._metrics.count_request("", "", status, post_s)
 
     async def _operations(self, request: HttpRequest) -> None:
-        """Probes name a replica by its address, so `Host` is not checked; they learn nothing private."""
+        """Answer a probe, or a request for the metrics.
+
+        Probes name a replica by its address, so their `Host` is not checked. They learn nothing private.
+        """
         if request.path in ("/healthz", "/readyz"):
             is_ready = not self.endpoint.is_draining
             report = {"ready": is_ready, **self._health()}
@@ -85,7 +88,7 @@ class App:
             raise HttpError(404, "the MCP endpoints are /mcp and /servers/NAME/mcp")
 
     async def _metadata(self, request: HttpRequest) -> None:
-        """RFC 9728: tells a client where to sign in."""
+        """Tell a client where to sign in (RFC 9728)."""
         rules = self._sessions.rules
         rules.access.check_address(request)
         if not rules.settings.oidc:

@@ -29,6 +29,7 @@ from mcp_specproxy.wire.protocol import (
 
 CLIENT_HEADER = "specproxy-client"
 """Lets stateless clients of one name keep their sessions apart."""
+MAX_CLIENT_NAME_CHARS = 256
 _BAD_REQUESTS = (
     PARSE_ERROR,
     INVALID_REQUEST,
@@ -50,11 +51,13 @@ class McpEndpoint:
         self._sessions = sessions
 
     async def handle(self, request: HttpRequest, address: Address) -> None:
-        """Raises `HttpError` before any of the response is written."""
+        """Answer one request. Raises `HttpError` only before any of the response is written."""
         if request.method == "POST":
             body = await validation.read_body(request, self._sessions.rules.settings.limits)
-            post = self._post_stateless if validation.is_stateless(request, body) else self._post_in_session
-            await post(request, address, body)
+            if validation.is_stateless(request, body):
+                await self._post_stateless(request, address, body)
+            else:
+                await self._post_in_session(request, address, body)
         elif request.method == "GET" and SESSION_HEADER in request.headers:
             await self._listen(request, address)
         elif request.method == "DELETE" and SESSION_HEADER in request.headers:
@@ -71,7 +74,8 @@ class McpEndpoint:
             # The era has no notifications over HTTP, and an id here could be any client's.
             await request.respond(202)
             return
-        name = str(as_object(body.meta.get(CLIENT_KEY)).get("name"))[:256], request.headers.get(CLIENT_HEADER)
+        client_name = str(as_object(body.meta.get(CLIENT_KEY)).get("name"))
+        name = (client_name[:MAX_CLIENT_NAME_CHARS], request.headers.get(CLIENT_HEADER))
         session = self._sessions.find(StatelessSession, address, name)
         validation.check_stateless(body)
         validation.check_mirrored(request, body, session.mirror if session else Mirror())
@@ -97,9 +101,11 @@ class McpEndpoint:
         with self._admitted(address, messages):
             with session.in_use():
                 session.submit(messages, outlet)
-                if not ids:
+                if ids:
+                    await outlet.deliver()
+                else:
                     await session.backend.drain()
-                await (outlet.deliver(lambda _: (200, {})) if ids else request.respond(202))
+                    await request.respond(202)
             if outlet.awaited:
                 # In this era a dropped connection cancels nothing, so the call keeps its place.
                 await outlet.settled.wait()
@@ -129,16 +135,22 @@ class McpEndpoint:
         if not request.accepts(EVENT_STREAM):
             raise HttpError(406, f"Accept must name {EVENT_STREAM}")
         with session.in_use():
-            session.listen(stream := Outlet(request))
-            await stream.deliver(lambda _: (200, {}))
+            stream = Outlet(request)
+            session.listen(stream)
+            await stream.deliver()
 
     def _origin(self, request: HttpRequest, session: HttpSession) -> Origin:
-        caller = session.address.caller
+        principal = session.address.principal
         given = request.headers
-        forwarded = self._sessions.rules.forwarded.get(caller.tenant, ())
+        forwarded = self._sessions.rules.forwarded.get(principal.tenant, ())
         headers = tuple(line for name in forwarded for line in request.header_lines if line[0] == name)
-        conversation = short_name(given.get(CONVERSATION_HEADER, ""))
-        return Origin(session.id, caller.subject, headers, conversation, given.get("traceparent", ""))
+        return Origin(
+            connection=session.id,
+            subject=principal.subject,
+            headers=headers,
+            conversation=short_name(given.get(CONVERSATION_HEADER, "")),
+            traceparent=given.get("traceparent", ""),
+        )
 
     def _session(self, request: HttpRequest, address: Address) -> HandshakeSession:
         if SESSION_HEADER not in request.headers:
@@ -151,8 +163,11 @@ class McpEndpoint:
 
     @contextmanager
     def _admitted(self, address: Address, messages: list[Message]) -> Iterator[None]:
-        """Replies and cancellations always pass: calls that are in flight need them in order to end."""
-        tenant = address.caller.tenant
+        """Count the requests among these messages against the tenant's limits, for the time of the block.
+
+        Replies and cancellations always pass: calls that are in flight need them in order to end.
+        """
+        tenant = address.principal.tenant
         rules = self._sessions.rules
         count = sum(message.is_request for message in messages)
         if count and self.is_draining:
@@ -174,6 +189,7 @@ class McpEndpoint:
 
 
 def _status(request: Message, reply: Message | None) -> int:
+    """The HTTP status that the stateless era gives a reply."""
     code = as_id(as_object(reply.body.get("error")).get("code")) if reply else None
     if code == METHOD_NOT_FOUND:
         # A client falls back to the handshake after a 400, and takes a 404 for a stateless server's.

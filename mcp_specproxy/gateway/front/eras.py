@@ -35,7 +35,7 @@ class HandshakeSession(HttpSession):
         self._backlog: deque[Message] = deque(maxlen=BACKLOG)
 
     def submit(self, messages: list[Message], outlet: Outlet) -> None:
-        """Raises `HttpError`, and submits nothing, if an id is already in flight."""
+        """Pass on one POST's messages. Raises `HttpError`, and passes on none, if an id is in flight."""
         ids = [message.id for message in messages if message.is_request]
         if len(set(ids)) < len(ids) or any(request_id in self.pending for request_id in ids):
             raise HttpError(400, "a request with this id is already in flight")
@@ -47,7 +47,7 @@ class HandshakeSession(HttpSession):
             self.backend.send(message)
 
     def listen(self, stream: Outlet) -> None:
-        """A client opens a second stream when it has lost the first, which may look alive from here."""
+        """Make this the session's stream. The client has lost any earlier one, even if that looks alive."""
         if self._stream:
             self._stream.close("replaced")
         self._stream = stream
@@ -90,7 +90,7 @@ class HandshakeSession(HttpSession):
 
 
 class StatelessSession(HttpSession):
-    """One caller's requests in the protocol that has no sessions (2026-07-28).
+    """One client's requests in the protocol that has no sessions (2026-07-28).
 
     Several clients can meet here, so each request travels under an alias.
     """

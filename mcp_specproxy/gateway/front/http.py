@@ -31,13 +31,13 @@ class HttpConnection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._allow(HEAD_S)
+        self._set_time_limit(HEAD_S)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._allow(None)
+        self._set_time_limit(None)
         super().connection_lost(exc)
 
-    def _allow(self, seconds: float | None) -> None:
+    def _set_time_limit(self, seconds: float | None) -> None:
         """Drop the connection after this long; or with None, do not."""
         if self._time_limit:
             self._time_limit.cancel()
@@ -45,7 +45,7 @@ class HttpConnection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         if self._is_in_head and not self._time_limit:
-            self._allow(HEAD_S)
+            self._set_time_limit(HEAD_S)
         self._head_bytes += len(data)
         super().data_received(data)
         if not self._is_in_head:
@@ -56,19 +56,19 @@ class HttpConnection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._is_in_head = False
         # A handler that reads the body answers 408 first. This is for one that has not waited for it.
-        self._allow(BODY_S + 1)
+        self._set_time_limit(BODY_S + 1)
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:
         self._is_in_head = True
         self._head_bytes = 0
-        self._allow(None)
+        self._set_time_limit(None)
         super().on_message_complete()
         if self.cycle and self.cycle.response_complete:
-            self._allow(HEAD_S)
+            self._set_time_limit(HEAD_S)
 
     def on_message_begin(self) -> None:
-        self._allow(HEAD_S)
+        self._set_time_limit(HEAD_S)
         super().on_message_begin()
 
 
@@ -116,7 +116,7 @@ class HttpRequest:
         return media_type in accepted or "/*" in accepted
 
     async def body(self, limit: int) -> bytes:
-        """Raises `HttpError`, without reading on, once the body is known to pass `limit`."""
+        """Read the body. Raises `HttpError`, without reading on, once it is known to pass `limit`."""
         chunks = []
         size = int(self.headers.get("content-length", 0))
         received = 0
@@ -132,7 +132,7 @@ class HttpRequest:
             raise HttpError(413, f"the body is over the limit of {limit} bytes")
         raise HttpError(408, f"the body took over {BODY_S:.0f} s", headers={"connection": "close"})
 
-    async def disconnect(self) -> None:
+    async def wait_for_disconnect(self) -> None:
         """Return when the client has gone."""
         while (await self._receive())["type"] != "http.disconnect":
             pass

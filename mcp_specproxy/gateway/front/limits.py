@@ -15,6 +15,7 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 
 
 def check_nesting(raw: bytes, limit: int) -> None:
+    """Raise `HttpError` if JSON is nested deeper than `limit`, without parsing it."""
     if raw.count(b"[") + raw.count(b"{") > limit:
         steps = array("b", _STRING.sub(b"", raw).translate(_STEPS, _NOT_BRACKETS))
         if limit + 1 in accumulate(steps):
@@ -29,6 +30,7 @@ class Shares:
         self.held: Counter[str] = Counter()
 
     def take(self, tenant: str, tenants: Collection[str], limit: int, count: int = 1) -> None:
+        """Take places in a pool of `limit`, or raise `HttpError` if the tenant's share has too few."""
         reserved = limit // (2 * len(tenants))
         borrowed = sum(max(0, held - reserved) for name, held in self.held.items() if name != tenant)
         borrowed += max(0, self.held[tenant] + count - reserved)
@@ -48,7 +50,8 @@ class Rates:
     def __init__(self) -> None:
         self._buckets: dict[str, tuple[float, float]] = {}
 
-    def take(self, tenant: str, rate: float, count: int = 1) -> None:
+    def take(self, tenant: str, rate: float, count: int) -> None:
+        """Take tokens for `count` requests, or raise `HttpError` if the bucket has too few."""
         now = time.monotonic()
         size = max(rate, 1)
         tokens, then = self._buckets.get(tenant, (size, now))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from typing import TypeAlias
 
 import anyio
 
@@ -12,7 +13,11 @@ from mcp_specproxy.wire.transport import Closed, Mailbox
 
 # Load balancers drop a connection that is silent for 30 or 60 s, and only writing finds a vanished client.
 KEEPALIVE_S = 15.0
+_KEEPALIVE = b":\n\n"
 STREAM_HEADERS = {"content-type": EVENT_STREAM, "cache-control": "no-store", "x-accel-buffering": "no"}
+
+Head: TypeAlias = Callable[[Message | None], tuple[int, Mapping[str, str]]]
+"""Gives a response its status and headers. It gets the reply, or None if a stream begins before that."""
 
 
 class Outlet(Mailbox):
@@ -37,13 +42,14 @@ class Outlet(Mailbox):
             self.settle(message.id)
 
     def settle(self, request_id: RequestId) -> None:
+        """Stop waiting for this request's reply."""
         self.awaited.discard(request_id)
         if not self.awaited:
             self.settled.set()
             self.close("answered")
 
-    async def deliver(self, head: Callable[[Message | None], tuple[int, Mapping[str, str]]]) -> None:
-        """Write the response. `head` gives its status and headers, from the reply if that comes first."""
+    async def deliver(self, head: Head = lambda _: (200, {})) -> None:
+        """Write the response, until it is complete or the client has gone."""
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._watch)
             try:
@@ -53,21 +59,24 @@ class Outlet(Mailbox):
                 tasks.cancel_scope.cancel()
 
     async def _watch(self) -> None:
-        await self._request.disconnect()
+        await self._request.wait_for_disconnect()
         self.close("the client has gone")
 
-    async def _write(self, head: Callable[[Message | None], tuple[int, Mapping[str, str]]]) -> None:
+    async def _write(self, head: Head) -> None:
         request = self._request
         message = None
         try:
             if self._may_be_json:
-                message = await (self._next() if self.can_stream else self.receive())
+                message = await self._next() if self.can_stream else await self.receive()
                 if message and message.is_reply:
                     status, headers = head(message)
                     return await request.respond_in_pieces(status, message.pieces(), headers)
             await request.start(200, {**STREAM_HEADERS, **head(None)[1]})
             while True:
-                await (self._write_event(message) if message else request.write(b":\n\n"))
+                if message:
+                    await self._write_event(message)
+                else:
+                    await request.write(_KEEPALIVE)
                 message = await self._next()
         except Closed:
             if not request.status:
@@ -82,6 +91,7 @@ class Outlet(Mailbox):
             await self._request.write(bytes(piece))
 
     async def _next(self) -> Message | None:
+        """The next message, or None if it is time to show that the connection is alive."""
         with anyio.move_on_after(KEEPALIVE_S):
             return await self.receive()
         return None

@@ -25,15 +25,15 @@ STALLED_S = 30.0
 
 @dataclass(frozen=True, slots=True)
 class Address:
-    """A caller, and the server that it asks for. None stands for all its servers, merged."""
+    """Who sends a request, and the server that it is for."""
 
-    caller: Principal
+    principal: Principal
     server: str | None
     """None for all of the tenant's servers, merged."""
 
 
 class HttpSession:
-    """The `Sink` of its backend. Subclasses say which outlet each message leaves by."""
+    """A client's session. Its backend sends to it, and a subclass chooses the outlet for each message."""
 
     def __init__(self, address: Address, connect: Callable[[Sink], SessionBackend]) -> None:
         self.address = address
@@ -54,6 +54,7 @@ class HttpSession:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
+        """Keep the session from counting as idle during the block."""
         self._users += 1
         try:
             yield
@@ -95,18 +96,18 @@ class Rules:
     """By tenant, the client's headers that any of its servers is given."""
 
     def allows(self, address: Address) -> bool:
-        names = self.servers.get(address.caller.tenant)
+        names = self.servers.get(address.principal.tenant)
         return names is not None and (address.server is None or address.server in names)
 
     def rate(self, tenant: str) -> float:
         own = self.tenants.get(tenant)
-        return (own and own.rate) or self.settings.limits.rate
+        return own.rate if own and own.rate else self.settings.limits.rate
 
 
 # How late past `idle_timeout` a session may be freed.
 SWEEP_S = 1.0
 
-S = TypeVar("S", bound=HttpSession)
+SessionType = TypeVar("SessionType", bound=HttpSession)
 
 
 class Sessions:
@@ -118,25 +119,26 @@ class Sessions:
         self._connect = connect
         self._open: dict[tuple[Address, Hashable], HttpSession] = {}
 
-    def find(self, kind: type[S], address: Address, name: Hashable) -> S | None:
-        """The address is part of the key: to anyone else, a session does not exist."""
+    def find(self, kind: type[SessionType], address: Address, name: Hashable) -> SessionType | None:
+        """The open session of this name and address. To anyone else, a session does not exist."""
         session = self._open.get((address, name))
         return session if isinstance(session, kind) else None
 
-    def open(self, kind: type[S], address: Address, name: Hashable) -> S:
-        """Raises `HttpError` past the limit."""
-        tenant = address.caller.tenant
+    def open(self, kind: type[SessionType], address: Address, name: Hashable) -> SessionType:
+        """Open a session. Raises `HttpError` past the limit."""
+        tenant = address.principal.tenant
         rules = self.rules
         own = rules.tenants.get(tenant)
         if own and own.max_sessions and self.places.held[tenant] >= own.max_sessions:
             raise HttpError(429, f"over this tenant's limit of {own.max_sessions} sessions", retry_after=1)
         self.places.take(tenant, rules.servers, rules.settings.limits.sessions)
-        session = self._open[address, name] = kind(address, lambda client: self._connect(address, client))
+        session = kind(address, lambda client: self._connect(address, client))
+        self._open[address, name] = session
         return session
 
     def close(self, address: Address, name: Hashable, reason: str) -> None:
         if session := self._open.pop((address, name), None):
-            self.places.release(address.caller.tenant)
+            self.places.release(address.principal.tenant)
             session.close(reason)
 
     def close_all(self, reason: str) -> None:

@@ -62,7 +62,10 @@ def check_version(request: HttpRequest) -> None:
 
 
 def check_stateless(body: Message) -> None:
-    """A stdio server keeps to the era of its first request, so one stray request could spoil it for all."""
+    """Refuse a request that does not fit the stateless era.
+
+    A stdio server keeps to the era of its first request, so one stray request could spoil it for all.
+    """
     for key in VERSION_KEY, CAPABILITIES_KEY:
         if body.meta.get(key) is None:
             raise HttpError(400, f"params._meta needs {key}", code=INVALID_PARAMS, request_id=body.id)
@@ -72,7 +75,7 @@ def check_stateless(body: Message) -> None:
 
 
 def check_mirrored(request: HttpRequest, body: Message, mirror: Mirror) -> None:
-    """A load balancer may have acted on the headers, so they must say what the body says."""
+    """Refuse a request whose headers disagree with its body. A load balancer may have acted on them."""
     expected = mirror.values(body)
     for name in (*expected, *mirror.marked(body)):
         given = request.headers.get(name)
@@ -85,7 +88,9 @@ def _agrees(header: str | None, value: str | float | None) -> bool:
     if header is None or value is None:
         return header is value
     text = decode(header) if header.isascii() else None
-    if isinstance(value, str | bool):
-        return text == (value if isinstance(value, str) else json.dumps(value))
+    if isinstance(value, str):
+        return text == value
+    if isinstance(value, bool):
+        return text == json.dumps(value)
     # A number agrees by its value, so `42.0` stands for 42.
     return text is not None and _NUMBER.fullmatch(text) is not None and Decimal(text) == Decimal(str(value))

@@ -18,7 +18,10 @@ _NAME = re.compile(rf"[a-zA-Z0-9_-]{{1,{MAX_LENGTH}}}")
 
 
 def prefixed(server: str, name: str) -> str:
-    """`server__name` where its first `__` gives both back. Otherwise a hashed name, which has no `__`."""
+    """The merged name of a server's tool or prompt.
+
+    That is `server__name` where its first `__` gives both back. Otherwise it ends in a hash, and has no `__`.
+    """
     plain = f"{server}__{name}"
     if _NAME.fullmatch(plain) and plain.partition("__")[0] == server:
         return plain
@@ -35,7 +38,7 @@ class Kind:
     capability: str
     field: str
     identity: str
-    """Names get a prefix. URIs do not, since results and links refer to them."""
+    """The member that names an entry. A name gets a prefix; a URI does not, since links refer to it."""
 
 
 TOOLS = Kind("tools/list", "tools", "tools", "name")
@@ -56,13 +59,14 @@ class MergedCatalog:
         return self._owners[kind].get(shown)
 
     def owner_of_uri(self, uri: str) -> MergedMember | None:
+        """The member that lists this URI, or else the one whose template has the longest start of it."""
         if found := self.owner(RESOURCES, uri) or self.owner(TEMPLATES, uri):
             return found[0]
         stems = {shown.partition("{")[0]: member for shown, (member, _) in self._owners[TEMPLATES].items()}
         return stems.get(max((stem for stem in stems if stem and uri.startswith(stem)), key=len, default=""))
 
     async def gather(self, kind: Kind, members: Sequence[MergedMember], request: Message) -> list[JsonObject]:
-        """Of two members with one URI, the first in the config has it."""
+        """Fetch and merge the members' lists. Of two with one URI, the first in the config has it."""
         meta = {key: value for key, value in request.meta.items() if key != "progressToken"}
         offering = [member for member in members if member.offers(kind.capability)]
         listed = await from_each(offering, lambda member: _entries(member, kind, meta, request.origin))
@@ -84,8 +88,7 @@ async def _entries(
     member: MergedMember, kind: Kind, meta: JsonObject, origin: Origin | None
 ) -> list[JsonObject]:
     async def ask(params: JsonObject) -> JsonObject | None:
-        return (
-            await member.ask_own(kind.method, {"_meta": meta, **params} if meta else params, origin)
-        ).result
+        reply = await member.ask_own(kind.method, {"_meta": meta, **params} if meta else params, origin)
+        return reply.result
 
     return entries_in(await read_pages(ask), kind.field, kind.identity)

@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 class MergedMember:
-    """The `Sink` of its own backend: replies go to whoever asked, and the rest to the client."""
+    """One server of a merged session. Its replies go to whoever asked, and the rest to the client."""
 
     def __init__(
         self,
@@ -46,12 +46,13 @@ class MergedMember:
         self._numbers = itertools.count(1)
 
     def offers(self, capability: str) -> bool:
-        """A stateless client need not discover, and then only asking tells."""
+        """Whether the server may have a capability. Without a greeting, only asking tells."""
         return self.greeting is None or capability in (self.greeting.get("capabilities") or ())
 
     async def ask(self, request: Message) -> Message:
-        """The reply. If the caller is cancelled, so is the request."""
-        box = self._waiting[request.id] = Mailbox()
+        """Send a request and return its reply. If the caller is cancelled, so is the request."""
+        box = Mailbox()
+        self._waiting[request.id] = box
         try:
             self.backend.send(request)
             return await box.receive()
@@ -60,6 +61,7 @@ class MergedMember:
                 self.backend.send(cancellation(request.id, request.origin))
 
     async def ask_own(self, method: str, params: JsonObject, origin: Origin | None) -> Message:
+        """Like `ask`, for a request that no client has sent."""
         request = Message.of(id=f"merged-{next(self._numbers)}", method=method, params=params)
         return await self.ask(request.sent_by(origin))
 
@@ -79,7 +81,7 @@ class MergedMember:
 async def from_each(
     members: Sequence[MergedMember], ask: Callable[[MergedMember], Awaitable[T]]
 ) -> dict[MergedMember, T]:
-    """The answers that came in time, in the members' order."""
+    """Ask all members at once. Returns the answers that came in time, in the members' order."""
     answers: dict[MergedMember, T] = {}
 
     async def collect(member: MergedMember) -> None:
@@ -117,7 +119,9 @@ def union(parts: Iterable[Any]) -> JsonObject:
 
 
 def initialized(greetings: Mapping[str, JsonObject], asked_version: Any) -> JsonObject:
-    version = min((str(one.get("protocolVersion")) for one in greetings.values()), default=asked_version)
+    """The merged result of `initialize`, with the oldest version that any member chose."""
+    versions = [str(greeting.get("protocolVersion")) for greeting in greetings.values()]
+    version = min(versions, default=asked_version)
     result = {"protocolVersion": version, "serverInfo": SERVER_INFO, **_offer(greetings)}
     # A reload can add servers.
     result["capabilities"] = union([{"tools": {"listChanged": True}}, result["capabilities"]])
@@ -125,19 +129,24 @@ def initialized(greetings: Mapping[str, JsonObject], asked_version: Any) -> Json
 
 
 def discovered(greetings: Mapping[str, JsonObject]) -> JsonObject:
-    lists = [one.get("supportedVersions") or [] for one in greetings.values()]
+    """The merged result of `server/discover`, with the versions that every member supports."""
+    lists = [greeting.get("supportedVersions") or [] for greeting in greetings.values()]
     versions = [version for version in lists[0] if all(version in other for other in lists)]
     meta = {SERVER_KEY: SERVER_INFO}
     return {"supportedVersions": versions, "_meta": meta, **UNCACHED, **_offer(greetings)}
 
 
 def _offer(greetings: Mapping[str, JsonObject]) -> JsonObject:
-    offered = union(one.get("capabilities") for one in greetings.values())
+    offered = union(greeting.get("capabilities") for greeting in greetings.values())
     offer: JsonObject = {"capabilities": {key: value for key, value in offered.items() if key in ROUTED}}
     sections = [
-        f"# {name}\n{one['instructions']}" for name, one in greetings.items() if one.get("instructions")
+        f"# {name}\n{greeting['instructions']}"
+        for name, greeting in greetings.items()
+        if greeting.get("instructions")
     ]
-    return offer | ({"instructions": "\n\n".join(sections)} if sections else {})
+    if sections:
+        offer["instructions"] = "\n\n".join(sections)
+    return offer
 
 
 class Members:
@@ -159,12 +168,13 @@ class Members:
         return self._opening is not None
 
     def current(self) -> list[MergedMember]:
+        """A member for each server that the tenant may use at this moment."""
         names = self._targets()
         self.known |= {name: self._make(name) for name in names if name not in self.known}
         return [self.known[name] for name in names]
 
     async def ready(self) -> list[MergedMember]:
-        """Those that can take requests. One that missed the handshake gets another chance."""
+        """The members that can take requests. One that missed the handshake gets another chance."""
         members = self.current()
         if not self.has_handshake:
             return members
@@ -186,9 +196,9 @@ class Members:
         return Message.of(id=request.id, result=result)
 
     async def discover(self, request: Message) -> Message:
-        """One running server of the older era makes the client fall back to the handshake."""
+        """Answer `server/discover`. A running server of the older era makes the client fall back."""
         replies = await from_each(
-            self.current(), lambda m: m.ask_own("server/discover", request.params, request.origin)
+            self.current(), lambda member: member.ask_own("server/discover", request.params, request.origin)
         )
         greetings = {member.name: reply.result for member, reply in replies.items() if reply.result}
         for reply in replies.values():
@@ -203,7 +213,7 @@ class Members:
         return Message.of(id=request.id, result=discovered(greetings))
 
     async def _greet(self, member: MergedMember) -> None:
-        """A server that is slow to start is waited for once, and joins when it is ready."""
+        """Make the handshake with a member. A slow one is waited for once, and joins when it is ready."""
         ended, deadline = self._attempts[member]
         opening = self._opening
         assert opening

@@ -100,6 +100,7 @@ class MergedRouter:
         return Message.of(id=request.id, result={"content": attached, **era})
 
     async def _by_name(self, request: Message, kind: Kind, holder: JsonObject, *path: str) -> Message:
+        """Ask the owner of a tool or prompt. `holder` has its name, and lies at `path` in the request."""
         shown = str(holder.get("name"))
         if not self._catalog.owner(kind, shown):
             await self._list(request, kind)
@@ -121,11 +122,10 @@ class MergedRouter:
         # A tool's result can link to a resource that no list has.
         reply = Message.failure(request.id, "no merged server has resources", INVALID_PARAMS)
         for member in await self._members.ready():
-            if (
-                member.offers("resources")
-                and (reply := await member.ask(request)).abridged_result is not None
-            ):
-                break
+            if member.offers("resources"):
+                reply = await member.ask(request)
+                if reply.abridged_result is not None:
+                    break
         return reply
 
 
@@ -154,7 +154,8 @@ class Merged:
             if question := self._questions.pop(message.id, None):
                 question.sender.send(question.own_reply(message))
         elif message.is_request:
-            scope = self._answering[message.id] = anyio.CancelScope()
+            scope = anyio.CancelScope()
+            self._answering[message.id] = scope
             done = anyio.Event()
             if message.method != LISTEN:
                 self._calls.add(done)
@@ -167,7 +168,7 @@ class Merged:
                 member.backend.send(message)
 
     async def drain(self) -> None:
-        """One member that has stopped reading must not hold up the others."""
+        """Never wait: one member that has stopped reading must not hold up the others."""
 
     async def answered(self) -> None:
         """Return when every call so far has had its reply."""
