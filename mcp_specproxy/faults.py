@@ -73,7 +73,8 @@ def read_faults(state: Path, since: float = 0.0) -> list[Fault]:
     with suppress(OSError):
         for path in (state / FOLDER).iterdir():
             with path.open("rb") as file:
-                line, status = file.readline(), os.fstat(file.fileno())
+                line = file.readline()
+                status = os.fstat(file.fileno())
             if status.st_mtime >= since:
                 what = line.decode(errors="replace").strip()
                 faults.append(Fault(what, status.st_size - len(line), status.st_mtime))
@@ -85,7 +86,8 @@ def describe_faults(faults: Sequence[Fault]) -> str:
     total = sum(fault.times for fault in faults)
     listed = "; ".join(f"{fault.what} ({fault.times})" for fault in faults[:MAX_LISTED])
     more = f"; and {len(faults) - MAX_LISTED} more" if len(faults) > MAX_LISTED else ""
-    return f"{total} internal fault{'s' * (total != 1)}, after which calls were still relayed: {listed}{more}"
+    noun = "fault" if total == 1 else "faults"
+    return f"{total} internal {noun}, after which calls were still relayed: {listed}{more}"
 
 
 def forget_faults(state: Path) -> None:

@@ -55,11 +55,10 @@ def _linear_matcher(pattern: str) -> SchemaValidator | None:
 
 
 def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[ValidationError]:
-    if (
-        isinstance(value, str)
-        and (matcher := _linear_matcher(pattern))
-        and not matcher.isinstance_python(value)
-    ):
+    if not isinstance(value, str):
+        return
+    matcher = _linear_matcher(pattern)
+    if matcher and not matcher.isinstance_python(value):
         yield ValidationError("it does not match the pattern")
 
 
@@ -74,16 +73,16 @@ class SchemaCheck:
 
     def __init__(self, schema: JsonObject) -> None:
         self._schema = schema
-        self._validator = None
+        self._validator: Any = None
         self._is_too_slow = False
 
     def __call__(self, arguments: JsonObject) -> bool:
         if self._is_too_slow:
             return False
         try:
-            validator = self._validator = self._validator or self._build()
+            self._validator = self._validator or self._build()
             _thread.deadline = time.thread_time() + TIME_LIMIT_S
-            return bool(validator.is_valid(arguments))
+            return bool(self._validator.is_valid(arguments))
         except _OutOfTime:
             self._is_too_slow = True
             return False

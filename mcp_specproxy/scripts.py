@@ -9,9 +9,13 @@ _HEAD_BYTES = 80
 
 def bare_script(command: str, env: Mapping[str, str], cwd: str = "") -> str | None:
     """The path of the file that `command` names, if that is such a script."""
-    for folder in [""] if "/" in command else os.get_exec_path(env):
-        path = os.path.join(folder, command) if folder or "/" in command else f"./{command}"
-        if os.path.isfile(place := os.path.join(cwd, path)) and os.access(place, os.X_OK):
+    if "/" in command:
+        paths = [command]
+    else:
+        paths = [os.path.join(folder or ".", command) for folder in os.get_exec_path(env)]
+    for path in paths:
+        place = os.path.join(cwd, path)
+        if os.path.isfile(place) and os.access(place, os.X_OK):
             try:
                 with open(place, "rb") as file:
                     head = file.read(_HEAD_BYTES)

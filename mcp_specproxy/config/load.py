@@ -88,7 +88,9 @@ class YamlDocument:
 
     def _check_spaces(self, node: yaml.Node) -> None:
         """Refuse a look-alike of a space that YAML has taken for a part of a key or a value."""
-        if not getattr(node, "style", None) and (message := misplaced_space(node.value)):
+        if getattr(node, "style", None):
+            return
+        if message := misplaced_space(node.value):
             raise UserError(f"{self.path}:{node.start_mark.line + 1}: {message}")
 
     def _mapping(self, node: yaml.MappingNode, key_path: KeyPath) -> dict[str, Any]:
@@ -99,7 +101,8 @@ class YamlDocument:
                 raise UserError(self.problem(key_path, "a key must be plain text"))
             self._check_spaces(key)
             if key.value == "<<":
-                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                sources = value.value if isinstance(value, yaml.SequenceNode) else [value]
+                for source in sources:
                     if not isinstance(source, yaml.MappingNode):
                         raise UserError(self.problem(key_path, "`<<` takes mappings only"))
                     merged = self._mapping(source, key_path) | merged
@@ -155,8 +158,9 @@ def _scalar(text: str) -> Any:
 
     YAML 1.1 would make `no` a boolean, `12:30` a number and `1.10` lose a digit. Here they stay text.
     """
-    if _NUMBER.fullmatch(text) and str(number := json.loads(text)) == text:
-        return number
+    if _NUMBER.fullmatch(text):
+        number = json.loads(text)
+        return number if str(number) == text else text
     return _WORDS.get(text.lower(), text)
 
 
@@ -164,8 +168,10 @@ def _resolve_folders(config: Config, folder: Path) -> Config:
     """Resolve relative folders against the config's own, as a client may start a server anywhere."""
 
     def resolve(section: Model) -> Model:
-        paths = {name: path for name in ("workspace", "cwd") if (path := getattr(section, name, None))}
-        update = {name: os.path.normpath(folder / Path(path).expanduser()) for name, path in paths.items()}
+        update = {}
+        for name in "workspace", "cwd":
+            if path := getattr(section, name, None):
+                update[name] = os.path.normpath(folder / Path(path).expanduser())
         return section.model_copy(update=update)
 
     servers = {name: resolve(server) for name, server in config.servers.items()}
@@ -180,7 +186,10 @@ def _key_path(location: Iterable[str | int], document: YamlDocument) -> KeyPath:
     for step in map(str, location):
         inner = [known for known in document.lines if known[:-1] == key_path and known]
         alike = [known for known in inner if setting_name(known[-1]) == setting_name(step)]
-        key_path = (*key_path, step) if (*key_path, step) in inner else next(iter(alike), key_path)
+        if (*key_path, step) in inner:
+            key_path = (*key_path, step)
+        elif alike:
+            key_path = alike[0]
     return key_path
 
 

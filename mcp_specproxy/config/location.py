@@ -30,7 +30,10 @@ def named_config(given: str | os.PathLike[str] | None) -> Path | None:
 
 def find_config(given: str | os.PathLike[str] | None = None) -> Path | None:
     """The file named by the flag or by `SPECPROXY_CONFIG`, or else the user's own if there is one."""
-    return named_config(given) or (path if (path := user_config()).exists() else None)
+    if named := named_config(given):
+        return named
+    path = user_config()
+    return path if path.exists() else None
 
 
 def default_name(command: Sequence[str], url: str | None) -> str:

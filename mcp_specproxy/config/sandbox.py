@@ -18,7 +18,8 @@ def _words(command: Any) -> Any:
     words = shlex.split(command) if isinstance(command, str) else command
     if not words:
         raise ValueError("a command cannot be empty")
-    if isinstance(command, str) and (operators := _SHELL_OPERATORS.intersection(words)):
+    operators = _SHELL_OPERATORS.intersection(words) if isinstance(command, str) else None
+    if operators:
         raise ValueError(f"{min(operators)!r} needs a shell: list one program with its arguments")
     return words
 

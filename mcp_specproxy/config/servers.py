@@ -150,8 +150,8 @@ class Behaviour(Section):
     def invalidations(self) -> list[Invalidation] | None:
         """All that its rules give under `invalidates`, or None if none has that setting."""
         lists = [rule.invalidates for rules in self.tools.values() for rule in rules]
-        given = [one for one in lists if one is not None]
-        return [item for one in given for item in one] if given else None
+        given = [items for items in lists if items is not None]
+        return [invalidation for items in given for invalidation in items] if given else None
 
 
 class ServerSettings(Behaviour):

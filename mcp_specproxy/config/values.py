@@ -62,7 +62,9 @@ class Section(BaseModel):
         folded = {setting_name(key): value for key, value in data.items()}
         if len(folded) < len(data):
             raise ValueError("a setting is given twice, in different spellings")
-        return {k: v for k, v in folded.items() if v is not None or k not in cls.model_fields}
+        return {
+            key: value for key, value in folded.items() if value is not None or key not in cls.model_fields
+        }
 
     def over(self, base: "Section") -> Self:
         """A copy of these settings in which those that were not given come from `base`."""

@@ -24,8 +24,10 @@ def first_members(head: bytes) -> JsonObject:
     """The members in the first bytes of an object. The one that is cut off has the value None."""
     members: JsonObject = {}
     scanner = Scanner(head)
+    if scanner.next_byte != b"{":
+        return members
     with suppress(ValueError, RecursionError):
-        for key in scanner.members() if scanner.next_byte == b"{" else ():
+        for key in scanner.members():
             members[key] = None
             value = scanner.skip()
             # A number that reaches the end may have more digits.

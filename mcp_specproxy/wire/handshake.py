@@ -45,7 +45,8 @@ class Handshake:
     def saw_client(self, message: Message) -> bool:
         """Note a client's message. Returns whether it changed what the server remembers."""
         changed = self._note(message)
-        self.revision += changed
+        if changed:
+            self.revision += 1
         return changed
 
     def saw_sender(self, sender: Identity) -> bool:
@@ -71,6 +72,7 @@ class Handshake:
         return message.method == "notifications/roots/list_changed"
 
     def saw_upstream(self, message: Message, request: Message | None) -> None:
+        """Note a server's message. `request` is the one that it answers, if any."""
         if message.method == "roots/list":
             self._roots_request = message.id
         elif request and request.method in ("initialize", "server/discover", "tools/list"):
@@ -100,6 +102,7 @@ class SetupMessages:
         return bool(self._steps)
 
     def note(self, message: Message) -> None:
+        """Keep a client's message if it is a step of the setup, or drop the step that it undoes."""
         match message.method:
             case "initialize":
                 self._steps = {("initialize", ""): message}

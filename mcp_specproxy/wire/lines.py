@@ -46,7 +46,10 @@ class Lines:
         self._open = True
 
     def start(self, intercept: Callable[[Message], bool] = lambda message: False) -> "Lines":
-        """`intercept` sees each message first, in the reading thread, and keeps it by answering True."""
+        """Start the threads that read and write.
+
+        `intercept` sees each message first, in the reading thread, and keeps it by answering True.
+        """
         self._intercept = intercept
         self.read_in_thread()
         threading.Thread(target=self._write, daemon=True).start()
@@ -79,7 +82,7 @@ class Lines:
         return bool(chunk)
 
     def end_reading(self) -> None:
-        """To be called once by whoever was reading, when `read_once` has said False."""
+        """Close the reading side. Whoever was reading calls this once, when `read_once` has said False."""
         os.close(self.read_fd)
         self.ended = True
         self.on_arrival()
@@ -112,7 +115,7 @@ class Lines:
             self._writing.wait_for(lambda: not self._outbox, timeout)
 
     def _wrote_at_once(self, line: bytes | memoryview) -> bool:
-        """A short line cannot block on a descriptor that is ready, and so need not wait for the thread."""
+        """Write a line without the thread if that cannot block, as for a short one on a ready descriptor."""
         if sys.platform == "win32":
             return False
         if self._outbox or len(line) > select.PIPE_BUF:
@@ -202,7 +205,10 @@ class Lines:
 
 
 def take_standard_streams() -> Lines:
-    """From here on, whatever a library prints goes to stderr, and no child can read the client's messages."""
+    """Take stdin and stdout for the client's messages.
+
+    From here on, whatever a library prints goes to stderr, and no child can read the client's messages.
+    """
     client = Lines(os.dup(0), os.dup(1))
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)

@@ -22,25 +22,31 @@ class Opening:
 
     def __init__(self, client: Lines, upstream: Lines) -> None:
         self._passed: Passed = []
-        self._open_from_client = {True: True, False: True}
+        self._is_open = {client: True, upstream: True}
+        """By sender, whether its messages still pass here."""
+        self._client = client
         self._lock = threading.Lock()
-        client.start(lambda message: self._pass(True, message, upstream, may_write(message)))
-        upstream.start(lambda message: self._pass(False, message, client, False))
+        client.start(lambda message: self._pass(message, sender=client, receiver=upstream))
+        upstream.start(lambda message: self._pass(message, sender=upstream, receiver=client))
 
     def hand_over(self) -> Passed:
+        """Stop passing messages, and return those that have passed."""
         with self._lock:
-            self._open_from_client = {True: False, False: False}
+            self._is_open = dict.fromkeys(self._is_open, False)
             passed = self._passed
             self._passed = []
             return passed
 
-    def _pass(self, from_client: bool, message: Message, to: Lines, must_wait: bool) -> bool:
+    def _pass(self, message: Message, *, sender: Lines, receiver: Lines) -> bool:
+        """Pass a message on, unless it has to wait for the relay. Returns whether it has passed."""
+        from_client = sender is self._client
+        must_wait = from_client and may_write(message)
         with self._lock:
             if must_wait or len(self._passed) >= MAX_MESSAGES:
-                self._open_from_client[from_client] = False
+                self._is_open[sender] = False
             # Stray output waits for the relay without holding up what follows it.
-            if not self._open_from_client[from_client] or is_stray_output(message):
+            if not self._is_open[sender] or is_stray_output(message):
                 return False
             self._passed.append((from_client, message))
-            to.send(message)
+            receiver.send(message)
             return True

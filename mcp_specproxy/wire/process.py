@@ -44,7 +44,7 @@ class Program:
 def program_for(
     argv: Sequence[str], env: Mapping[str, str], cwd: str | None, inherited: Mapping[str, str] = os.environ
 ) -> Program:
-    """With `env` over the `inherited` environment, and `~` filled in for the command and its folder."""
+    """A program with `env` over the `inherited` environment, and `~` filled in for command and folder."""
     command = [os.path.expanduser(word) for word in argv[:1]]
     return Program(
         (*command, *argv[1:]),
@@ -66,7 +66,7 @@ def _quiet_environment(argv: Sequence[str]) -> dict[str, str]:
 
 
 class ServerProcess:
-    """`lines` is not started yet.
+    """A running stdio server. Its `lines` have yet to be started.
 
     Raises:
         UserError: the program cannot be started.
@@ -108,7 +108,7 @@ class ServerProcess:
 
     @property
     def status(self) -> int:
-        """As a shell would report it."""
+        """The exit status, as a shell would report it."""
         code = self.child.returncode or 0
         return code if code >= 0 else 128 - code
 
@@ -118,7 +118,7 @@ class ServerProcess:
         )
 
     def stop(self, grace: float = EXIT_GRACE_S) -> None:
-        """End of input, then SIGTERM, then SIGKILL. Blocks until the server has exited."""
+        """Stop the server by ending its input, then by SIGTERM, then by SIGKILL. Blocks until it exits."""
         self.lines.finish()
         if not self.exited.wait(grace):
             self._alarm_watchdog()

@@ -57,7 +57,10 @@ class Relay:
         `passed` has been relayed already, and is only shown to the watcher.
         """
         for from_client, message in passed:
-            await self._client_sent(watcher, message) if from_client else self._catch_up(watcher, message)
+            if from_client:
+                await self._client_sent(watcher, message)
+            else:
+                self._catch_up(watcher, message)
         how_it_ended = None
         async with anyio.create_task_group() as pumps:
             pumps.start_soon(self._pump_client, watcher, pumps.cancel_scope)

@@ -113,6 +113,8 @@ class Stdio:
 
 
 def transport_of(process: ServerProcess) -> Stdio:
+    """A transport to a server whose lines have been started. When it closes, it gives the exit status."""
+
     def how_it_ended() -> str:
         process.exited.wait(STATUS_WAIT_S)
         return process.how_it_ended()
@@ -122,8 +124,10 @@ def transport_of(process: ServerProcess) -> Stdio:
 
 @asynccontextmanager
 async def open_stdio(program: Program) -> AsyncIterator[Stdio]:
-    """Raises:
-    UserError: the program cannot be started.
+    """Run a stdio server during the block.
+
+    Raises:
+        UserError: the program cannot be started.
     """
     process = ServerProcess(program)
     try:

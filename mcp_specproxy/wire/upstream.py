@@ -106,15 +106,24 @@ class Upstream:
             self.transport.send(cancellation(request.id, request.origin))
 
     def takes(self, message: Message) -> bool:
-        """Whether it belongs to a request of ours, abandoned ones too. If so the client must not see it."""
-        is_progress = message.method == PROGRESS
-        ours = as_id(message.params.get("progressToken")) if is_progress else message.is_reply and message.id
-        if not isinstance(ours, str) or not ours.startswith(self._prefix):
+        """Take a reply or progress report if it is for a request of ours, also an abandoned one.
+
+        Returns whether it is. If so, the client must not see it.
+        """
+        if message.is_reply:
+            request_id = message.id
+        elif message.method == PROGRESS:
+            request_id = as_id(message.params.get("progressToken"))
+        else:
             return False
-        if not is_progress and (request := self.requests.pop(ours, None)):
-            request.resolve(message)
-        elif (request := self.requests.get(ours)) and request.on_progress:
-            request.on_progress(message.params)
+        if not isinstance(request_id, str) or not request_id.startswith(self._prefix):
+            return False
+        if request := self.requests.get(request_id):
+            if message.is_reply:
+                del self.requests[request_id]
+                request.resolve(message)
+            elif request.on_progress:
+                request.on_progress(message.params)
         return True
 
     def close(self, why: str) -> None:

@@ -171,7 +171,9 @@ class Endpoint:
                         self._url = target
                     continue
                 if response.status == 401 and bearer and not renewed:
-                    renewed, rejected, token = True, token, await bearer.token(rejected=token)
+                    renewed = True
+                    rejected = token
+                    token = await bearer.token(rejected=rejected)
                     if token and token != rejected:
                         continue
                 raise refusal
@@ -181,8 +183,10 @@ class Endpoint:
 
     def _senders_headers(self, origin: Origin | None) -> Fields:
         """The forwarded headers of a gateway's client, under the names that the server knows."""
+        if origin is None:
+            return {}
         given: Fields = {}
-        for name, value in origin.headers if origin else ():
+        for name, value in origin.headers:
             given.setdefault(name, []).append(value)
         return {self._forwarded[name]: values for name, values in given.items() if name in self._forwarded}
 
@@ -213,7 +217,9 @@ class Endpoint:
             with anyio.fail_after(CONNECT_S) as connecting:
                 response = await self._client.send(request, stream=True)
         except _NETWORK_ERRORS as error:
-            raise (Failure if is_connected else Unsent)(self._describe(error)) from error
+            if is_connected:
+                raise Failure(self._describe(error)) from error
+            raise Unsent(self._describe(error)) from error
         self._cookies.keep(response)
         return Response(response)
 
@@ -234,7 +240,8 @@ class Endpoint:
         if bearer and (response.status == 401 or lacks_scope):
             text = f"{text}: {bearer.advice}"
             body = Message(b"", None)
-            if lacks_scope and (wanted := re.search(r'\bscope="([\w:./ -]+)"', challenge)):
+            wanted = re.search(r'\bscope="([\w:./ -]+)"', challenge)
+            if lacks_scope and wanted:
                 text += f" with --scope '{wanted[1]}'"
         elif body.raw and response.media_type != "text/html":
             text += f": {body.raw[:200].decode(errors='replace')}"

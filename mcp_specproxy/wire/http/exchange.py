@@ -17,7 +17,7 @@ RELAYED_STATUSES = (502, 504, 524)
 
 
 def retry_after_seconds(header: str) -> float | None:
-    """The header holds a number of seconds, or a date."""
+    """The wait that a `Retry-After` header asks for, as a number of seconds or as a date."""
     from email.utils import parsedate_to_datetime
 
     try:
@@ -87,7 +87,9 @@ class Exchange:
     def __init__(self, message: Message, deliver: Callable[[Message], None] | None = None) -> None:
         """Without `deliver` the reply is only kept, for a request that no client sent."""
         self.message = message
-        self.unanswered: set[RequestId] = {m.id for m in message.parts() if m.method and m.id is not None}
+        self.unanswered: set[RequestId] = {
+            part.id for part in message.parts() if part.method and part.id is not None
+        }
         self.reply: Message | None = None
         self.sent = anyio.Event()
         self.scope = anyio.CancelScope()
@@ -95,7 +97,7 @@ class Exchange:
 
     def take(self, message: Message) -> bool:
         """Deliver a message if it answers this exchange."""
-        answered = self.unanswered.intersection(m.id for m in message.parts() if m.is_reply)
+        answered = self.unanswered.intersection(part.id for part in message.parts() if part.is_reply)
         if answered:
             self.unanswered -= answered
             self.reply = message

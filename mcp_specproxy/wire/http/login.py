@@ -35,7 +35,7 @@ def _digest(*parts: str) -> str:
 
 
 def record_path(state: Path, name: str | None, url: str) -> Path:
-    """The URL is part of the key, so a token never follows its server's name to another address."""
+    """Where a login is stored. That depends on the URL, so no token follows a name to another address."""
     return state / FOLDER / f"{_digest((name or '').casefold(), url)}.json"
 
 
@@ -71,10 +71,11 @@ class LoginRecord:
 
     @classmethod
     def all(cls, state: Path) -> "list[LoginRecord]":
-        return [record for path in (state / FOLDER).glob("*.json") if (record := cls.read(path))]
+        records = map(cls.read, (state / FOLDER).glob("*.json"))
+        return [record for record in records if record]
 
     def write(self, path: Path) -> None:
-        """Atomically, and readable by the owner alone."""
+        """Write the record atomically, for the owner alone to read."""
         with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
             json.dump(asdict(self), file)
         os.replace(file.name, path)
@@ -84,7 +85,7 @@ _logins: weakref.WeakValueDictionary[Path, "StoredLogin"] = weakref.WeakValueDic
 
 
 def stored_login(state: Path, name: str | None, url: str) -> "StoredLogin":
-    """Sessions with one login share one object, so that they refresh it once."""
+    """A server's login. Its sessions share one object, so that they refresh it once."""
     path = record_path(state, name, url)
     shown = "URL" if "?" in url or "@" in url else url
     command = shlex.join(["specproxy", "login", name or "NAME", "--url", shown])
@@ -101,7 +102,7 @@ class StoredLogin:
         self._retry_at = 0.0
 
     async def token(self, rejected: str | None = None) -> str | None:
-        """Read anew each time, so that signing in or out reaches a running proxy."""
+        """The current token. It is read anew, so that signing in or out reaches a running proxy."""
         record = LoginRecord.read(self._path)
         if record and (record.has_expired or record.access_token == rejected):
             record = await self._refresh(record)

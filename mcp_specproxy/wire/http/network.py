@@ -21,7 +21,7 @@ from mcp_specproxy.errors import UserError, warn_once
 KEEPALIVE_S = 4.0
 EXTRA_CERTIFICATES = "NODE_EXTRA_CA_CERTS"
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_NEVER_PROXIED = ("localhost", "127.0.0.1", "::1")
 # Desktops write `socks://` for SOCKS5.
 _PROXY_SCHEMES = ("http", "https", "socks", "socks5", "socks5h")
 
@@ -42,7 +42,8 @@ def parse_url(text: str, schemes: tuple[str, ...] = ("http", "https")) -> httpx2
     """The URL, or None unless it has one of `schemes`, and a host and port that can be connected to."""
     # httpx lets a port such as 99999 and a host such as `a..b` through, which fail only in the socket.
     with suppress(ValueError, httpx2.InvalidURL):
-        parts, url = urlsplit(text.strip()), httpx2.URL(text.strip())
+        parts = urlsplit(text.strip())
+        url = httpx2.URL(text.strip())
         if url.scheme in schemes and url.host.encode("idna") and parts.port != 0:
             return url
     return None
@@ -59,7 +60,7 @@ def proxy_for(url: httpx2.URL) -> httpx2.Proxy | None:
     """
     settings = getproxies_environment()
     kind = url.scheme if url.scheme in settings else "all"
-    if kind not in settings or url.host in _LOOPBACK or _is_exempt(url, settings.get("no", "")):
+    if kind not in settings or url.host in _NEVER_PROXIED or _is_exempt(url, settings.get("no", "")):
         return None
     setting = settings[kind].strip()
     address = parse_url(setting if "://" in setting else f"http://{setting}", _PROXY_SCHEMES)
@@ -109,15 +110,15 @@ class _Pools(httpx2.AsyncBaseTransport):
         self._pools: dict[httpx2.Origin, httpx2.AsyncHTTPTransport] = {}
 
     def pool_for(self, url: httpx2.URL) -> httpx2.AsyncHTTPTransport:
-        pool = self._pools.get(url.origin)
-        if pool is None:
-            pool = self._pools[url.origin] = httpx2.AsyncHTTPTransport(
+        origin = url.origin
+        if origin not in self._pools:
+            self._pools[origin] = httpx2.AsyncHTTPTransport(
                 # Reading the roots takes 90 ms. Plain HTTP needs none, so it gets an empty context.
                 verify=_trusted() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
                 proxy=None if self._direct else proxy_for(url),
                 limits=httpx2.Limits(keepalive_expiry=KEEPALIVE_S),
             )
-        return pool
+        return self._pools[origin]
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         try:

@@ -39,13 +39,22 @@ async def sign_in(
     client_secret: str | None = None,
     port: int | None = None,
 ) -> LoginRecord:
-    """Raises `OAuthError` if the server, its issuer or the user refuses."""
+    """Sign in through the browser. Raises `OAuthError` if the server, its issuer or the user refuses."""
     with _showing_user_errors():
         discovery = await _auth(InMemoryOAuthStore(), name, url, ServerSettings()).discover()
     issuer = discovery.authorization_server.issuer
     private_dir(state, FOLDER)
     path = record_path(state, name, url)
-    record = LoginRecord(name, url, issuer, "", None, None, client_id, client_secret)
+    record = LoginRecord(
+        name,
+        url,
+        issuer,
+        access_token="",
+        expires_at=None,
+        refresh_at=None,
+        client_id=client_id,
+        client_secret=client_secret,
+    )
     auth = _stored_auth(path, record, scopes, port)
     await authorize_in_browser(auth)
     return _save(path, record, await auth.get_tokens())
@@ -60,7 +69,7 @@ async def refresh(path: Path, record: LoginRecord) -> None:
 
 
 async def sign_out(path: Path, record: LoginRecord) -> bool:
-    """Whether the issuer also revoked the tokens."""
+    """Delete a login. Returns whether the issuer also revoked the tokens."""
     path.unlink()
     return await _stored_auth(path, record).delete_tokens()
 

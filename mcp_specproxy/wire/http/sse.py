@@ -60,7 +60,8 @@ class EventReader:
             text = piece.rstrip(b"\r\n")
             if dropped := self._continue_line(text):
                 yield Event(self._name or b"message", dropped)
-            if len(text) < len(piece) and (event := self._end_line()):
+            event = self._end_line() if len(text) < len(piece) else None
+            if event:
                 yield event
 
     def _continue_line(self, text: bytes) -> Dropped | None:
@@ -107,7 +108,7 @@ class EventReader:
 
 @dataclass
 class _Stream:
-    """The session lasts exactly as long as this."""
+    """The one event stream. The session lasts exactly as long as it does."""
 
     address: httpx2.URL | None = None
     failure: Failure | None = None
@@ -127,7 +128,7 @@ class SseWire:
         self._has_session = False
 
     async def connect(self) -> _Stream:
-        """Raises `Failure` unless the server speaks this transport."""
+        """Open the stream unless it is open. Raises `Failure` unless the server speaks this transport."""
         if self._stream is None or self._stream.failure:
             self._stream = _Stream()
             self._stream.scope.deadline = anyio.current_time() + GREETING_S
@@ -143,7 +144,8 @@ class SseWire:
         if self._has_session and not opens and self._stream and self._stream.failure:
             raise SessionLost
         stream = await self.connect()
-        answered = stream.waiting[exchange] = anyio.Event()
+        answered = anyio.Event()
+        stream.waiting[exchange] = answered
         try:
             async with self._endpoint.request(
                 "POST",
@@ -154,7 +156,8 @@ class SseWire:
                 origin=exchange.message.origin,
             ) as response:
                 await response.message()
-            self._has_session |= opens
+            if opens:
+                self._has_session = True
             if exchange.unanswered:
                 await answered.wait()
             if exchange.unanswered and stream.failure:
@@ -169,7 +172,7 @@ class SseWire:
             del stream.waiting[exchange]
 
     async def leave(self) -> None:
-        """Closing the stream is all that it takes."""
+        """Do nothing: closing the stream ends the session."""
 
     async def _read(self, stream: _Stream) -> None:
         origin = self._endpoint.origin

@@ -83,7 +83,7 @@ class StreamableWire:
             await self._post(exchange, headers())
 
     async def _list_tools(self, call: Message) -> None:
-        """Only so that the mirror learns from the replies."""
+        """List the tools, so that the mirror learns their marks from the replies."""
         meta = {key: value for key, value in call.meta.items() if key.startswith(META)}
 
         async def ask(params: JsonObject) -> JsonObject | None:
@@ -133,6 +133,7 @@ class StreamableWire:
                 failures += 1
 
     async def _listen(self, session: dict[str, str], scope: anyio.CancelScope) -> None:
+        """Keep the session's stream of notifications open, until the server refuses it."""
         events = EventReader()
         delay = LISTEN_DELAY_S
         was_open = False
@@ -194,7 +195,10 @@ class StreamableWire:
             self._inbox.send(message)
 
     async def _means_forgotten(self, refusal: Refusal, session: dict[str, str]) -> bool:
-        """The protocol says 404. Many servers say 400, which has other causes: a ping tells them apart."""
+        """Whether a refusal means that the server has forgotten the session.
+
+        The protocol says 404. Many servers say 400, which has other causes: a ping tells them apart.
+        """
         if SESSION_HEADER not in session or refusal.status not in (400, 404):
             return False
         if refusal.status == 404:

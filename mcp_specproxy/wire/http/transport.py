@@ -54,7 +54,7 @@ class Remote:
         self._may_fall_back = wire == "auto"
         self._handshake = SetupMessages()
         self._pending: dict[RequestId, Exchange] = {}
-        self._sessions = 0
+        self._session_number = 0
         self._is_lost = False
         self._renewal = anyio.Lock()
         tasks.start_soon(self._dispatch)
@@ -141,10 +141,11 @@ class Remote:
                 raise (failure if asks_for_login else refusal) from None
             self._wire = self._sse
             await self._wire.carry(exchange)
-        self._may_fall_back = self._is_lost = False
+        self._may_fall_back = False
+        self._is_lost = False
 
     async def _carry_in_session(self, exchange: Exchange) -> None:
-        session = self._sessions
+        session = self._session_number
         try:
             if self._is_lost:
                 raise SessionLost
@@ -156,26 +157,28 @@ class Remote:
                 await self._wire.carry(exchange)
 
     def _renew_soon(self) -> None:
-        """Subscriptions should resume without waiting for the client's next request."""
+        """Open a new session now, so that subscriptions resume before the client's next request."""
 
         async def renew(session: int) -> None:
             with suppress(Failure):
                 await self._renew(session)
 
-        self._tasks.start_soon(renew, self._sessions)
+        self._tasks.start_soon(renew, self._session_number)
 
     async def _renew(self, lost: int) -> None:
+        """Replace session number `lost` by repeating the handshake, unless another task already has."""
         async with self._renewal:
-            if self._sessions != lost:
+            if self._session_number != lost:
                 return
             self._is_lost = True
             with anyio.move_on_after(RENEWAL_S):
                 for step in self._handshake.replay():
-                    await self._wire.carry(exchange := Exchange(step))
+                    exchange = Exchange(step)
+                    await self._wire.carry(exchange)
                     if step.method == "initialize" and not (exchange.reply and exchange.reply.result):
                         break
                 else:
-                    self._sessions = lost + 1
+                    self._session_number = lost + 1
                     self._is_lost = False
                     self._inbox.send(TOOLS_CHANGED)
                     return
