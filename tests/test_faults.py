@@ -44,7 +44,7 @@ def test_stats_and_doctor_show_a_proxys_faults_until_they_are_forgotten(tmp_path
     with server.proxied(env={"PYTHONPATH": str(tmp_path)}) as client:
         eventually(lambda: client.text("get", id="a") == "first" and "KeyError" in client.stderr)
     [fault] = json.loads(specproxy("stats", "--json", *state))["faults"]
-    assert fault["what"].startswith("the rules predictor: KeyError at prediction.py")
+    assert fault["what"].startswith("the rules predictor: KeyError at loop.py")
     for shown in (specproxy("stats", *state), specproxy("doctor", *state)):
         assert f"{fault['what']} ({fault['times']})" in shown
         assert "a secret" not in shown
