@@ -51,9 +51,7 @@ def hit_rate(workload, cap, chooser):
     replay = Replay(subject, Knowledge(copy.deepcopy(workload.learned(0, True))))
     for session in workload.splits[0][1]:
         calls = [call_of(event, SERVER) for event in session.events if isinstance(event, CallEvent)]
-        with patch(
-            "mcp_specproxy.engine.engine.least_worth_keeping", chooser([*map(declared.decide, calls)])
-        ):
+        with patch("mcp_specproxy.engine.pool.least_worth_keeping", chooser([*map(declared.decide, calls)])):
             replay.play(session)
     return replay.tally.report()["hit_rate"]
 

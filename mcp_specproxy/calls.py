@@ -8,8 +8,6 @@ JsonObject: TypeAlias = dict[str, Any]
 
 # The unlisted tool through which a client's hooks report prompts and edits.
 OBSERVE_TOOL = "specproxy_observe"
-# Stands for the predictor where a call was read from the model's own stream, and so is no guess.
-STREAM = "stream"
 # The key that marks a result of which only the beginning was parsed. It holds digests of the whole data,
 # so two such results are equal only if all of their data was.
 ABRIDGED = "specproxy/abridged"
@@ -40,6 +38,8 @@ class Reply:
     """Texts to add after its content."""
     is_cut: bool = False
     """The content of `result` is a part of the original's, and takes its place."""
+    similar: Call | None = None
+    """After a lossy match, the call that was really made."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +68,8 @@ class Guess:
     """The user is being asked about this very call, so nothing that it does may last."""
     is_grounded: bool = False
     """Every argument that identifies something is from this conversation or the config."""
+    is_certain: bool = False
+    """The model has already written this call, and only has yet to send it."""
 
 
 def result_text(result: JsonObject) -> str:

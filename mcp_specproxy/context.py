@@ -1,13 +1,8 @@
-"""The events that a predictor observes, and the protocols that it implements.
-
-A predictor knows nothing of transports, policy or the engine. It reads no clock: times arrive with the
-events, in seconds from any origin. One instance serves one session of one server, and guesses that
-server's calls only; it also sees the calls that the same client makes to other wrapped servers.
-"""
+"""The events of a conversation that predictors and observers see. Times are in seconds from any origin."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 from mcp_specproxy.calls import Call, Guess, JsonObject
 
@@ -96,53 +91,3 @@ class SpeculationEnded:
 
 Context: TypeAlias = ToolsListed | UserPrompt | ClientAction | CallStarted | CallEnded | SpeculationEnded
 """Any event that a predictor observes."""
-
-
-class Predictor(Protocol):
-    """A predictor that answers in milliseconds. The live proxy calls it from one worker thread."""
-
-    name: str
-
-    def observe(self, context: Context) -> None: ...
-
-    def predict(self) -> Sequence[Guess]:
-        """Every call worth considering now. Under load, several `observe` calls precede one `predict`."""
-        ...
-
-    def save(self) -> None:
-        """Store what was learned since the last time. Called once guesses are out; never by `replay`."""
-        ...
-
-    def finish(self) -> None:
-        """End the session: pending guesses that have not come true were wrong. A last `save` follows."""
-        ...
-
-
-Timing: TypeAlias = Literal["answered", "late", ""]
-"""Whether an answer came before the next call and its time-out. Empty if it failed or was not needed."""
-
-
-@dataclass(frozen=True, slots=True)
-class Prediction:
-    """A slow predictor's guesses, and what they cost."""
-
-    guesses: Sequence[Guess] = ()
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cost: float = 0.0
-    timing: Timing = ""
-
-
-class SlowPredictor(Protocol):
-    """A predictor that waits on something remote, such as a model.
-
-    It runs on the event loop, so `observe` must be trivial.
-    """
-
-    name: str
-
-    def observe(self, context: Context) -> None: ...
-
-    async def predict(self, effort: float) -> Prediction:
-        """Ask for guesses, with `effort` in (0, 1] scaling the samples. Cancelled when a real call comes."""
-        ...

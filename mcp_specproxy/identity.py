@@ -62,6 +62,11 @@ class Identity:
         return self.user, self.naming, self.name
 
     @property
+    def label(self) -> tuple[Naming, str]:
+        """Its key without the user, whom some clients show only with their first call."""
+        return self.naming, self.name
+
+    @property
     def is_named(self) -> bool:
         """Whether the client has said which conversation this is. A trace id or a connection only hints."""
         return self.naming in ("given", "thread")

@@ -1,6 +1,8 @@
 """The state folder, which holds the store, logins and forks, and how files are kept private."""
 
 import os
+import stat
+import sys
 from pathlib import Path
 
 
@@ -30,3 +32,18 @@ def private_opener(path: str, flags: int) -> int:
 def pause_file(state: Path) -> Path:
     """The file that `specproxy pause` creates. While it exists, proxies on this state folder only relay."""
     return state / "paused"
+
+
+def is_private(folder: str) -> bool:
+    """Whether this is a real folder that only this user can enter."""
+    if sys.platform == "win32":
+        raise NotImplementedError
+    found = os.lstat(folder)
+    return stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o077
+
+
+def make_private(folder: str) -> None:
+    """Make a folder that only this user can enter. Raises PermissionError if another kind is there."""
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    if not is_private(folder):
+        raise PermissionError(f"{folder} is not private")

@@ -6,16 +6,16 @@ else: the difference is the number of turns that attaching skips.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from mcp_specproxy.attach.wording import shown_text
+from mcp_specproxy.attach.habits import Habits
+from mcp_specproxy.attach.records import AttachmentRecord
+from mcp_specproxy.attach.wording import length_of, shown_text
 from mcp_specproxy.config.servers import AttachmentSettings
-from mcp_specproxy.engine.records import AttachmentRecord
 from mcp_specproxy.engine.states import Speculation
-from mcp_specproxy.engine.timings import PRIOR_WINDOW_S
-from mcp_specproxy.engine.track_record import TrackRecord
+from mcp_specproxy.engine.timings import PRIOR_WINDOW_S, Timings
 from mcp_specproxy.policy.decision import AllowedGuess, Decision
 
 # Calls that come sooner than this after a reply were written before the model could have read it.
@@ -80,9 +80,11 @@ class _Trial:
 class Attachments:
     """One conversation's attachments."""
 
-    def __init__(self, record: TrackRecord) -> None:
+    def __init__(self, timings: Timings, habits: Habits, record: Callable[[AttachmentRecord], None]) -> None:
+        """`record` is called for each reply once the turns after it have been followed."""
+        self._timings = timings
+        self._habits = habits
         self._record = record
-        self._habits = record.habits
         self._given: dict[str, _Trial] = {}
         """By key, what has been attached or withheld since the last write."""
         self._shown: dict[int, None] = {}
@@ -91,7 +93,6 @@ class Attachments:
         self._thought_s = 0.0
         self._last_active = -math.inf
         self._turn_trial: _Trial | None = None
-        self._finished: list[AttachmentRecord] = []
 
     def was_given(self, key: str) -> bool:
         return key in self._given
@@ -100,14 +101,10 @@ class Attachments:
         """Whether the model has had this very result attached, however long ago."""
         return _content(speculation) in self._shown
 
-    def records(self) -> Iterator[AttachmentRecord]:
-        while self._finished:
-            yield self._finished.pop(0)
-
     @property
     def turn_s(self) -> float:
         """What a skipped turn saves."""
-        windows = [one for one in self._record.timings.windows if one > SAME_TURN_S]
+        windows = [window for window in self._timings.windows if window > SAME_TURN_S]
         return max(LEAST_TURN_S, fmean(windows) if windows else PRIOR_WINDOW_S)
 
     def choose(
@@ -137,7 +134,7 @@ class Attachments:
         if self._habits.ignores_attachments():
             return []
         if self._habits.is_control(settings.control):
-            self._begin(_Trial(now, 0.0, [one.guess.call.tool for one in wanted], 0, True), wanted)
+            self._begin(_Trial(now, 0.0, _tools(wanted), 0, is_withheld=True), wanted)
             return []
         return wanted
 
@@ -153,27 +150,33 @@ class Attachments:
             )
             together = self._habits.together(tool)
             turns += (1 - together) * sum(chances) + together * max(0.0, max(chances) - missing)
-        unwanted = sum((1 - hold.certainty * one.allowed.guess.probability) * one.size for one in chosen)
+        unwanted = sum(
+            (1 - hold.certainty * offer.allowed.guess.probability) * offer.size for offer in chosen
+        )
         text = price * unwanted + SECONDS_PER_CHAR * HEADING_CHARS * len(chosen)
         return hold.certainty * turns * self.turn_s - max(offer.wait_s for offer in chosen) - text
 
     def held(self, now: float, hold: Hold, given: Sequence[Speculation]) -> None:
         """The reply goes out, with these results."""
         self._last_active = now
-        for one in given:
-            chance = hold.chances[one.id]
-            self._habits.shown(needed=chance * one.chars, added=(1 - chance) * one.chars + HEADING_CHARS)
+        chars = 0
+        for speculation in given:
+            chance = hold.chances[speculation.id]
+            length = length_of(speculation)
+            self._habits.shown(needed=chance * length, added=(1 - chance) * length + HEADING_CHARS)
+            chars += length + HEADING_CHARS
         self._shown = dict.fromkeys([*self._shown, *map(_content, given)][-MAX_GIVEN:])
         if given or now > hold.began + SAME_TURN_S:
-            tools = [one.allowed.guess.call.tool for one in given]
-            chars = sum(one.chars for one in given)
-            trial = _Trial(hold.began, now - hold.began, tools, chars + HEADING_CHARS * len(given), False)
-            self._begin(trial, [one.allowed for one in given])
+            guesses = [speculation.allowed for speculation in given]
+            self._begin(
+                _Trial(hold.began, now - hold.began, _tools(guesses), chars, is_withheld=False), guesses
+            )
 
     def call_started(self, now: float, decision: Decision, others_in_flight: bool) -> None:
         trial = self._given.get(decision.key)
         if others_in_flight or now - self._last_active < SAME_TURN_S:
-            self._turn_trial = self._turn_trial if trial else None
+            if not trial:
+                self._turn_trial = None
         else:
             self._end_turn()
             self._turn_trial, self._thought_s = trial, min(now - self._last_active, 2 * self.turn_s)
@@ -195,7 +198,7 @@ class Attachments:
 
     def _begin(self, trial: _Trial, guesses: Sequence[AllowedGuess]) -> None:
         self._trials.append(trial)
-        self._given |= dict.fromkeys((one.decision.key for one in guesses), trial)
+        self._given |= dict.fromkeys((allowed.decision.key for allowed in guesses), trial)
         while len(self._given) > MAX_GIVEN:
             del self._given[next(iter(self._given))]
 
@@ -206,7 +209,9 @@ class Attachments:
         if self._turn_trial:
             self._turn_trial.covered += 1
             self._turn_trial.covered_s += self._thought_s
-        for trial in list(self._trials) if self._turn else ():
+        # With no call since the last turn ended, there has been no new turn.
+        followed = list(self._trials) if self._turn else []
+        for trial in followed:
             trial.turns += 1
             if trial.turns > FOLLOWED_TURNS:
                 self._finish(trial)
@@ -217,7 +222,7 @@ class Attachments:
         self._trials.remove(trial)
         if trial.tools and not trial.is_withheld:
             self._habits.attached(was_asked_again=trial.was_asked_for)
-        self._finished.append(
+        self._record(
             AttachmentRecord(
                 trial.began,
                 trial.waited_s,
@@ -228,6 +233,10 @@ class Attachments:
                 trial.covered_s,
             )
         )
+
+
+def _tools(guesses: Sequence[AllowedGuess]) -> list[str]:
+    return [allowed.guess.call.tool for allowed in guesses]
 
 
 def _content(speculation: Speculation) -> int:

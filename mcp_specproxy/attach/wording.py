@@ -5,6 +5,8 @@ import re
 import unicodedata
 
 from mcp_specproxy.calls import ABRIDGED, Call, JsonObject, as_object, result_text
+from mcp_specproxy.context import CallEnded, CallStarted
+from mcp_specproxy.engine.states import Speculation
 from mcp_specproxy.policy.decision import Decision
 from mcp_specproxy.policy.policy import Policy
 
@@ -19,7 +21,8 @@ def room_beside(result: JsonObject, decision: Decision, policy: Policy) -> int:
         return 0
     if ABRIDGED in result or (result.get("structuredContent") is not None and not settings.beside_structured):
         return 0
-    room = min(settings.size, policy.facts.longest_result or settings.size) - len(text := result_text(result))
+    text = result_text(result)
+    room = min(settings.size, policy.facts.longest_result or settings.size) - len(text)
     return room if room > 0 and not imitates_framing(text) else 0
 
 
@@ -41,6 +44,19 @@ def shown_text(result: JsonObject) -> str:
     if result.get("content") or "structuredContent" not in result:
         return result_text(result)
     return json.dumps(result["structuredContent"], ensure_ascii=False)
+
+
+def length_of(speculation: Speculation) -> int:
+    """The length of the text that a finished speculation would attach."""
+    return len(shown_text(speculation.result or {}))
+
+
+def as_context(at: float, call_id: int, speculation: Speculation) -> tuple[CallStarted, CallEnded]:
+    """An attached result as predictors see it: a call that the client has not sent, but has the result of."""
+    call = speculation.allowed.guess.call
+    return CallStarted(at, call_id, call, writes=False, is_attached=True), CallEnded(
+        at, call_id, call, speculation.result
+    )
 
 
 def imitates_framing(text: str) -> bool:

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable, Hashable, Sequence
+from typing import Protocol
 
 import anyio
 
 from mcp_specproxy.barriers.domains import Domains
 from mcp_specproxy.barriers.reach import Reach
+from mcp_specproxy.context import ClientAction, UserPrompt
 from mcp_specproxy.errors import survive
 
 
@@ -42,12 +44,23 @@ class Write:
             self.end()
 
 
+class Watch(Protocol):
+    """A view of what the client does by itself, which needs no hooks."""
+
+    def stamp(self) -> int | None:
+        """A number that changes whenever the client may have written, or None while it may be writing."""
+
+    def reported(self, context: UserPrompt | ClientAction) -> None:
+        """A hook has reported this, so it must not count again."""
+
+
 class Writes:
     """The writes on one connection. One may outlast the conversation that made it."""
 
     def __init__(self, domains: Domains, start_task: Callable[..., None]) -> None:
         self.start_task = start_task
-        self._domains = domains
+        self.domains = domains
+        self.watch: Watch | None = None
         self._open: set[Hashable] = set()
         self._ending: set[Hashable] = set()
 
@@ -58,7 +71,8 @@ class Writes:
         """
         token = None
         with survive("barriers"):
-            self._open.add(token := await self._domains.begin_write(domains, reach))
+            token = await self.domains.begin_write(domains, reach)
+            self._open.add(token)
         return Write(self, token, on_end)
 
     def end(self, token: Hashable, on_end: Callable[[], None]) -> None:
@@ -73,7 +87,7 @@ class Writes:
 
         async def publish() -> None:
             try:
-                await self._domains.end_write(await self._domains.begin_write(domains))
+                await self.domains.end_write(await self.domains.begin_write(domains))
             finally:
                 published.set()
 
@@ -88,9 +102,9 @@ class Writes:
 
     async def aclose(self) -> None:
         for token in [*self._ending, *self.give_up()]:
-            await self._domains.end_write(token)
+            await self.domains.end_write(token)
 
     async def _publish_end(self, token: Hashable, on_end: Callable[[], None]) -> None:
-        await self._domains.end_write(token)
+        await self.domains.end_write(token)
         self._ending.discard(token)
         on_end()

@@ -27,13 +27,7 @@ from mcp_specproxy.checks.learning import Checks, idle_processors, why_no_projec
 from mcp_specproxy.checks.routing import ShellRouter
 from mcp_specproxy.checks.runner import CommandRunner, Invocation, Shell, served
 from mcp_specproxy.checks.shell.classify import without_timeout
-from mcp_specproxy.checks.sockets import (
-    ANCESTORS_NAMED,
-    lineage,
-    make_private,
-    place_name,
-    socket_folder,
-)
+from mcp_specproxy.checks.sockets import ANCESTORS_NAMED, lineage, place_name, socket_folder
 from mcp_specproxy.checks.tool import (
     DEFINITION,
     REPORT_BYTES,
@@ -44,21 +38,24 @@ from mcp_specproxy.checks.tool import (
     exec_result,
     ttl_of,
 )
+from mcp_specproxy.clients.process import client_pid
 from mcp_specproxy.config.servers import ServerSettings
-from mcp_specproxy.context import Predictor
-from mcp_specproxy.core.caller import Forwarding
+from mcp_specproxy.core.adapter import Adapter
+from mcp_specproxy.core.connection import Connection
 from mcp_specproxy.core.conversations import open_conversations
-from mcp_specproxy.core.core import Core, Setup
-from mcp_specproxy.core.executors import Executor, Host
-from mcp_specproxy.core.peers import client_pid
+from mcp_specproxy.core.core import Core
+from mcp_specproxy.core.interfaces import Caller, Executor, Forwarding, Observer
 from mcp_specproxy.core.services import Services
+from mcp_specproxy.engine.records import Miss
 from mcp_specproxy.errors import logger, surviving
 from mcp_specproxy.identity import Identity
 from mcp_specproxy.policy.decision import Facts
-from mcp_specproxy.predict.loop import CurrentPolicy
+from mcp_specproxy.predict.interface import Predictor
+from mcp_specproxy.predict.loop import CurrentPolicy, Learning, PredictionLoop
 from mcp_specproxy.predict.rerun import RerunPredictor
 from mcp_specproxy.sandboxed.executor import SandboxExecutor
 from mcp_specproxy.sandboxed.setup import sandbox_home, undo_promotions
+from mcp_specproxy.state import make_private
 from mcp_specproxy.telemetry.statistics import UsualObservers
 from mcp_specproxy.wire.message import INTERNAL_ERROR
 from specproxy_sandbox.capture import Setting
@@ -115,10 +112,8 @@ def _socket_path(state: Path, workspace: str) -> str:
     return f"{folder}/{place_name(state, workspace)}-{own}-{'-'.join(ancestors[:ANCESTORS_NAMED])}"
 
 
-class _Command:
+class _Command(Caller):
     """One run of `specproxy exec`, as the core's `Caller`."""
-
-    may_match = True
 
     def __init__(self, call: Call, number: int) -> None:
         self.call = call
@@ -133,13 +128,7 @@ class _Command:
         self.forwarding = forwarding
         self.decided.set()
 
-    async def repeat(self) -> Reply:
-        raise AssertionError("a command may write, and a write is never repeated")
-
-    def progress(self, report: JsonObject) -> None:
-        """Commands report none."""
-
-    def answer(self, reply: Reply, similar: Call | None) -> None:
+    def answer(self, reply: Reply) -> None:
         self.reply = reply
         self.decided.set()
         self.answered.set()
@@ -173,8 +162,10 @@ class _Client:
         return event.is_set()
 
 
-class ExecAdapter:
+class ExecAdapter(Adapter):
     """Answers each `specproxy exec` in one workspace."""
+
+    is_single = True
 
     def __init__(
         self, services: Services, settings: ServerSettings, workspace: str, tasks: TaskGroup
@@ -238,9 +229,9 @@ class ExecAdapter:
     async def _run(self, core: Core, demand: Invocation, client: _Client) -> JsonObject:
         """Returns the last answer for the client."""
         command = _Command(demand.call, next(self._numbers))
-        await core.start_call(command, core.policy.decide(command.call))
+        await core.calls.start(command, core.policy.decide(command.call))
         if not await client.stays_until(command.decided):
-            core.cancel_call(command)
+            core.calls.cancel(command)
         forwarding = command.forwarding
         if not forwarding:
             return served(command.reply.original, merged=demand.merged) if command.reply else {}
@@ -252,7 +243,7 @@ class ExecAdapter:
             reply = Reply(exec_result(ending["status"], *map(base64.b64decode, ending["streams"])))
         finally:
             forwarding.end_write()
-            core.end_call(command, reply)
+            core.calls.end(command, reply)
         ended = time.monotonic()
         await command.answered.wait()
         self._delayed(demand.call, time.monotonic() - ended)
@@ -283,17 +274,8 @@ class ExecAdapter:
             return core
 
     async def _keep_core(self, task_status: TaskStatus[Core]) -> None:
-        usual = UsualObservers(self._services, SERVER)
         checks = self._checks
-        setup = Setup(self._executors, usual, self._predictors, usual.flush, asks_model=False, is_single=True)
-        if checks:
-            setup = replace(
-                setup,
-                observers=lambda core: [*usual(core), checks],
-                processors=idle_processors,
-                why_not_guessed=checks.why_not_guessed,
-            )
-        async with open_conversations(SERVER, self._settings, self._services, setup) as conversations:
+        async with open_conversations(SERVER, self._settings, self._services, self) as conversations:
             project = checks.project if checks else self._workspace
             in_full = self._services.config.statistics.names_commands
             names = partial(command_names, project, in_full=in_full)
@@ -306,15 +288,25 @@ class ExecAdapter:
             return self._checks.open_predictors()
         return [RerunPredictor(lambda call: call.server == SERVER)]
 
-    def _executors(self, host: Host) -> list[Executor]:
-        if host.services.shadow:
+    def observers(self, core: Core) -> Sequence[Observer]:
+        if self._checks is None:
+            return [*self._usual(core), PredictionLoop(core, self._learning)]
+        return [*self._usual(core), self._checks, PredictionLoop(core, self._learning, idle_processors)]
+
+    def why_not_guessed(self, call: Call) -> tuple[Miss, str] | None:
+        return self._checks.why_not_guessed(call) if self._checks else None
+
+    def open(self, connection: Connection) -> Sequence[Executor]:
+        self._usual = UsualObservers(connection)
+        self._learning = Learning(connection, self._predictors)
+        if connection.services.shadow:
             return []
         lists = self._services.config.exec.lists
         checks = self._checks
         is_listed = (lambda call: lists(call.arguments["argv"])) if checks else None
         make_runner = partial(CommandRunner, shell=self._shell)
         executor = SandboxExecutor(
-            host, self._workspace, make_runner, is_listed, checks.wasted if checks else None
+            connection, self._workspace, make_runner, is_listed, checks.wasted if checks else None
         )
         if checks:
             checks.warm = executor.warm

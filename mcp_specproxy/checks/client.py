@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from mcp_specproxy.checks.sockets import is_private, nearest_first, place_name, socket_folder
+from mcp_specproxy.checks.sockets import nearest_first, place_name, socket_folder
 from mcp_specproxy.scripts import bare_script
-from mcp_specproxy.state import state_dir
+from mcp_specproxy.state import is_private, state_dir
 
 _STAGING = ".specproxy-promotion"
 

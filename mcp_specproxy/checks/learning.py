@@ -20,10 +20,11 @@ from mcp_specproxy.checks.tool import SERVER
 from mcp_specproxy.clients.claude_code.flags import read_client_flags
 from mcp_specproxy.clients.claude_code.paths import ClaudePaths
 from mcp_specproxy.clients.claude_code.rules import PermissionRules
-from mcp_specproxy.context import CallEnded, Context, Predictor
-from mcp_specproxy.core.observers import Observer
+from mcp_specproxy.context import CallEnded, Context
+from mcp_specproxy.core.interfaces import Observer
 from mcp_specproxy.core.services import Services
 from mcp_specproxy.engine.records import CallRecord, Miss, Record
+from mcp_specproxy.predict.interface import Predictor
 
 
 def why_no_project(workspace: str) -> str | None:

@@ -23,9 +23,9 @@ from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.checks.shell.classify import is_plain_tool, without_timeout
 from mcp_specproxy.checks.shell.lines import SimpleCommand, evaluated_line, parse_line
 from mcp_specproxy.checks.shell.lookups import command_words, sourced_code, unnoticed
-from mcp_specproxy.checks.sockets import make_private
 from mcp_specproxy.clients.claude_code.hook_settings import ROUTE_SCRIPT, ROUTES_FOLDER
 from mcp_specproxy.errors import survive
+from mcp_specproxy.state import make_private
 
 MAX_LINES = 64
 _FUNCTION_NAME = re.compile(r"[\w./][\w./+-]*", re.ASCII)

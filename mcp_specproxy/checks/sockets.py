@@ -5,7 +5,6 @@ because a socket's path must be short, and a shell and a server need not agree o
 """
 
 import os
-import stat
 import zlib
 from pathlib import Path
 
@@ -14,19 +13,6 @@ ANCESTORS_NAMED = 4
 
 def socket_folder() -> str:
     return f"/tmp/specproxy-exec-{os.getuid()}"
-
-
-def is_private(folder: str) -> bool:
-    """Whether only this user can enter the folder. A command's whole environment goes through its sockets."""
-    found = os.lstat(folder)
-    return stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o077
-
-
-def make_private(folder: str) -> None:
-    """Make a folder that only this user can enter. Raises PermissionError if another kind is there."""
-    os.makedirs(folder, mode=0o700, exist_ok=True)
-    if not is_private(folder):
-        raise PermissionError(f"{folder} is not private")
 
 
 def place_name(state: Path, workspace: str) -> str:

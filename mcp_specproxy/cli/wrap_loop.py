@@ -13,12 +13,12 @@ from mcp_specproxy.barriers.domains import FileDomains
 from mcp_specproxy.cli.wrapped import Wrapped
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.core.directory import Directory
-from mcp_specproxy.core.observers import Observer
-from mcp_specproxy.core.peers import Peers
+from mcp_specproxy.core.interfaces import Observer
 from mcp_specproxy.core.services import Services, Store, now
 from mcp_specproxy.errors import report_thread_faults, surviving
 from mcp_specproxy.faults import count_faults_in
 from mcp_specproxy.proxy.adapter import run_session
+from mcp_specproxy.proxy.peers import Peers
 from mcp_specproxy.wire.lines import Lines
 from mcp_specproxy.wire.opening import Opening
 from mcp_specproxy.wire.stdio import Stdio, transport_of

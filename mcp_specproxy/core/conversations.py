@@ -1,4 +1,4 @@
-"""The conversations on one connection to a server: finding a call's core, and what concerns them all."""
+"""The conversations on one connection to a server: finding a call's core, and ending it."""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Hashable, Sequence
@@ -6,19 +6,17 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 import anyio
-from anyio.abc import TaskGroup
 
-from mcp_specproxy.barriers.reach import EVERYTHING
-from mcp_specproxy.barriers.writes import Write
 from mcp_specproxy.bounded import remember
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.context import CallStarted, Context
-from mcp_specproxy.core.core import Core, Setup
+from mcp_specproxy.core.adapter import Adapter
+from mcp_specproxy.core.connection import Connection
+from mcp_specproxy.core.core import Core
 from mcp_specproxy.core.directory import Member
 from mcp_specproxy.core.observers import Observers
 from mcp_specproxy.core.services import Services, now
-from mcp_specproxy.core.session import Session
 from mcp_specproxy.errors import survive, surviving
 from mcp_specproxy.identity import Identity
 from mcp_specproxy.policy.decision import Facts
@@ -26,8 +24,6 @@ from mcp_specproxy.policy.policy import Policy
 
 # A dead store or collector must not hold up shutdown.
 CLOSE_TIMEOUT_S = 2.0
-# A conversation ends at most this share of `idle_timeout` late.
-SWEEP_SHARE = 0.1
 # Calls that come closer together than this belong to one turn, so a trace id that they share shows nothing.
 TURN_S = 0.2
 MAX_TRACES = 1024
@@ -38,7 +34,7 @@ async def open_conversations(
     server: str,
     settings: ServerSettings,
     services: Services,
-    setup: Setup,
+    adapter: Adapter,
     unfinished: list[Hashable] | None = None,
 ) -> AsyncIterator["Conversations"]:
     """The conversations with one server on one connection. On exit it saves what was learned.
@@ -48,7 +44,7 @@ async def open_conversations(
     conversations = None
     try:
         async with anyio.create_task_group() as tasks:
-            conversations = Conversations(Policy(server, settings), services, setup, tasks)
+            conversations = Conversations(Connection(Policy(server, settings), services, tasks), adapter)
             try:
                 yield conversations
             finally:
@@ -65,8 +61,11 @@ class _Conversation(Member):
     is_here = True
 
     def __init__(self, owner: "Conversations", identity: Identity) -> None:
-        super().__init__(owner.policy.server, identity)
-        self.core = Core(owner.session, owner._setup, identity, partial(owner._share, self))
+        super().__init__(owner.connection.server, identity)
+        self.core = Core(
+            owner.connection, identity, partial(owner._share, self), owner._adapter.why_not_guessed
+        )
+        self.core.start(owner._adapter.observers(self.core))
         self._owner = owner
 
     @property
@@ -77,10 +76,10 @@ class _Conversation(Member):
         self.core.observe(context, shared=False)
 
     def hear_of_write(self) -> None:
-        self.core.wrote_elsewhere()
+        self.core.on_write_to_other_server()
 
     def end(self, *, is_idle: bool) -> bool:
-        if self.core.is_busy or self._owner._lasts(self, is_idle=is_idle):
+        if self.core.calls.is_busy or self._owner._lasts(self, is_idle=is_idle):
             return False
         self._owner._end(self)
         return True
@@ -89,10 +88,11 @@ class _Conversation(Member):
 class Conversations:
     """Opens a core for each conversation, and ends it. Make this with `open_conversations`."""
 
-    def __init__(self, policy: Policy, services: Services, setup: Setup, tasks: TaskGroup) -> None:
-        self.session = Session(policy, services, tasks, setup.executors, setup.predictors, setup.lasting_meta)
+    def __init__(self, connection: Connection, adapter: Adapter) -> None:
+        self.connection = connection
+        services = connection.services
         self._services = services
-        self._setup = setup
+        self._adapter = adapter
         self._directory = services.directory
         self._open: dict[Hashable, _Conversation] = {}
         self._names: Counter[Hashable] = Counter()
@@ -100,21 +100,22 @@ class Conversations:
         """By user and client's session, the conversation last used among those that were given no name."""
         self._newest: _Conversation | None = None
         self._listed_only: dict[Hashable, _Conversation] = {}
+        """By name, the conversations that were opened for a tool list, and have not been used since."""
         self._ending: set[Core] = set()
         self._first: Hashable | None = None
+        """The name of the connection's first conversation."""
         self._traces: dict[str, float] = {}
-        self._traces_repeat = self._context_lacks_names = False
-        self._executors = Observers(self.session.executors)
+        """When each trace id was first seen."""
+        self._traces_repeat = False
+        self._context_lacks_names = False
         self._directory.settings = services.config.conversations
         if services.peers:
-            self._directory.local_venues[policy.server] = self
-        self.session.start_task("observers", self._executors.run)
-        self.session.start_task("saving patterns", self.session.learning.run)
-        self.session.start_task("conversations", self._sweep)
-
-    @property
-    def policy(self) -> Policy:
-        return self.session.policy
+            self._directory.local_venues[connection.server] = self
+        connection.executors = adapter.open(connection)
+        self._executors = Observers()
+        self._executors.add(connection.executors)
+        connection.start_task("observers", self._executors.run)
+        connection.start_task("conversations", self._directory.keep_sweeping)
 
     # Finding a conversation
 
@@ -138,44 +139,47 @@ class Conversations:
 
     def prepare(self, identity: Identity) -> None:
         """A client has listed the tools. If that shows which conversation follows, get ready for it."""
-        if self._open and (identity.naming != "given" or self._names[identity.key[1:]]):
+        if self._open and (identity.naming != "given" or self._names[identity.label]):
             return
-        self._listed_only[identity.key[1:]] = self._find(identity)
-        self._directory.expect(self, self.policy.server, identity, by_name=True)
+        self._listed_only[identity.label] = self._find(identity)
+        self._directory.expect(self, self.connection.server, identity, by_name=True)
 
     def invite(self, identity: Identity, *, is_expected: bool) -> Member | None:
-        if self.session.is_stopped:
+        if self.connection.is_stopped:
             return None
         peers = self._services.peers
-        if peers and not self._setup.is_single:
+        if peers and not self._adapter.is_single:
             # `_meta` that was meant for another server must not reach this one.
             is_expected |= not identity.user or _place(identity) in self._latest
             is_expected &= not peers.has_sibling
-        if not is_expected and not self._setup.is_single:
+        if not is_expected and not self._adapter.is_single:
             return None
-        return self._for_context(self._setup.adapt(identity))
+        return self._for_context(self._adapter.adapt(identity))
 
     def withdraw_invitations(self) -> None:
-        for conversation in [] if self._setup.is_single else list(self._open.values()):
+        if self._adapter.is_single:
+            return
+        for conversation in list(self._open.values()):
             if not conversation.has_called and conversation not in self._listed_only.values():
                 self.end(conversation.identity)
 
     def pause(self, identity: Identity) -> None:
         """A conversation's agent has stopped for now: its guesses go, and its history stays."""
         if conversation := self._open.get(identity.key):
-            conversation.core.discard_speculations("closed")
+            core = conversation.core
+            core.driver.report(core.engine.discard_all, "closed")
 
     def end(self, identity: Identity) -> None:
         """End a conversation now, unless it has a call in flight."""
         conversation = self._open.get(identity.key)
-        if conversation and not conversation.core.is_busy:
+        if conversation and not conversation.core.calls.is_busy:
             self._end(conversation)
             self._directory.leave(conversation)
 
     def client_left(self, connection: str) -> None:
         """One of the sessions that share this connection has closed. Conversations that lack a name end."""
         for conversation in list(self._open.values()):
-            if conversation.identity.key[1:] == ("connection", connection):
+            if conversation.identity.label == ("connection", connection):
                 self.end(conversation.identity)
 
     def _for_context(self, identity: Identity) -> _Conversation:
@@ -186,15 +190,16 @@ class Conversations:
         return self._find(identity)
 
     def _find(self, identity: Identity) -> _Conversation:
-        if self._setup.is_single and self._newest:
+        if self._adapter.is_single and self._newest:
             return self._newest
         if identity.naming == "trace" and identity.name not in self._traces:
             remember(self._traces, identity.name, now(), MAX_TRACES)
-        found = self._newest = self._open.get(identity.key) or self._begin(identity)
+        found = self._open.get(identity.key) or self._begin(identity)
+        self._newest = found
         if identity.naming != "given":
             self._latest[_place(found.identity)] = found
         if self._listed_only:
-            self._listed_only.pop(identity.key[1:], None)
+            self._listed_only.pop(identity.label, None)
         return found
 
     def _begin(self, identity: Identity) -> _Conversation:
@@ -206,19 +211,18 @@ class Conversations:
             conversation.core.identify(identity)
         else:
             # Only the first call shows the user, if that is in `_meta`.
-            for name in identity.key[1:], ("connection", _place(identity)[1]):
+            for name in identity.label, ("connection", _place(identity)[1]):
                 listed = self._listed_only.get(name)
                 if listed and not listed.has_called:
                     self.end(listed.identity)
             conversation = _Conversation(self, identity)
         self._open[identity.key] = conversation
-        self._names[identity.key[1:]] += 1
+        self._names[identity.label] += 1
         self._directory.join(conversation)
-        self._first = self._first or identity.key[1:]
-        if (
-            self._first != identity.key[1:] and identity.naming != "trace"
-        ) or self._traces_name_conversations:
-            self._directory.expect(self, self.policy.server, identity, by_name=False)
+        self._first = self._first or identity.label
+        is_another = self._first != identity.label and identity.naming != "trace"
+        if is_another or self._traces_name_conversations:
+            self._directory.expect(self, self.connection.server, identity, by_name=False)
         return conversation
 
     @property
@@ -236,7 +240,7 @@ class Conversations:
     def _share(self, conversation: _Conversation, context: Context) -> None:
         with survive("sharing context"):
             if isinstance(context, CallStarted):
-                self._directory.serial[self.policy.server] = self.session.is_serial
+                self._directory.serial[self.connection.server] = self.connection.is_serial
             self._directory.publish(conversation, context)
             if self._services.peers:
                 self._services.peers.publish(conversation.identity, context)
@@ -247,87 +251,51 @@ class Conversations:
         self, tools: Sequence[JsonObject], facts: Facts, settings: ServerSettings | None = None
     ) -> None:
         """The server's tool list, and what else the policy rests on. A change discards every speculation."""
-        old = self.policy
+        old = self.connection.policy
         settings = settings or old.sources.configured
         if list(tools) != list(old.tools) or facts != old.facts or settings != old.sources.configured:
             # Should building the new policy fail, no trust from the old one may remain.
-            self.session.policy = old.updated([], facts)
+            self.connection.policy = old.updated([], facts)
             try:
-                self.session.policy = Policy(old.server, settings, tools, facts)
+                self.connection.policy = Policy(old.server, settings, tools, facts)
             finally:
                 for conversation in list(self._open.values()):
                     if not conversation.has_called:
-                        conversation.core.identify(self._setup.adapt(conversation.identity))
+                        conversation.core.identify(self._adapter.adapt(conversation.identity))
                     conversation.core.policy_changed()
-
-    def discard_speculations(self) -> None:
-        """Something has changed that no witness covers, such as the client's roots."""
-        for core in self._cores():
-            core.discard_speculations()
-
-    def input_requested(self) -> bool:
-        """The server asks the client for input. Returns whether a speculation may be the cause."""
-        is_explained = any(core.explains_questions for core in self._cores())
-        suspected = [core.input_requested(is_explained=is_explained) for core in self._cores()]
-        return any(suspected)
-
-    async def begin_write(self) -> Write:
-        """Publish a write that is no call. When this returns it may be sent, and must later be ended."""
-        write = await self.session.writes.begin(self.policy.settings.domain, EVERYTHING, self.look_again)
-        for core in self._cores():
-            core.will_write(None)
-        return write
-
-    def barrier(self, *, everywhere: bool = False) -> anyio.Event:
-        """A write has happened already. The event is set once the other proxies can see that."""
-        for core in self._cores():
-            core.barrier()
-        return self.session.writes.announce(() if everywhere else self.policy.settings.domain)
-
-    def look_again(self) -> None:
-        """A write has begun or ended, so have every core find out what may be held and launched now."""
-        for core in self._cores():
-            core.write_ended()
 
     def stop(self) -> None:
         """The client has left: launch nothing more. Calls in flight are still answered."""
-        self.session.is_stopped = True
-        for core in self._cores():
-            core.stop()
-
-    def _cores(self) -> list[Core]:
-        return [conversation.core for conversation in self._open.values()]
+        self.connection.is_stopped = True
+        for conversation in list(self._open.values()):
+            conversation.core.stop()
 
     # The end
-
-    async def _sweep(self) -> None:
-        while True:
-            await anyio.sleep(SWEEP_SHARE * self._directory.settings.idle_timeout)
-            self._directory.sweep()
 
     def _lasts(self, conversation: _Conversation, *, is_idle: bool) -> bool:
         """Someone who returns to their client after a break goes on where they were."""
         is_current = conversation is self._newest and conversation.identity.naming != "given"
-        return self._setup.is_single or (is_idle and is_current)
+        return self._adapter.is_single or (is_idle and is_current)
 
     def _forget(self, conversation: _Conversation) -> None:
         identity = conversation.identity
         del self._open[identity.key]
-        self._names[identity.key[1:]] -= 1
-        if not self._names[identity.key[1:]]:
-            del self._names[identity.key[1:]]
-        if self._listed_only.get(identity.key[1:]) is conversation:
-            del self._listed_only[identity.key[1:]]
+        self._names[identity.label] -= 1
+        if not self._names[identity.label]:
+            del self._names[identity.label]
+        if self._listed_only.get(identity.label) is conversation:
+            del self._listed_only[identity.label]
         if self._latest.get(_place(identity)) is conversation:
             del self._latest[_place(identity)]
 
     def _end(self, conversation: _Conversation) -> None:
         self._forget(conversation)
-        self._newest = None if self._newest is conversation else self._newest
+        if self._newest is conversation:
+            self._newest = None
         self._ending.add(conversation.core)
         conversation.core.close()
-        if not self.session.is_stopped:
-            self.session.start_task("closing", self._finish, conversation.core)
+        if not self.connection.is_stopped:
+            self.connection.start_task("closing", self._finish, conversation.core)
 
     async def _finish(self, core: Core) -> None:
         if core in self._ending:
@@ -336,24 +304,24 @@ class Conversations:
                 await core.aclose()
 
     def _end_all(self) -> None:
-        self.session.is_stopped = True
-        if self._directory.local_venues.get(self.policy.server) is self:
-            del self._directory.local_venues[self.policy.server]
+        self.connection.is_stopped = True
+        if self._directory.local_venues.get(self.connection.server) is self:
+            del self._directory.local_venues[self.connection.server]
         for conversation in list(self._open.values()):
             self._end(conversation)
             self._directory.leave(conversation)
 
     async def _save(self, unfinished: list[Hashable] | None) -> None:
         if unfinished is not None:
-            unfinished += self.session.writes.give_up()
+            unfinished += self.connection.writes.give_up()
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(surviving, "closing", self.session.writes.aclose)
+            tasks.start_soon(surviving, "closing", self.connection.writes.aclose)
             tasks.start_soon(self._executors.aclose)
             async with anyio.create_task_group() as closing:
                 for core in self._ending:
                     closing.start_soon(core.aclose)
-            tasks.start_soon(surviving, "closing", self._setup.flush)
-            tasks.start_soon(surviving, "saving patterns", self.session.learning.aclose)
+            for finish in self.connection.at_close:
+                tasks.start_soon(surviving, "closing", finish)
 
 
 def _place(identity: Identity) -> tuple[str, str]:

@@ -12,6 +12,8 @@ from dataclasses import replace
 from typing import Protocol
 from weakref import WeakValueDictionary
 
+import anyio
+
 from mcp_specproxy.calls import JsonObject, result_text
 from mcp_specproxy.config.root import ConversationSettings
 from mcp_specproxy.config.servers import ServerSettings
@@ -25,6 +27,8 @@ REPLAYED = 8
 MAX_REPLAYED_CHARS = 64 * 1024
 MAX_PARTNERS = 1024
 MEASURE_EVERY_S = 1.0
+# A conversation ends at most this share of `idle_timeout` late.
+SWEEP_SHARE = 0.1
 
 _numbers = itertools.count(1)
 
@@ -39,7 +43,8 @@ class Member:
         self.identity = identity
         self.number = next(_numbers)
         self.has_called = False
-        self.used_at = self.heard_until = -math.inf
+        self.used_at = -math.inf
+        self.heard_until = -math.inf
         self.recent: deque[Context] = deque(maxlen=REPLAYED)
         self.writing: set[int] = set()
 
@@ -74,6 +79,20 @@ class Venue(Protocol):
         ...
 
 
+class OtherProxies(Protocol):
+    """The other proxies that the same client has started."""
+
+    servers: set[str]
+    """The wrapped servers of this client, as far as they have been heard from."""
+
+    @property
+    def has_sibling(self) -> bool:
+        """Whether one of them wraps this very server, for other conversations."""
+        ...
+
+    def publish(self, identity: Identity, context: Context) -> None: ...
+
+
 class Directory:
     """Knows every member, in the order in which they were last used."""
 
@@ -100,7 +119,9 @@ class Directory:
     def join(self, member: Member) -> None:
         """Add a member, and tell it what it has missed."""
         others = self._groups.get(member.identity.key, {})
-        missed = [one for other in others for one in other.recent if _time(one) > member.heard_until]
+        missed = [
+            context for other in others for context in other.recent if _time(context) > member.heard_until
+        ]
         for context in sorted(missed, key=_time):
             self._deliver(member, context)
         self.sweep(room=1)
@@ -108,20 +129,22 @@ class Directory:
 
     def leave(self, member: Member) -> None:
         if member in self._members:
-            del self._members[member], (group := self._groups[member.identity.key])[member]
+            group = self._groups[member.identity.key]
+            del self._members[member], group[member]
             if not group:
                 del self._groups[member.identity.key]
 
     def expect(self, venue: Venue, server: str, identity: Identity, *, by_name: bool) -> None:
         """Note where a sender's calls to a server will come: for one conversation, or for all of them."""
-        self._venues[server, _sender(identity), identity.key[1:] if by_name else None] = venue
+        self._venues[server, _sender(identity), identity.label if by_name else None] = venue
 
     def heard(self, server: str, identity: Identity, context: Context) -> None:
         """Pass on context from another process."""
         group = self._groups.get(identity.key, {})
-        member = next((one for one in group if one.server == server and not one.is_here), None)
+        member = next((known for known in group if known.server == server and not known.is_here), None)
         if member is None:
-            self.join(member := Member(server, identity))
+            member = Member(server, identity)
+            self.join(member)
         self.publish(member, context)
 
     def publish(self, member: Member, context: Context) -> None:
@@ -140,7 +163,7 @@ class Directory:
                 member.writing.discard(context.call_id)
             # Apart from every other member's call ids.
             context = replace(context, call_id=-(member.number << 64 | context.call_id))
-        latest = {one.server: one for one in group}
+        latest = {other.server: other for other in group}
         latest |= self._invited(member, latest)
         for other in {*group, *latest.values()} - {member}:
             if is_write:
@@ -169,6 +192,11 @@ class Directory:
         for member in ended:
             self.leave(member)
 
+    async def keep_sweeping(self) -> None:
+        while True:
+            await anyio.sleep(SWEEP_SHARE * self.settings.idle_timeout)
+            self.sweep()
+
     def _touch(self, member: Member) -> dict[Member, None]:
         member.used_at, group = self._clock(), self._groups.setdefault(member.identity.key, {})
         for order in self._members, group:
@@ -196,10 +224,11 @@ class Directory:
         for server in (partners | self.local_venues.keys()) - present.keys():
             venue = (
                 self.local_venues.get(server)
-                or self._venues.get((server, _sender(identity), identity.key[1:]))
+                or self._venues.get((server, _sender(identity), identity.label))
                 or self._venues.get((server, _sender(identity), None))
             )
-            if venue and (guest := venue.invite(identity, is_expected=server in partners)):
+            guest = venue.invite(identity, is_expected=server in partners) if venue else None
+            if guest:
                 guests[server] = guest
         return guests
 

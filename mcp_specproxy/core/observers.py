@@ -1,64 +1,34 @@
-"""Observers follow a conversation: statistics, spans, a recording, the predictors and the executors."""
+"""Passing a conversation's events to all of its observers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import anyio
 
 from mcp_specproxy.calls import Call, JsonObject, Reply
 from mcp_specproxy.context import Context
-from mcp_specproxy.core.caller import Caller
+from mcp_specproxy.core.interfaces import Caller, Observer
 from mcp_specproxy.engine.records import Record
 from mcp_specproxy.engine.states import Speculation
 from mcp_specproxy.errors import survive, surviving
 
-
-class Observer:
-    """Hears what happens in a conversation. Override what you need, and be quick: it is on the event loop."""
-
-    def call_started(self, call_id: int, at: float, caller: Caller) -> JsonObject:
-        """A real call has come. Returns what to add to its metadata if it is forwarded."""
-        return {}
-
-    def answered(self, call_id: int, reply: Reply) -> None:
-        """A real call has its reply. Its record follows."""
-
-    def retried(self, call_id: int, call: Call, started: float, ended: float) -> None:
-        """The proxy has sent a real call again, after a rate limit refused it."""
-
-    def sending(self, speculation: Speculation) -> JsonObject:
-        """A speculation is about to be sent. Returns what to add to its metadata."""
-        return {}
-
-    def stage(self, speculation: Speculation, name: str, started: float, ended: float) -> None:
-        """A speculation has passed a step: "prepare" (for a sandbox, its fork) or "promote"."""
-
-    def saw(self, context: Context) -> None:
-        """Something that a predictor can use has happened: a tool list, a prompt, a call or a result."""
-
-    def record(self, record: Record) -> None:
-        """The engine's account of a finished call, speculation, prediction or check."""
-
-    async def run(self) -> None:
-        """Background work, which is cancelled when the conversation ends."""
-
-    async def aclose(self) -> None:
-        """Finish, after the last record. A client gives its servers half a second to stop."""
+_EVENTS = {name: method for name, method in vars(Observer).items() if not name.startswith("_")}
 
 
 class Observers(Observer):
     """Several observers as one. A failure in any of them is counted as a fault, and goes no further."""
 
-    def __init__(self, observers: Sequence[Observer]) -> None:
-        # Each event goes only to those that override it, since several events come with every call.
-        self._handlers = {
-            event: [
-                (type(observer).__name__, getattr(observer, event))
-                for observer in observers
-                if getattr(type(observer), event) is not default
-            ]
-            for event, default in vars(Observer).items()
-            if not event.startswith("_")
-        }
+    def __init__(self) -> None:
+        self.members: list[Observer] = []
+        self._handlers: dict[str, list[tuple[str, Callable[..., Any]]]] = {event: [] for event in _EVENTS}
+
+    def add(self, observers: Sequence[Observer]) -> None:
+        self.members += observers
+        for observer in observers:
+            # Each event goes only to those that override it, since several events come with every call.
+            for event, default in _EVENTS.items():
+                if getattr(type(observer), event) is not default:
+                    self._handlers[event].append((type(observer).__name__, getattr(observer, event)))
 
     def call_started(self, call_id: int, at: float, caller: Caller) -> JsonObject:
         return self._tell("call_started", call_id, at, caller)

@@ -17,9 +17,8 @@ from mcp_specproxy.config.models import DEFAULT_MONEY_PER_DAY
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.config.servers import Budget
 from mcp_specproxy.context import ClientAction
-from mcp_specproxy.core.directory import Directory
-from mcp_specproxy.core.observers import Observer
-from mcp_specproxy.engine.records import Loss
+from mcp_specproxy.core.directory import Directory, OtherProxies
+from mcp_specproxy.core.interfaces import Observer, Refused
 from mcp_specproxy.errors import survive
 from mcp_specproxy.policy.policy import Policy
 from mcp_specproxy.policy.probation import Verdict
@@ -27,7 +26,6 @@ from mcp_specproxy.policy.probation import Verdict
 if TYPE_CHECKING:
     import sqlalchemy as sa
 
-    from mcp_specproxy.core.peers import Peers
     from mcp_specproxy.store.experience import Experience
 
 # An entry in the budgets that is not settled by then lapses by itself.
@@ -100,14 +98,6 @@ class Store:
             entry.close()
 
 
-class Refused(Exception):
-    """A speculation cannot run, or cannot be used. A real call that counted on it is forwarded."""
-
-    def __init__(self, loss: Loss = "failed", detail: str = "") -> None:
-        self.loss = loss
-        self.detail = detail
-
-
 @dataclass(slots=True)
 class Bill:
     """What a piece of work leaves in the budgets. Change it once the true figures are known."""
@@ -130,8 +120,7 @@ class Services:
     scope_budget: Budget = field(default_factory=Budget)
     share_patterns: bool = False
     """Whether value-free patterns are exchanged with the other scopes that set this."""
-    peers: "Peers | None" = None
-    """The other proxies of the same client."""
+    peers: OtherProxies | None = None
     directory: Directory = field(default_factory=lambda: Directory(now), compare=False)
     wait_turn: Callable[[], Awaitable[None]] = anyio.lowlevel.checkpoint
     """Comes before each round of predicting and saving. A gateway under load makes it wait."""

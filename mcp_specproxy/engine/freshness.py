@@ -5,12 +5,14 @@ Barriers deal with the writes that the proxy sees. These rules deal with the res
 - A write may take effect after its reply.
 - The user may act while they type.
 - An agent that cannot be seen may have acted in a long pause.
+
+They do not apply to a call that the model has already written: that starts no sooner than a faster model's.
 """
 
 from typing import Literal, TypeAlias
 
 from mcp_specproxy.bounded import remember
-from mcp_specproxy.calls import STREAM, Call
+from mcp_specproxy.calls import Call
 from mcp_specproxy.context import STOP_EVENT, CallEnded, CallStarted, ClientAction
 from mcp_specproxy.engine.late_writes import LateWrites
 from mcp_specproxy.engine.pauses import AFTER_PROMPT, Pause, PauseTimer, UsualPauses
@@ -30,18 +32,13 @@ Elsewhere: TypeAlias = CallStarted | CallEnded | ClientAction
 def is_covered(allowed: AllowedGuess) -> bool:
     """Whether a guess is expected to need none of these rules, before it is known if its witness is whole."""
     witness = allowed.decision.witness
-    return allowed.decision.mode != "full" or bool(witness and witness.complete) or _is_streamed(allowed)
+    return allowed.decision.mode != "full" or bool(witness and witness.complete) or allowed.guess.is_certain
 
 
 def can_go_stale(speculation: Speculation) -> bool:
     """Whether these rules apply to a speculation that has been launched."""
-    is_checked = speculation.witnessed or _is_streamed(speculation.allowed)
-    return speculation.decision.mode == "full" and not is_checked
-
-
-def _is_streamed(allowed: AllowedGuess) -> bool:
-    """The model has written this very call, so it starts no sooner than a faster model's would."""
-    return allowed.guess.predictor == STREAM
+    is_exempt = speculation.witnessed or speculation.allowed.guess.is_certain
+    return speculation.decision.mode == "full" and not is_exempt
 
 
 class Freshness:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from mcp_specproxy.calls import STREAM, Branch
+from mcp_specproxy.calls import Branch
 from mcp_specproxy.config.servers import Limits
 from mcp_specproxy.engine.records import Miss
 from mcp_specproxy.engine.states import Speculation
@@ -77,7 +77,8 @@ class CurrentGuesses:
     def refused(self, key: str, fate: Miss, detail: str = "") -> None:
         self._fates.setdefault(key, (fate, detail))
         if len(self._fates) > MAX_FATES:
-            self._failed.discard(oldest := next(iter(self._fates)))
+            oldest = next(iter(self._fates))
+            self._failed.discard(oldest)
             del self._fates[oldest]
 
     def forgive_failures(self) -> None:
@@ -87,11 +88,12 @@ class CurrentGuesses:
         return self._fates.pop(key, ("not_guessed", ""))
 
 
-def _merged(one: AllowedGuess, other: AllowedGuess) -> AllowedGuess:
-    # A call from the model's stream is exempt from some rules, so it must not pass for an equally sure guess.
-    likelier = max(one, other, key=lambda it: (it.guess.predictor == STREAM, it.guess.probability))
-    branch = one.guess.branch if one.guess.branch == other.guess.branch else None
-    is_grounded = one.guess.is_grounded or other.guess.is_grounded
+def _merged(first: AllowedGuess, second: AllowedGuess) -> AllowedGuess:
+    """One guess for two with the same key."""
+    # A certain call is exempt from some rules, so it must not pass for a guess with a probability of 1.
+    likelier = max(first, second, key=lambda allowed: (allowed.guess.is_certain, allowed.guess.probability))
+    branch = first.guess.branch if first.guess.branch == second.guess.branch else None
+    is_grounded = first.guess.is_grounded or second.guess.is_grounded
     if (branch, is_grounded) == (likelier.guess.branch, likelier.guess.is_grounded):
         return likelier
     return replace(likelier, guess=replace(likelier.guess, branch=branch, is_grounded=is_grounded))

@@ -98,7 +98,9 @@ class LateWrites:
         """Whether a write of the last `ttl` seconds may yet change this read's answer."""
         while self._writes and now - self._writes[0].at >= ttl:
             self._writes.popleft()
-        writes = [one for one in self._writes if one.decision is None or one.decision.bears_on(decision)]
+        writes = [
+            write for write in self._writes if write.decision is None or write.decision.bears_on(decision)
+        ]
         if not writes:
             return False
         own = self._own_ids(call)

@@ -17,6 +17,8 @@ BUSY_SHARE = 0.5
 UNSTATED_WAIT_S = 60.0
 LONGEST_WAIT_S = 24 * 3600.0
 TEXT_SEARCHED = 2000
+# A refused read may have lost its turn to a guess that was sent this recently.
+QUOTA_WINDOW_S = 60.0
 # A refused read is sent again for at most this long: clients give up on a call after about a minute.
 RETRIES_FOR_S = 30.0
 # Where the server names no wait, its limit may be by the hour.
@@ -35,7 +37,7 @@ _WAIT = re.compile(
     r"(?i)(?:retry[ _-]?(?:after|in)|try again (?:after|in))[a-z_]{0,12}"
     r"\W{0,4}(\d{1,9}(?:\.\d+)?)\s*(ms|mil|m|h)?"
 )
-_UNITS = {None: 1.0, "ms": 0.001, "mil": 0.001, "m": 60.0, "h": 3600.0}
+_UNITS = {"ms": 0.001, "mil": 0.001, "m": 60.0, "h": 3600.0}
 # How servers pass on their API's refusal without `isError`: its JSON, or a message with a line for the wait.
 _UNMARKED_REFUSAL = re.compile(
     r'\A\{(?=[^{]*"status": ?429\b)(?=[^{]*"code": ?"rate_limit)|\A(?s:.{1,500})\nRetry after: \d+s(?:\n|\Z)'
@@ -79,7 +81,10 @@ class Allowance:
 
     def _recent(self, now: float, group: str, seconds: float) -> dict[Hashable, tuple[float, bool]]:
         sent = self._sent.setdefault((group, seconds), {})
-        while sent and now - sent[oldest := next(iter(sent))][0] >= seconds:
+        while sent:
+            oldest = next(iter(sent))
+            if now - sent[oldest][0] < seconds:
+                break
             del sent[oldest]
         return sent
 
@@ -98,23 +103,34 @@ def wait_asked(reply: Reply, call: Call | None = None, decision: Decision | None
 
     Words that only repeat the arguments of `call` do not count. `decision` knows errors without `isError`.
     """
+    text = _refusal_text(reply, call, decision)
+    if text is None:
+        return None
+    stated = _WAIT.search(text)
+    if not stated:
+        return Wait(UNSTATED_WAIT_S, is_stated=False)
+    unit_s = _UNITS[stated[2].lower()] if stated[2] else 1.0
+    return Wait(min(LONGEST_WAIT_S, float(stated[1]) * unit_s), is_stated=True)
+
+
+def _refusal_text(reply: Reply, call: Call | None, decision: Decision | None) -> str | None:
+    """The text of a reply that reports a rate limit, or None for any other reply."""
     result = reply.result
-    text = (json.dumps(reply.error) if result is None else result_text(result))[:TEXT_SEARCHED]
-    if result is None or not _UNMARKED_REFUSAL.match(text):
-        if result is not None:
-            if not result.get("isError") and not (decision and decision.failed(result)):
-                return None
-            text += f" {result.get('structuredContent')} {result.get('_meta')}"[:TEXT_SEARCHED]
-        if not _LIMITED.search(text):
+    if result is None:
+        text = json.dumps(reply.error)[:TEXT_SEARCHED]
+    else:
+        text = result_text(result)[:TEXT_SEARCHED]
+        if _UNMARKED_REFUSAL.match(text):
+            return text
+        if not result.get("isError") and not (decision and decision.failed(result)):
             return None
-        for given in texts_in(call.arguments if call else None):
-            if len(given) <= len(text) and _LIMITED.search(given):
-                text = text.replace(given, " ")
-        if not _LIMITED.search(text):
-            return None
-    if wait := _WAIT.search(text):
-        return Wait(min(LONGEST_WAIT_S, float(wait[1]) * _UNITS[wait[2] and wait[2].lower()]), is_stated=True)
-    return Wait(UNSTATED_WAIT_S, is_stated=False)
+        text += f" {result.get('structuredContent')} {result.get('_meta')}"[:TEXT_SEARCHED]
+    if not _LIMITED.search(text):
+        return None
+    for given in texts_in(call.arguments if call else None):
+        if len(given) <= len(text) and _LIMITED.search(given):
+            text = text.replace(given, " ")
+    return text if _LIMITED.search(text) else None
 
 
 def retry_delay(wait: Wait | None, tries: int, elapsed: float) -> float | None:

@@ -1,16 +1,13 @@
 """Records of what happened, for statistics, spans and replay. Times are in seconds."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from mcp_specproxy.calls import Call, Guess
-from mcp_specproxy.context import Timing
 from mcp_specproxy.engine.scheduler import Refusal
 from mcp_specproxy.policy.decision import Decision
 from mcp_specproxy.policy.probation import Verdict
 
-CHARS_PER_TOKEN = 4
 FIX_MARK = "; fix: "
 """In the `detail` of a miss, it comes between the cause and what the user can do about it."""
 
@@ -28,7 +25,7 @@ Loss: TypeAlias = Literal[
     "timeout",
     "evicted",
     "pruned",
-    "unfit",  # the real command's time limit, filter or streams rule out its result
+    "unfit",  # the real command's time limit, filter or redirections rule out its result
     "guarded",  # a guard, or a rule of the client or the application, keeps it from running ahead
     "late",  # the real call came too early to join it
     "budget",
@@ -39,11 +36,13 @@ Loss: TypeAlias = Literal[
     "paused",
     "shadow",
     "closed",
-    "attached",  # the model was shown its result, and did not ask
+    "shown",  # the model was given its result, and did not ask
 ]
 """Why a speculation was not served."""
 Miss: TypeAlias = Loss | Refusal | Literal["not_guessed", "policy", "distrusted"]
 Status: TypeAlias = Literal["ok", "tool_error", "protocol_error", "cancelled"]
+Timing: TypeAlias = Literal["answered", "late", ""]
+"""Whether a model's answer came before the next call and its time-out. Empty if it failed or was unneeded."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +66,7 @@ class CallRecord:
     """Time over its usual duration while speculations shared the upstream, or lost on a failed one."""
     status: Status
     lossy: bool
-    """A fuzzy rule matched it with a different call."""
+    """A lossy rule matched it with a different call."""
     detail: str = ""
     """The cause of a miss in words, where its kind does not say all."""
 
@@ -98,12 +97,17 @@ class SpeculationRecord:
     detail: str = ""
 
     @property
+    def was_used(self) -> bool:
+        """Whether its result reached the model."""
+        return self.loss in (None, "shown")
+
+    @property
     def wasted_s(self) -> float:
-        return 0.0 if self.loss in (None, "attached") else self.ended - self.started
+        return 0.0 if self.was_used else self.ended - self.started
 
     @property
     def wasted_cost(self) -> float:
-        return 0.0 if self.loss in (None, "attached") else self.decision.price
+        return 0.0 if self.was_used else self.decision.price
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,26 +124,13 @@ class PredictionRecord:
     timing: Timing = ""
 
 
-@dataclass(frozen=True, slots=True)
-class AttachmentRecord:
-    """The results that were attached to one reply, or withheld from it as a control, and what followed."""
+class FeatureRecord:
+    """The base of a record that one of the engine's followers makes. `str` gives its line for a log."""
 
-    started: float
-    waited_s: float
-    tools: Sequence[str]
-    """One for each result. Empty where the reply was held in vain."""
-    chars: int
-    is_withheld: bool
-    turns: int
-    """The agent's later turns that asked for nothing but such results."""
-    turns_s: float
-
-    @property
-    def tokens(self) -> int:
-        return round(self.chars / CHARS_PER_TOKEN)
+    __slots__ = ()
 
 
-Record: TypeAlias = CallRecord | SpeculationRecord | PredictionRecord | AttachmentRecord | Verdict
+Record: TypeAlias = CallRecord | SpeculationRecord | PredictionRecord | FeatureRecord | Verdict
 
 
 def describe(record: Record) -> str:
@@ -154,12 +145,9 @@ def describe(record: Record) -> str:
             return f"{guess.call.tool}: guess by {guess.predictor} at {guess.probability:.0%}, {outcome}"
         case PredictionRecord():
             return f"{record.predictor}: {record.guesses} guesses in {record.ended - record.started:.3f} s"
-        case AttachmentRecord():
-            what = (
-                f"{'withheld' if record.is_withheld else 'attached'} {', '.join(record.tools) or 'nothing'}"
-            )
-            return f"{what}; {record.turns} later turns asked for that alone"
+        case FeatureRecord():
+            return str(record)
         case Verdict(failure=None):
-            return f"{record.subject}: passed {record.passes} checks"
+            return f"{record.subject}: passed {record.passes} comparisons"
         case Verdict():
             return f"{record.subject}: distrusted, because {record.failure}"

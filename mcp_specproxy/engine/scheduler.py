@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal, TypeAlias
 
 from mcp_specproxy.config.servers import Behaviour
 from mcp_specproxy.engine.timings import PRIOR_DURATION_S, PRIOR_WINDOW_S
 from mcp_specproxy.engine.track_record import TrackRecord
-from mcp_specproxy.policy.decision import Decision
+from mcp_specproxy.policy.decision import AllowedGuess, Decision
 
 # Seconds of the user's time that one wasted second of upstream work is worth.
 PRICE = {"cautious": 1.0, "balanced": 0.2, "eager": 0.05}
@@ -33,17 +34,35 @@ MUST_FIT = 0.9
 Refusal: TypeAlias = Literal["not_worth", "busy", "load", "rate_limit", "serial"]
 
 
+@dataclass(frozen=True, slots=True)
+class Awaited:
+    """Says that somebody is waiting for a guess's result, and that the client's pause begins only then."""
+
+    until: float
+    extra_saving_s: float
+    """What the result would save beyond the call's own time."""
+
+
+@dataclass(frozen=True, slots=True)
+class Bid:
+    """A guess that is to be weighed."""
+
+    allowed: AllowedGuess
+    chance: float
+    """Its probability, lowered for each time that it has lapsed."""
+    awaited: Awaited | None = None
+
+    def awaited_s(self, now: float) -> float:
+        """How much longer its result may be waited for."""
+        return max(0.0, self.awaited.until - now) if self.awaited else 0.0
+
+
 class Scheduler:
     """Decides whether one conversation's guess is worth launching now."""
 
     def __init__(self, settings: Behaviour, record: TrackRecord) -> None:
         self.settings = settings
         self.record = record
-        self.timings = record.timings
-        self.contention = record.contention
-        self.load = record.load
-        self.allowance = record.allowance
-        self.bandit = record.bandit
         self.price: float | None = None
         """Overrides `eagerness`, to trace the whole curve of hits against waste."""
         self.processors: int | None = None
@@ -57,7 +76,7 @@ class Scheduler:
     def close_window(self, now: float) -> None:
         self._draws.clear()
         if self._window_opened is not None:
-            self.timings.windows.append(now - self._window_opened)
+            self.record.timings.windows.append(now - self._window_opened)
         self._window_opened = None
 
     def serial(self, now: float) -> bool | None:
@@ -65,7 +84,7 @@ class Scheduler:
         if self.settings.blocking and not self.settings.serial:
             # Its guesses overlap on an instance of their own, where no real call could show this.
             return False
-        return self.settings.serial or self.contention.serial(now)
+        return self.settings.serial or self.record.contention.serial(now)
 
     def cost(self, seconds: float, money: float) -> float:
         """What unused work costs, in seconds of the user's time."""
@@ -75,101 +94,124 @@ class Scheduler:
     def pays(self, predictor: str) -> bool:
         """Drawn once for each real call: with more draws, a bad predictor would soon win one."""
         if predictor not in self._draws:
-            self._draws[predictor] = self.bandit.pays(predictor, self.timings.slowest())
+            self._draws[predictor] = self.record.bandit.pays(predictor, self.record.timings.slowest())
         return self._draws[predictor]
 
     def effort(self, now: float, predictor: str) -> float:
         """How hard to ask a predictor, from 0 (not at all) to 1."""
-        return self.load.effort(now) if now >= self.record.held_until and self.pays(predictor) else 0.0
+        return self.record.load.effort(now) if now >= self.record.held_until and self.pays(predictor) else 0.0
 
-    def weigh(
-        self,
-        now: float,
-        decision: Decision,
-        chance: float,
-        depth: int,
-        running: int,
-        unsent: Sequence[str],
-        turn_s: float = 0.0,
-        held_s: float = 0.0,
-    ) -> float | Refusal:
-        """The expected gain, in seconds, of launching now; or why not to.
+    def weigh(self, now: float, bid: Bid, running: int, unsent: Sequence[str]) -> float | Refusal:
+        """The expected gain, in seconds, of launching a guess now; or why not to.
 
         `running` others have been launched, and `unsent` has the subjects of those still on their way.
-        `turn_s` is for a guess that is wanted as an attachment: the model's time that it would save too.
-        `held_s` is how much longer a reply may be held for it. The client's pause begins only after that.
         """
-        effort = self.load.effort(now)
-        if now < self.record.held_until or not self.allowance.has_room(now, decision):
+        guess = bid.allowed.guess
+        if guess.gain_s:
+            if not bid.chance:
+                return "not_worth"
+        elif not self.pays(guess.predictor):
+            return "not_worth"
+        elif now < self.record.held_until or not self.record.allowance.has_room(now, bid.allowed.decision):
             return "rate_limit"
-        if not effort or depth > self.load.depth(now):
+        if not self.record.load.effort(now) or guess.depth > self.record.load.depth(now):
             return "load"
-        duration = self.timings.duration(decision.subject)
-        paused_s = 0.0 if held_s or self._window_opened is None else now - self._window_opened
-        windows = self.timings.remaining(paused_s)
-        own = self.contention.backlog(now, real=True, owner=self)
-        # A guess stays good through several windows, so neither the short gaps within a batch of calls nor
-        # the part of this window that has passed matter much.
-        lead = max(own, default=0.0) + max(_generous(windows), _generous(self.timings.remaining(0.0)))
+        if guess.is_certain or bid.awaited:
+            # The limit is on what may be wasted, and this is about to be needed.
+            running = 0
+        gain = guess.gain_s or self._expected_gain(now, bid, running, unsent)
+        if isinstance(gain, str):
+            return gain
+        return "busy" if running >= self._room(now, bid) else gain
+
+    def _expected_gain(self, now: float, bid: Bid, running: int, unsent: Sequence[str]) -> float | Refusal:
+        decision = bid.allowed.decision
+        duration = self.record.timings.duration(decision.subject)
+        lead = self._lead(now, bid)
         serial = self.serial(now)
-        harm = 0.0
+        harm: float | Refusal = 0.0
         if decision.mode == "sandbox":
-            if chance < LEAST_SANDBOX_CHANCE:
+            if bid.chance < LEAST_SANDBOX_CHANCE:
                 return "not_worth"
             lead = max(lead, PRIOR_WINDOW_S)
         elif serial and self.record.second_instance:
             if running:
                 return "serial"
         elif serial is not False:
-            real = self.contention.backlog(now, real=True)
-            queued = [*self.contention.backlog(now, real=False), *map(self.timings.duration, unsent)]
-            overruns = [max(0.0, sum(queued) + duration - held_s - window) for window in windows]
-            fits = overruns.count(0.0) >= MUST_FIT * len(overruns)
-            if serial and (real or queued or not fits):
-                return "serial"
-            # One overlap shows how the server behaves; until then, more of them only add to the risk.
-            probes = len(queued) == 1 and not real and lead >= PROBE_WINDOW * duration
-            if queued and chance < SURE_ENOUGH and not (self.timings.windows and (fits or probes)):
-                return "busy"
-            harm = fmean(overruns) if serial else PROBE_SHARE * min(fmean(overruns), lead)
-        saving = min(duration, lead) - self.settings.min_duration + turn_s
+            harm = self._harm_in_a_queue(now, bid, lead, unsent)
+        if isinstance(harm, str):
+            return harm
+        saving = min(duration, lead) - self.settings.min_duration
+        if bid.awaited:
+            saving += bid.awaited.extra_saving_s
         cost = self._price_factor(decision) * self.cost(duration, decision.price)
-        gain = chance * saving - (1 - chance) * (cost + harm)
-        if gain <= 0:
-            return "not_worth"
-        is_likely = chance >= LEAST_WIDE_CHANCE and decision.mode == "full"
-        width = self.width(now) if is_likely else math.ceil(self.settings.limits.concurrent * effort)
-        return "busy" if running >= width else gain
+        gain = bid.chance * saving - (1 - bid.chance) * (cost + harm)
+        return gain if gain > 0 else "not_worth"
+
+    def _windows(self, now: float, bid: Bid) -> Sequence[float]:
+        """Samples of what is left of the client's pause. While a guess is awaited, it has yet to begin."""
+        if bid.awaited_s(now) or self._window_opened is None:
+            return self.record.timings.remaining(0.0)
+        return self.record.timings.remaining(now - self._window_opened)
+
+    def _lead(self, now: float, bid: Bid) -> float:
+        """How long before its real call a guess would start."""
+        own_calls = self.record.contention.backlog(now, real=True, owner=self)
+        # A guess stays good through several windows, so neither the short gaps within a batch of calls nor
+        # the part of this window that has passed matter much.
+        whole_window = _generous(self.record.timings.remaining(0.0))
+        return max(own_calls, default=0.0) + max(_generous(self._windows(now, bid)), whole_window)
+
+    def _harm_in_a_queue(self, now: float, bid: Bid, lead: float, unsent: Sequence[str]) -> float | Refusal:
+        """The seconds by which a wrong guess may delay a real call, on a server that is or may be serial."""
+        timings = self.record.timings
+        duration = timings.duration(bid.allowed.decision.subject)
+        serial = self.serial(now)
+        real = self.record.contention.backlog(now, real=True)
+        queued = [*self.record.contention.backlog(now, real=False), *map(timings.duration, unsent)]
+        needed = sum(queued) + duration - bid.awaited_s(now)
+        overruns = [max(0.0, needed - window) for window in self._windows(now, bid)]
+        fits = overruns.count(0.0) >= MUST_FIT * len(overruns)
+        if serial and (real or queued or not fits):
+            return "serial"
+        # One overlap shows how the server behaves; until then, more of them only add to the risk.
+        probes = len(queued) == 1 and not real and lead >= PROBE_WINDOW * duration
+        if queued and bid.chance < SURE_ENOUGH and not (timings.windows and (fits or probes)):
+            return "busy"
+        return fmean(overruns) if serial else PROBE_SHARE * min(fmean(overruns), lead)
+
+    def _room(self, now: float, bid: Bid) -> float:
+        """How many speculations may run at once, if this guess is one of them."""
+        usual = math.ceil(self.settings.limits.concurrent * self.record.load.effort(now))
+        if bid.allowed.guess.gain_s:
+            return min(usual, self.processors or math.inf)
+        if bid.chance >= LEAST_WIDE_CHANCE and bid.allowed.decision.mode == "full":
+            return self.width(now)
+        return usual
 
     def width(self, now: float) -> int:
         """How many likely reads may run at once. A limit that the user has set is never passed."""
         limits = self.settings.limits
-        effort = self.load.effort(now)
-        widens = effort == 1 and self.serial(now) is False and "concurrent" not in limits.model_fields_set
-        return math.ceil(limits.concurrent * effort) + widens * self.record.breadth.extra_width
+        effort = self.record.load.effort(now)
+        if effort == 1 and self.serial(now) is False and "concurrent" not in limits.model_fields_set:
+            return limits.concurrent + self.record.breadth.extra_width
+        return math.ceil(limits.concurrent * effort)
 
     def _price_factor(self, decision: Decision) -> float:
         """The balanced price follows the server's record, but never falls for a call that costs money."""
         if self.price or self.settings.eagerness != "balanced" or decision.mode != "full":
             return 1.0
-        return max(self.record.breadth.price_factor, decision.price > 0)
-
-    def admit(self, now: float, gain: float, running: int) -> float | Refusal:
-        """As `weigh`, for a guess whose predictor has already found this `gain`."""
-        effort = self.load.effort(now)
-        if not effort:
-            return "load"
-        room = min(math.ceil(self.settings.limits.concurrent * effort), self.processors or math.inf)
-        return "busy" if running >= room else gain
+        factor = self.record.breadth.price_factor
+        return max(factor, 1.0) if decision.price > 0 else factor
 
     def look_again(self, now: float) -> float | None:
         """When to weigh refused guesses again: a window that was expected to be short may prove long."""
         if self._window_opened is None:
             return None
         elapsed = now - self._window_opened
-        windows = self.timings.remaining(elapsed)
+        windows = self.record.timings.remaining(elapsed)
         expected = windows[0] if self.serial(now) else _generous(windows)
-        return now + max(elapsed, SHORTEST_LOOK_S) if expected < self.timings.slowest() else None
+        return now + max(elapsed, SHORTEST_LOOK_S) if expected < self.record.timings.slowest() else None
 
 
 def _generous(windows: Sequence[float]) -> float:

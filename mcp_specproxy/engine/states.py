@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from mcp_specproxy.calls import Call, JsonObject
+from mcp_specproxy.calls import Call, JsonObject, Reply
 from mcp_specproxy.engine.pauses import Pause
 from mcp_specproxy.engine.records import Miss, Record
 from mcp_specproxy.policy.decision import AllowedGuess, Decision
+from mcp_specproxy.policy.near import NearRule
 
 # Even with its witnesses intact, a result is not held for ever.
 WITNESSED_TTL_S = 1800.0
@@ -23,7 +24,7 @@ class Speculation:
     step: int
     """How many real calls had come when it was launched."""
     witnessed: bool
-    """Its own check covers all that the result depends on, so barriers do not apply."""
+    """Its witness covers all that the result depends on, so barriers do not apply."""
     sent: float | None = None
     ended: float | None = None
     result: JsonObject | None = None
@@ -39,12 +40,8 @@ class Speculation:
     """Its executor wants it to go through probation, whatever its tool's record."""
     detail: str = ""
     """Why it was dropped, in words, such as the file that changed."""
-    chars: int = 0
-    """The length of its result's text."""
-    is_attached: bool = False
-    """The model has been shown its result. It is still served if the call comes all the same."""
-    was_awaited: bool = False
-    """A reply has been held for it. One that hangs must not hold up every reply."""
+    was_shown: bool = False
+    """The model has been given its result unasked. It is still served if the call comes all the same."""
 
     @property
     def decision(self) -> Decision:
@@ -65,6 +62,11 @@ class Speculation:
         return self.joined and self.claim is not None and self.claim.overtaken and not self.sandboxed
 
     @property
+    def is_timeless(self) -> bool:
+        """Whether its witness decides in place of its TTL. A sandboxed run may have read the clock unseen."""
+        return self.witnessed and not self.sandboxed
+
+    @property
     def subject(self) -> str:
         """What its duration is kept under: a dry run's or warm-up's says nothing of the real call's."""
         decision = self.decision
@@ -80,19 +82,29 @@ class Speculation:
         if self.sandboxed and self.claim:
             # It was in time for its real call, and probation waits for that to end, however long it takes.
             return math.inf
-        # A run in a sandbox may have read the clock, which takes no system call that a tracer could see.
-        is_timeless = self.witnessed and not self.sandboxed
-        ttl = max(WITNESSED_TTL_S, self.decision.ttl) if is_timeless else self.decision.ttl
+        ttl = max(WITNESSED_TTL_S, self.decision.ttl) if self.is_timeless else self.decision.ttl
         return self.ended + ttl - self.asleep
 
-    def has_more_than(self, call: Decision) -> bool:
-        """Whether this is another call, whose answer must be cut short for that one."""
-        page = self.decision.page
-        return page is not None and page.contains(call.page) and self.decision.key != call.key
-
     def age(self, now: float) -> float:
-        """How long its result has gone unchecked."""
+        """How long its result may have been going stale."""
         return 0.0 if self.witnessed else now - self.started
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    """A speculation that can answer a real call."""
+
+    speculation: Speculation
+    near: NearRule | None = None
+    """The rule by which it does, if their keys differ."""
+
+    @property
+    def trial(self) -> str | None:
+        return self.near.trial(self.speculation.result) if self.near else None
+
+    def answer(self, reply: Reply) -> Reply:
+        """The real call's answer, given the speculation's reply."""
+        return self.near.answer(reply, self.speculation.allowed.guess.call) if self.near else reply
 
 
 @dataclass(slots=True, eq=False)
@@ -105,7 +117,7 @@ class RealCall:
     started: float
     miss: Miss | None = None
     """None while it counts on its speculation."""
-    speculation: Speculation | None = None
+    match: Match | None = None
     forwarded: float | None = None
     overtaken: bool = False
     """A write came after it, so that running it now could give a later state's answer."""
@@ -115,6 +127,14 @@ class RealCall:
     long_pause: Pause | None = None
     """Set where the pause before it may hide an action, so that its speculation is only compared."""
 
+    first_refused: float | None = None
+    """When a rate limit first refused it."""
+    retries: int = 0
+
+    @property
+    def speculation(self) -> Speculation | None:
+        return self.match.speculation if self.match else None
+
     @property
     def is_compared(self) -> bool:
         """Whether it runs although a speculation matches, so that the two answers can be compared."""
@@ -123,7 +143,7 @@ class RealCall:
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """Run `speculation.allowed.sends`. Report `sent` and then `speculation_ended`, or else `drop`."""
+    """Run `speculation.allowed.sends`. Report `sent` and then `replied`, or else `drop`."""
 
     speculation: Speculation
 
@@ -155,7 +175,7 @@ class Serve:
     """Promote it, give the client its reply and report `real_ended`; if promotion fails, `drop` it."""
 
     call_id: int
-    speculation: Speculation
+    match: Match
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,4 +186,11 @@ class Compare:
     real: JsonObject
 
 
-Command: TypeAlias = Launch | Release | Forward | Join | Serve | Compare | Record
+@dataclass(frozen=True, slots=True)
+class Verify:
+    """Look at its witness now, and `drop` it if that has changed, so that it can be guessed again."""
+
+    speculation: Speculation
+
+
+Command: TypeAlias = Launch | Release | Forward | Join | Serve | Compare | Verify | Record

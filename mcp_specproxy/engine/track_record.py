@@ -1,10 +1,11 @@
 """What the conversations on one connection have found out about their server, and about the predictors."""
 
 import itertools
+import math
 from dataclasses import astuple, dataclass
 from random import Random
+from typing import Protocol
 
-from mcp_specproxy.attach.habits import Habits
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.engine.breadth import Breadth
 from mcp_specproxy.engine.load import Load
@@ -55,10 +56,19 @@ class Bandit:
         account.cost = account.cost * MEMORY + cost
 
 
+class Remembered(Protocol):
+    """Something that is learned about a server, and passed on to later sessions."""
+
+    def experience(self) -> JsonObject: ...
+
+    def recall(self, experience: JsonObject) -> None: ...
+
+
 class TrackRecord:
     """The state that the engines of several conversations share. It holds no argument and no result."""
 
     def __init__(self, seed: int | None = None) -> None:
+        self.seed = seed
         self.random = Random(seed)
         self.timings = Timings()
         self.pauses = UsualPauses()
@@ -67,7 +77,8 @@ class TrackRecord:
         self.breadth = Breadth()
         self.allowance = Allowance()
         self.bandit = Bandit(self.random)
-        self.habits = Habits(Random(seed))
+        self.features: dict[str, Remembered] = {}
+        """What the engine's followers have learned, by the name under which it is stored."""
         self.model_outcomes: dict[str, tuple[float, float]] = {}
         """How each kind of the model predictor's answers has turned out. It writes this from threads."""
         self.verdicts: dict[tuple[str, str], Verdict] = {}
@@ -76,6 +87,7 @@ class TrackRecord:
         """Speculations go to an instance of their own, where they cannot hold up a real call."""
         self.held_until = 0.0
         """The end of the wait that a rate-limit reply asked for."""
+        self.last_guess_sent = -math.inf
         self._limits_met = 0
 
     def rate_limited(self, now: float, wait: float) -> None:
@@ -83,12 +95,10 @@ class TrackRecord:
         if now >= self.held_until:
             soon_again = self.held_until and now - self.held_until < LIMIT_REMEMBERED_S
             self._limits_met = self._limits_met + 1 if soon_again else 0
-        longer = (
-            min(LIMIT_REMEMBERED_S, max(wait, 1.0) * 4 ** min(self._limits_met, 8))
-            if self._limits_met
-            else 0.0
-        )
-        self.held_until = max(self.held_until, now + max(wait, longer))
+        if self._limits_met:
+            longer = max(wait, 1.0) * 4 ** min(self._limits_met, 8)
+            wait = max(wait, min(LIMIT_REMEMBERED_S, longer))
+        self.held_until = max(self.held_until, now + wait)
 
     def experience(self) -> JsonObject:
         """What a later session on this server should start from. It holds no arguments or results."""
@@ -97,10 +107,10 @@ class TrackRecord:
             "windows": list(self.timings.windows)[-4:],
             "pauses": self.pauses.experience(),
             "serial": [self.contention.evidence, self.contention.serial_until],
-            "habits": self.habits.experience(),
             "breadth": self.breadth.experience(),
             "model_outcomes": self.model_outcomes.copy(),
             "accounts": {name: astuple(account) for name, account in self.bandit.accounts.items()},
+            **{name: feature.experience() for name, feature in self.features.items()},
         }
 
     def recall(self, experience: JsonObject) -> None:
@@ -114,7 +124,8 @@ class TrackRecord:
         if not self.contention.evidence:
             self.contention.evidence, self.contention.serial_until = experience.get("serial", (0.0, 0.0))
         self.pauses.recall(experience.get("pauses", {}))
-        self.habits.recall(experience.get("habits", {}))
+        for name, feature in self.features.items():
+            feature.recall(experience.get(name, {}))
         self.breadth.recall(experience.get("breadth", {}))
         for kind, (gained, possible) in experience.get("model_outcomes", {}).items():
             self.model_outcomes[kind] = gained, possible

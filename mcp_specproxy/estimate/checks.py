@@ -33,7 +33,7 @@ from mcp_specproxy.context import (
     Context,
     UserPrompt,
 )
-from mcp_specproxy.core.core import SANDBOX_CHECK_S
+from mcp_specproxy.core.real_call import SANDBOX_COMPARISON_S
 from mcp_specproxy.engine.engine import Engine
 from mcp_specproxy.engine.records import SpeculationRecord
 from mcp_specproxy.estimate.shell_runs import CommandRun, LineTimer, as_posix, project_of
@@ -104,8 +104,8 @@ class _Session:
         names = partial(command_names, project_of(transcript))
         self._policy = Policy(SERVER, settings, [DEFINITION], Facts(names=names))
         self._engine = Engine(self._policy, seed=number)
-        self._engine.scheduler.processors = PROCESSORS
-        self._engine.probation.recall(project.verdicts)
+        self._engine.pool.scheduler.processors = PROCESSORS
+        self._engine.pool.probation.recall(project.verdicts)
         self._tally = Tally()
         self._driver = VirtualDriver(self._engine, self, self._tally, transcript.steps[0].at)
         self._predictor = CheckPredictor(
@@ -244,7 +244,7 @@ class _Session:
         }
         call = Call(SERVER, TOOL, arguments)
         began = driver.now
-        if match := engine.match(began, self._policy.decide(call)):
+        if match := engine.matcher.exact(began, self._policy.decide(call)):
             head_start = began - match.started
             if run.is_unfit or (match.ended is None and head_start + NEGLIGIBLE_S < overhead_of(run.seconds)):
                 engine.drop(began, match, "unfit" if run.is_unfit else "late")
@@ -261,9 +261,9 @@ class _Session:
         while not answered:
             driver.advance()
         # Under probation the reply waits a little for the run ahead.
-        while match and match.claim and match.id in engine.speculations:
-            if not driver.advance(began + run.seconds + SANDBOX_CHECK_S):
-                driver.now = began + run.seconds + SANDBOX_CHECK_S
+        while match and match.claim and match.id in engine.pool.speculations:
+            if not driver.advance(began + run.seconds + SANDBOX_COMPARISON_S):
+                driver.now = began + run.seconds + SANDBOX_COMPARISON_S
                 break
         saved = run.seconds - (driver.now - began) - COMMAND_COST_S
         self._since_edit += run.seconds
@@ -282,8 +282,8 @@ class _Session:
     def _edit(self) -> None:
         """A transcript does not show what a command reads, so any edit spoils every run."""
         self._since_edit = 0.0
-        self._engine.guesses.clear()
-        for speculation in list(self._engine.speculations.values()):
+        self._engine.pool.guesses.clear()
+        for speculation in list(self._engine.pool.speculations.values()):
             self._engine.drop(self._driver.now, speculation, "stale")
         self._engine.barrier(self._driver.now)
         self._driver.wait(0)

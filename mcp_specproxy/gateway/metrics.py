@@ -6,7 +6,8 @@ import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from mcp_specproxy.core.observers import Observer
+from mcp_specproxy.attach.records import loss_name
+from mcp_specproxy.core.interfaces import Observer
 from mcp_specproxy.engine.records import CallRecord, PredictionRecord, Record, SpeculationRecord
 from mcp_specproxy.policy.decision import UNLISTED
 from mcp_specproxy.telemetry import metrics as table
@@ -90,7 +91,7 @@ class MetricsObserver(Observer):
         elif isinstance(record, SpeculationRecord):
             attributes = self._route | speculation_attributes(record)
             attributes[table.TOOL] = record.guess.call.tool
-            attributes[table.REASON] = record.loss or "served"
+            attributes[table.REASON] = loss_name(record) or "served"
             self._instruments.count_speculation(attributes)
         elif isinstance(record, PredictionRecord) and record.cost:
             self._instruments.count_prediction(self._route | prediction_attributes(record))

@@ -7,19 +7,20 @@ from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context, copy_context
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from mcp_specproxy.attach.holding import AttachingHook
 from mcp_specproxy.calls import Call, JsonObject
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.config.tools import ToolRule
-from mcp_specproxy.context import Predictor, UserPrompt
+from mcp_specproxy.context import UserPrompt
+from mcp_specproxy.core.adapter import Adapter
+from mcp_specproxy.core.connection import Connection
 from mcp_specproxy.core.conversations import Conversations, open_conversations
-from mcp_specproxy.core.core import Core, Setup
-from mcp_specproxy.core.executors import Execution
-from mcp_specproxy.core.observers import Observer
+from mcp_specproxy.core.core import Core
+from mcp_specproxy.core.interfaces import Execution, Executor, Observer
 from mcp_specproxy.core.services import Services, now
 from mcp_specproxy.errors import logger, survive
 from mcp_specproxy.identity import Identity
@@ -30,7 +31,9 @@ from mcp_specproxy.library.surroundings import note_frameworks
 from mcp_specproxy.library.tools import Tool
 from mcp_specproxy.policy.decision import Facts
 from mcp_specproxy.policy.policy import Policy
-from mcp_specproxy.predict.loop import CurrentPolicy, stored_predictors
+from mcp_specproxy.predict.interface import Predictor
+from mcp_specproxy.predict.loop import CurrentPolicy, Learning, PredictionLoop, model_loops, stored_predictors
+from mcp_specproxy.predict.stream import StreamedCalls
 from mcp_specproxy.telemetry.application import ApplicationTraces, tracer_of
 from mcp_specproxy.telemetry.statistics import UsualObservers
 from mcp_specproxy.telemetry.tracing import SpanWriter
@@ -74,9 +77,9 @@ class Background:
         self.guesses: dict[Hashable, FunctionGuess] = {}
         self.open: dict[Hashable, Conversation] = {}
         """By key, the application's latest handle on each conversation."""
-        self._threads = threads
-        self._predicts = predicts
-        self._tracer_provider = tracer_provider
+        self.threads = threads
+        self.predicts = predicts
+        self.tracer_provider = tracer_provider
         self._declared: dict[str, Tool] = {}
         self._shared: dict[str, Tool | None] = {}
         """The functions that any conversation may guess. None for a name that several have."""
@@ -121,10 +124,10 @@ class Background:
         settings: ServerSettings = self.settings.model_copy(update={"tools": self.settings.tools | rules})
         listed = {name: tool.definition for name, tool in declared.items()}
         self._conversations.set_tools(list(listed.values()), Facts(), settings)
-        self.policy = self._conversations.policy
+        self.policy = self._conversations.connection.policy
         self._listed = listed
 
-    def _find(self, identity: Identity, name: str) -> GuessTarget | None:
+    def find_function(self, identity: Identity, name: str) -> GuessTarget | None:
         conversation = self.open.get(identity.key)
         if conversation is None or not conversation.is_open:
             return None
@@ -207,7 +210,11 @@ class Background:
         self.post(lambda: self.core_of(conversation).observe(UserPrompt(now(), text)))
 
     def expected(self, conversation: Conversation, tool: str, arguments: dict[str, Any]) -> None:
-        self.post(lambda: self.core_of(conversation).expect(Call(self.server, tool, arguments)))
+        def expect() -> None:
+            if streamed := self.core_of(conversation).find(StreamedCalls):
+                streamed.expect(Call(self.server, tool, arguments))
+
+        self.post(expect)
 
     async def attachments(self, conversation: Conversation, room: int | None) -> list[str]:
         found: Future[list[str]] = Future()
@@ -219,14 +226,15 @@ class Background:
         async def gather(core: Core) -> None:
             texts = []
             try:
-                texts = await core.attachments(sys.maxsize if room is None else room, accepts)
+                if hook := core.find(AttachingHook):
+                    texts = await hook.texts(sys.maxsize if room is None else room, accepts)
             finally:
                 found.set_result(texts)
 
         def begin() -> None:
             if found.set_running_or_notify_cancel():
                 core = self.core_of(conversation)
-                core.start_task("attaching", gather, core)
+                core.driver.start_task("attaching", gather, core)
 
         if not (self.policy and self.policy.settings.attaches and self.post(begin)):
             return []
@@ -251,27 +259,18 @@ class Background:
         """Work until `stop` is set, and then save."""
         self.services.store.keeps_connections = True
         await anyio.to_thread.run_sync(self._load)
-        usual = UsualObservers(self.services, self.server, exports_spans=False)
-        setup = Setup(
-            lambda host: [FunctionExecutor(host, self._find, self.guesses, self.admission, self._threads)],
-            partial(self._observers, usual),
-            self._predictors,
-            usual.flush,
-            asks_model=self._predicts,
-            repeats_calls=False,
-            cuts_replies=False,
-            attaches_to_replies=False,
-            compares_at_once=True,
-        )
         try:
-            async with open_conversations(self.server, self.settings, self.services, setup) as conversations:
+            adapter = _FunctionAdapter(self)
+            async with open_conversations(
+                self.server, self.settings, self.services, adapter
+            ) as conversations:
                 self._conversations, self._wake, self._is_woken = conversations, asyncio.Event(), False
                 self.loop = asyncio.get_running_loop()
                 self._has_run = True
                 self._wake.set()
                 with survive("policy"):
                     self._list_tools()
-                conversations.session.start_task("speculation", self._work)
+                conversations.connection.start_task("speculation", self._work)
                 started()
                 try:
                     await stop.wait()
@@ -310,20 +309,51 @@ class Background:
                 self.catch_up(SLICE_S)
                 await anyio.lowlevel.checkpoint()
 
-    def _predictors(self, policy: CurrentPolicy, user: str) -> Sequence[Predictor]:
-        return stored_predictors(self.services, policy, user) if self._predicts else ()
 
-    def _observers(self, usual: UsualObservers, core: Core) -> list[Observer]:
+class _FunctionAdapter(Adapter):
+    """Gives the conversations with a process's functions their predictors, executor and observers."""
+
+    def __init__(self, background: Background) -> None:
+        self._background = background
+
+    def open(self, connection: Connection) -> Sequence[Executor]:
+        background = self._background
+        self._usual = UsualObservers(connection, exports_spans=False)
+        self._learning = Learning(connection, self._predictors)
+        return [
+            FunctionExecutor(
+                connection,
+                background.find_function,
+                background.guesses,
+                background.admission,
+                background.threads,
+            )
+        ]
+
+    def observers(self, core: Core) -> Sequence[Observer]:
+        background = self._background
         key = core.identity.key
-        observers = [*usual(core), _Forgetting(lambda: self.open.pop(key, None))]
-        if tracer := tracer_of(self._tracer_provider):
+        observers = [*self._usual(core), _Forgetting(lambda: background.open.pop(key, None))]
+        if tracer := tracer_of(background.tracer_provider):
 
             def context() -> Context:
-                return self.open[key].context if key in self.open else Context()
+                return background.open[key].context if key in background.open else Context()
 
-            traces = ApplicationTraces(tracer, self.server, core.identity.name, context)
+            traces = ApplicationTraces(tracer, background.server, core.identity.name, context)
             observers += [SpanWriter(traces), traces]
+        prediction = PredictionLoop(core, self._learning)
+        observers += [
+            prediction,
+            StreamedCalls(core),
+            AttachingHook(core, prediction.caught_up, to_replies=False),
+        ]
+        if background.predicts:
+            observers += model_loops(core, prediction)
         return observers
+
+    def _predictors(self, policy: CurrentPolicy, user: str) -> Sequence[Predictor]:
+        background = self._background
+        return stored_predictors(background.services, policy, user) if background.predicts else ()
 
 
 class _Forgetting(Observer):

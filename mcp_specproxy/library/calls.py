@@ -14,8 +14,8 @@ from functools import partial
 from typing import Any, Self
 
 from mcp_specproxy.calls import Call, JsonObject, Reply
-from mcp_specproxy.core.caller import Forwarding
 from mcp_specproxy.core.core import Core
+from mcp_specproxy.core.interfaces import Caller, Forwarding
 from mcp_specproxy.core.services import finish_now, now
 from mcp_specproxy.errors import survive
 from mcp_specproxy.library.admission import depends_on_thread
@@ -65,11 +65,10 @@ def call_plain(background: Background, tool: Tool, args: tuple[Any, ...], kwargs
         return call.write.covering(call.value) if call.write else call.value
 
 
-class FunctionCall:
+class FunctionCall(Caller):
     """One real call, as the core's `Caller`. The function is run in its `with` block, and sets `value`."""
 
     id: str | int = 0
-    may_match = True
     value: Any = None
     _guess: FunctionGuess | None = None
     _difference: str | None = None
@@ -210,8 +209,8 @@ class FunctionCall:
             if guess and not (waits and guess is self._guess):
                 guess.rule_out(self._difference)
             obstacle = self._find_obstacle() if decision.eligible and not waits else None
-            decision = replace(decision, fuzzy=False, obstacle=str(obstacle or ""))
-            finish_now(core.start_call(self, decision, at))
+            decision = replace(decision, near=(), obstacle=str(obstacle or ""))
+            finish_now(core.calls.start(self, decision, at))
             self._core = core
         finally:
             if waits and self._joined:
@@ -230,11 +229,11 @@ class FunctionCall:
         """The caller may find that a guess has failed, and finish its own run, before the core finds that."""
         if self._core and self._forwarding and self._reply:
             self._forwarding.end_write()
-            self._core.end_call(self, self._reply, self._ended)
+            self._core.calls.end(self, self._reply, self._ended)
 
     def _cancel(self) -> None:
         if self._core:
-            self._core.cancel_call(self)
+            self._core.calls.cancel(self)
         if self._forwarding:
             self._forwarding.end_write()
 
@@ -243,11 +242,5 @@ class FunctionCall:
         if self._reply:
             self._background.post(self._report)
 
-    async def repeat(self) -> Reply:
-        raise AssertionError("the caller has had its answer, so the call is never repeated")
-
-    def progress(self, report: JsonObject) -> None:
-        """Functions report none."""
-
-    def answer(self, reply: Reply, similar: Call | None) -> None:
+    def answer(self, reply: Reply) -> None:
         """The caller has its answer from the function or the guess itself."""

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from mcp_specproxy.calls import JsonObject, Reply
-from mcp_specproxy.core.executors import Execution, Executor, Host, take_witness
-from mcp_specproxy.core.services import Refused, now
+from mcp_specproxy.core.connection import Connection
+from mcp_specproxy.core.interfaces import Execution, Executor, Refused, take_witness
+from mcp_specproxy.core.services import now
 from mcp_specproxy.engine.rate_limits import wait_asked
 from mcp_specproxy.identity import Identity
 from mcp_specproxy.library.admission import Admission, OfferedTool
@@ -47,14 +48,14 @@ class FunctionExecutor(Executor):
 
     def __init__(
         self,
-        host: Host,
+        connection: Connection,
         find: Callable[[Identity, str], GuessTarget | None],
         guesses: "dict[Hashable, FunctionGuess]",
         admission: Admission,
         threads: int,
     ) -> None:
         """It keeps `guesses` up to date, by conversation and key, for callers on any thread to look into."""
-        self.host = host
+        self.connection = connection
         self.guesses = guesses
         self.admission = admission
         self._find = find
@@ -78,6 +79,8 @@ class FunctionExecutor(Executor):
 
 class FunctionGuess(Execution):
     """One guess. A real call that joins it waits on `outcome` itself, so it does not need the core's loop."""
+
+    compares_at_once = True
 
     _surroundings: Surroundings
     """Set once it is called."""
@@ -119,7 +122,7 @@ class FunctionGuess(Execution):
         theirs = invocation.values
         if tool is not self._tool or self._started is None:
             return "the function was not the same"
-        rules = self._executor.host.settings().tools.values()
+        rules = self._executor.connection.settings.tools.values()
         loose = {name.partition(".")[0] for some in rules for rule in some for name in rule.keys}
         try:
             for name in (ours.keys() & theirs.keys()) - loose:
@@ -135,7 +138,7 @@ class FunctionGuess(Execution):
 
     def _surroundings_of(self, invocation: CallArguments, context: Context) -> Surroundings:
         sharing = self._executor.admission.sharing
-        ignored = self._executor.host.settings().ignore_meta
+        ignored = self._executor.connection.settings.ignore_meta
         return Surroundings(self._tool, invocation.injected, context, sharing, ignored)
 
     def holds_in(self, context: Context) -> bool:
@@ -232,7 +235,7 @@ class FunctionGuess(Execution):
         if offer and offer.timeout_s is not None and now() - (self._started or 0) > offer.timeout_s:
             raise TimeoutError
         self._surroundings.keep_variables(before, copy_context())
-        self._settle(reply_of(value, is_compared=self._executor.host.settings().attaches))
+        self._settle(reply_of(value, is_compared=self._executor.connection.settings.attaches))
 
     def _settle(self, reply: Reply) -> None:
         if self._started is not None and (obstacle := self._surroundings.obstacle):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mcp_specproxy.calls import Call, Guess, JsonObject, result_text
 from mcp_specproxy.config.tools import Mode, RateLimit
-from mcp_specproxy.policy.parts import Page
+from mcp_specproxy.policy.near import NearRule
 from mcp_specproxy.policy.witnesses.plan import WitnessPlan
 from mcp_specproxy.regexes import TooSlow, matches_start
 from mcp_specproxy.wire.process import Program
@@ -55,17 +55,17 @@ class Decision:
     definition: str = ""
     """A digest of the tool's definition: trust lapses when it changes."""
     ttl: float = 0.0
-    checks: int = 0
+    comparisons: int = 0
     """How many would-be hits must agree with the real call before one is served."""
     volatile: tuple[str, ...] = ()
-    """Globs on the result fields that those checks ignore."""
+    """Globs on the result fields that those comparisons ignore."""
     serve_errors: bool = False
     price: float = 0.0
     timeout: float | None = None
     """How long a speculation may run, where that differs from the server's limit."""
     witness: WitnessPlan | None = None
-    fuzzy: bool = False
-    """Whether `Policy.nearest` may match it with a different call."""
+    near: tuple[NearRule, ...] = ()
+    """The ways in which a speculation with another key may answer it."""
     failure: str | None = None
     """A regular expression for the start of an error's text, for a server that sets no `isError`."""
     discard: str | None = None
@@ -74,11 +74,9 @@ class Decision:
     joinable: bool = True
     """False where a speculation is sent with a guard, such as a time limit, that the real call lacks."""
     family: str = ""
-    """The name under which passed checks are kept, where several subjects share them."""
+    """The name under which passed comparisons are kept, where several subjects share them."""
     topics: frozenset[str] | None = None
     """For a write, all that it bears on; for a read, what it depends on. None where no rule narrows that."""
-    page: Page | None = None
-    """Set where the answer to a call for a longer page contains this one's."""
     obstacle: str = ""
     """Why the adapter would not have run this call ahead, though its mode allows that."""
 
@@ -99,6 +97,11 @@ class Decision:
         except TooSlow:
             return True
         return bool(result.get("isError")) and not self.serve_errors
+
+    @property
+    def is_lossy(self) -> bool:
+        """Whether it may be given the answer to a call that only resembles it."""
+        return any(rule.is_lossy for rule in self.near)
 
     @property
     def eligible(self) -> bool:

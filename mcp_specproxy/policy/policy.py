@@ -76,18 +76,6 @@ class Policy:
         tool = self.tool(call.tool)
         return tool.decide(tool.ruling(call.arguments), call.arguments)
 
-    def nearest(self, call: Call, held: Sequence[AllowedGuess]) -> AllowedGuess | None:
-        """The held guess most like a `fuzzy` call whose exact key missed, or None. Called in a thread."""
-        keys = self.tool(call.tool).ruling(call.arguments).keys
-        key = keys.key(call.arguments)
-        scored = [
-            (score, allowed)
-            for allowed in held
-            if allowed.guess.call.tool == call.tool and allowed.decision.fuzzy
-            if (score := keys.similarity(key, keys.key(allowed.guess.call.arguments)))
-        ]
-        return max(scored, key=lambda pair: pair[0])[1] if scored else None
-
     def candidates(self, guesses: Iterable[Guess]) -> list[AllowedGuess]:
         """Filter guesses down to those that may be launched. Called in a thread."""
         # These take a while to import. The first call here comes with the tool list, before any real call.
@@ -127,19 +115,6 @@ class Policy:
                 return f"it carries {address}; `allow_addresses` can allow that"
         return self._client_restriction(tool)
 
-    def may_attach(self, allowed: AllowedGuess) -> bool:
-        """Whether a guess's result may be shown to the model, though no call passes the client's checks."""
-        guess = allowed.guess
-        facts = self.facts
-        tool = self.tool(allowed.guess.call.tool)
-        if not guess.is_grounded or guess.depth or guess.branch or allowed.decision.mode != "full":
-            return False
-        own = tool.ruling(guess.call.arguments).rule.attach
-        # While a `_meta` key is only thought to label calls, it may yet prove to stand for a user.
-        if not (self.settings.attach and not facts.is_remote if own is None else own) or facts.per_call_meta:
-            return False
-        return facts.hooks is None or facts.hooks(tool.definition) is None
-
     def _allow(self, guess: Guess) -> AllowedGuess | None:
         call = guess.call
         tool = self._tools.get(call.tool)
@@ -150,7 +125,7 @@ class Policy:
             return None
         decision = tool.decide(ruling, call.arguments)
         warmup = ruling.rule.warmup
-        if decision.fuzzy:
+        if decision.is_lossy:
             ruling.keys.prepare(call.arguments)
         if ruling.mode != "warmup":
             return AllowedGuess(

@@ -74,11 +74,11 @@ class Probation:
         """Why the tool failed a check within the last day, or None."""
         return self._verdict(now, decision).failure
 
-    def must_check(self, now: float, decision: Decision, age: float, recheck: float) -> bool:
+    def must_compare(self, now: float, decision: Decision, age: float, recheck: float) -> bool:
         """Whether a result of this age needs a check. `recheck` is the share that is checked at random."""
         verdict = self._verdict(now, decision, decision.family)
-        too_old = decision.checks and age > max(AGE_ALWAYS_COVERED_S, AGE_MARGIN * verdict.age)
-        return bool(verdict.passes < decision.checks or too_old or self._random.random() < recheck)
+        too_old = decision.comparisons and age > max(AGE_ALWAYS_COVERED_S, AGE_MARGIN * verdict.age)
+        return bool(verdict.passes < decision.comparisons or too_old or self._random.random() < recheck)
 
     def passed(self, now: float, decision: Decision, age: float) -> Verdict:
         """Record a passed check of a result of this age, and return the verdict to store."""
@@ -96,7 +96,7 @@ class Probation:
 
         That marks a read that consumes what it returns, such as a queue's.
         """
-        if decision.mode != "full" or not decision.checks or result.get("isError"):
+        if decision.mode != "full" or not decision.comparisons or result.get("isError"):
             return False
         answer = hash(_comparable(result, decision.volatile))
         if len(self._answers) >= MAX_ANSWERS:

@@ -17,7 +17,7 @@ from mcp_specproxy.config.syntax import matches_any
 from mcp_specproxy.config.tools import Condition, Mode, RateLimit, ToolRule
 from mcp_specproxy.policy.decision import UNDECLARED, UNLISTED, Decision
 from mcp_specproxy.policy.doubts import DOUBTED, Doubt, doubt_about
-from mcp_specproxy.policy.parts import page_of
+from mcp_specproxy.policy.near import near_rules
 from mcp_specproxy.policy.profiles import fingerprint
 from mcp_specproxy.policy.sources import Clause, PolicySources
 from mcp_specproxy.policy.topics import topics_of_read, topics_of_write
@@ -202,22 +202,19 @@ class ToolPolicy:
             writes=writes,
             definition=self._definition_digest,
             ttl=settings.ttl if rule.ttl is None else rule.ttl,
-            checks=max(checks, 1) if self._sources.per_call_meta else checks,
+            comparisons=max(checks, 1) if self._sources.per_call_meta else checks,
             volatile=rule.volatile,
             serve_errors=rule.serve_errors and mode == "sandbox",
             price=settings.price if rule.price is None else rule.price,
             timeout=rule.timeout or usual_timeout,
             witness=self._witness(ruling, arguments),
-            fuzzy=mode == "full" and ruling.keys.lossy,
+            near=near_rules(self.name, arguments, ruling.keys, rule.page_size) if mode == "full" else (),
             failure=rule.failure,
             discard=rule.discard,
             rate_limits=ruling.rate_limits,
             joinable=not rule.prefix,
             family=family,
             topics=self._topics(rule, arguments, writes=writes),
-            page=page_of(arguments, rule.page_size, lambda rest: f"{self.name} {ruling.keys.key(rest)}")
-            if rule.page_size and mode == "full"
-            else None,
         )
 
     def _topics(self, rule: ToolRule, arguments: JsonObject, *, writes: bool) -> frozenset[str] | None:

@@ -3,20 +3,23 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 import anyio
 
 from mcp_specproxy.calls import Guess
-from mcp_specproxy.context import Context, Predictor, SpeculationEnded, ToolsListed
-from mcp_specproxy.core.observers import Observer
+from mcp_specproxy.context import Context, SpeculationEnded, ToolsListed
+from mcp_specproxy.core.connection import Connection
+from mcp_specproxy.core.core import Core
+from mcp_specproxy.core.interfaces import Observer
 from mcp_specproxy.core.services import Services, give_way, now
 from mcp_specproxy.engine.records import PredictionRecord
 from mcp_specproxy.errors import survive
 from mcp_specproxy.policy.decision import AllowedGuess
 from mcp_specproxy.policy.policy import Policy
+from mcp_specproxy.predict.interface import Predictor
+from mcp_specproxy.predict.proposal import Proposal, propose
 from mcp_specproxy.redaction import load_rules
 
 # If predictors fall this far behind, the oldest context is lost.
@@ -32,21 +35,6 @@ Result = TypeVar("Result")
 CurrentPolicy: TypeAlias = Callable[[], Policy]
 OpenPredictors: TypeAlias = Callable[[CurrentPolicy, str], Sequence[Predictor]]
 """Makes a conversation's predictors, given its user. It is called in a thread, so it may read the store."""
-
-
-@dataclass(frozen=True, slots=True)
-class Proposal:
-    """One round of prediction."""
-
-    policy: Policy
-    """The policy that allowed the guesses."""
-    guesses: Mapping[str, Sequence[AllowedGuess]]
-    """By predictor. They replace its earlier ones."""
-    records: Sequence[PredictionRecord] = ()
-
-
-Propose: TypeAlias = Callable[[Proposal, Callable[[], bool]], Awaitable[None]]
-"""Gives the engine a proposal, unless the function says at the last moment that it is out of date."""
 
 
 def make_predictors(policy: CurrentPolicy, patterns: Predictor | None) -> list[Predictor]:
@@ -85,15 +73,15 @@ def stored_predictors(services: Services, policy: CurrentPolicy, user: str) -> l
 
 
 class Learning:
-    """What the prediction loops of one session share: one thread at a time, and the saving of patterns.
+    """What the prediction loops of one connection share: one thread at a time, and the saving of patterns.
 
     More threads would finish no sooner, and each would take the interpreter from the event loop in its turn.
     """
 
-    def __init__(self, open_predictors: OpenPredictors, exchange: Callable[[], Awaitable[None]]) -> None:
-        """`exchange` is called before the first guess, and with each save."""
+    def __init__(self, connection: Connection, open_predictors: OpenPredictors) -> None:
+        """Starts to save now and then, and has the connection save once more as it closes."""
         self._open_predictors = open_predictors
-        self._exchange = exchange
+        self._exchange = connection.exchange_experience
         self._thread = anyio.CapacityLimiter(1)
         self._in_use = threading.Lock()
         self._recalling = anyio.Lock()
@@ -102,6 +90,8 @@ class Learning:
         """Predictors of one name share what they learn, so saving any one of them saves it all."""
         self._news = anyio.Event()
         self._saved_at = -math.inf
+        connection.start_task("saving patterns", self._keep_saving)
+        connection.at_close.append(self._save_at_close)
 
     async def open(self, policy: CurrentPolicy, user: str) -> Sequence[Predictor]:
         """The predictors for one more conversation."""
@@ -125,7 +115,7 @@ class Learning:
         self._latest = predictors
         self._news.set()
 
-    async def run(self) -> None:
+    async def _keep_saving(self) -> None:
         while True:
             await self._news.wait()
             self._news = anyio.Event()
@@ -134,7 +124,7 @@ class Learning:
             if not self._news.is_set() or now() - self._saved_at > SAVE_AT_LATEST_S:
                 await self._save()
 
-    async def aclose(self) -> None:
+    async def _save_at_close(self) -> None:
         if self._latest:
             await self._save()
 
@@ -152,23 +142,12 @@ class Learning:
 class PredictionLoop(Observer):
     """Shows one conversation's context to its predictors, off the event loop, and proposes their guesses."""
 
-    def __init__(
-        self,
-        services: Services,
-        learning: Learning,
-        user: str,
-        *,
-        policy: CurrentPolicy,
-        could_pay: Callable[[], bool],
-        propose: Propose,
-    ) -> None:
-        """`could_pay` says whether any tool is worth guessing."""
-        self._wait_turn = services.wait_turn
+    def __init__(self, core: Core, learning: Learning, processors: Callable[[], int] | None = None) -> None:
+        """`processors` says how many sandboxed runs the machine has room for at the moment."""
+        self._core = core
+        self._wait_turn = core.connection.services.wait_turn
         self._learning = learning
-        self._user = user
-        self._policy = policy
-        self._could_pay = could_pay
-        self._propose = propose
+        self._processors = processors
         self._predictors: Sequence[Predictor] = ()
         self._backlog: deque[Context] = deque(maxlen=MAX_BACKLOG)
         self._tools: ToolsListed | None = None
@@ -180,19 +159,20 @@ class PredictionLoop(Observer):
     def saw(self, context: Context) -> None:
         if isinstance(context, ToolsListed):
             self._tools = context
-        elif (policy := self._policy()).tools and not policy.eligible:
+        elif self._core.policy.tools and not self._core.policy.eligible:
             return
         else:
             self._backlog.append(context)
         if not isinstance(context, SpeculationEnded):
             self._step += 1
-            self._proposed = anyio.Event() if self._proposed.is_set() else self._proposed
+            if self._proposed.is_set():
+                self._proposed = anyio.Event()
         self._news.set()
 
     async def run(self) -> None:
         await self._news.wait()
         await self._wait_turn()
-        self._predictors = await self._learning.open(self._policy, self._user)
+        self._predictors = await self._learning.open(lambda: self._core.policy, self._core.identity.user)
         while True:
             await self._news.wait()
             if not self._could_pay():
@@ -203,7 +183,7 @@ class PredictionLoop(Observer):
 
     async def aclose(self) -> None:
         def finish(batch: Sequence[Context]) -> None:
-            self._think(batch, self._policy(), False)
+            self._think(batch, self._core.policy, False)
             for predictor in self._predictors:
                 with survive(f"the {predictor.name} predictor"):
                     predictor.finish()
@@ -213,6 +193,9 @@ class PredictionLoop(Observer):
             self._learning.learned(self._predictors)
             # Their histories would otherwise stay until the garbage collector's next full pass.
             self._predictors = ()
+
+    def _could_pay(self) -> bool:
+        return self._core.engine.launcher.could_pay()
 
     def _take(self) -> list[Context]:
         batch = [*([self._tools] if self._tools else []), *self._backlog]
@@ -224,9 +207,11 @@ class PredictionLoop(Observer):
     async def _predict(self) -> None:
         step = self._step
         proposal = await self._learning.in_thread(
-            self._think, self._take(), self._policy(), self._could_pay()
+            self._think, self._take(), self._core.policy, self._could_pay()
         )
-        await self._propose(proposal, lambda: step == self._step)
+        if self._processors:
+            self._core.engine.pool.scheduler.processors = self._processors()
+        await propose(self._core, proposal, lambda: step == self._step)
         if step == self._step:
             self._guesses = proposal.guesses
             self._proposed.set()
@@ -256,3 +241,13 @@ class PredictionLoop(Observer):
                     guesses[name] = policy.candidates(predictor.predict())
                     records.append(PredictionRecord(name, started, now(), len(guesses[name])))
         return Proposal(policy, guesses, records)
+
+
+def model_loops(core: Core, quick: PredictionLoop) -> list[Observer]:
+    """The loop that asks a model for guesses beyond the quick predictors', if the config names one."""
+    if core.connection.services.config.speculator:
+        with survive("the model predictor"):
+            from mcp_specproxy.predict.model.loop import ModelLoop
+
+            return [ModelLoop(core, quick.standing)]
+    return []

@@ -10,8 +10,8 @@ import anyio
 from mcp_specproxy.calls import JsonObject, Reply, result_text, texts_in
 from mcp_specproxy.clients.hooks import is_known_only_from_reports
 from mcp_specproxy.context import CallStarted, Context
-from mcp_specproxy.core.executors import Execution, Executor, Host, take_witness
-from mcp_specproxy.core.services import Refused
+from mcp_specproxy.core.connection import Connection
+from mcp_specproxy.core.interfaces import Execution, Executor, Refused, take_witness
 from mcp_specproxy.engine.records import Record
 from mcp_specproxy.errors import UserError, warn_once
 from mcp_specproxy.identity import Identity
@@ -33,8 +33,8 @@ SESSION_CHANGED = "an earlier call changed the server's session, which a guess w
 
 
 @dataclass(frozen=True, slots=True)
-class Connection:
-    """The client's connection to the real server."""
+class ServerLink:
+    """The client's own link to the real server."""
 
     upstream: Upstream
     handshake: Handshake
@@ -52,9 +52,9 @@ class UpstreamExecutor(Executor):
 
     modes = ("full", "dry_run", "warmup")
 
-    def __init__(self, host: Host, connection: Connection) -> None:
-        self._host = host
+    def __init__(self, connection: Connection, link: ServerLink) -> None:
         self._connection = connection
+        self._link = link
         self._second: Upstream | None = None
         self._second_scope: anyio.CancelScope | None = None
         self._second_revision = 0
@@ -65,17 +65,21 @@ class UpstreamExecutor(Executor):
     def create(self, allowed: AllowedGuess, identity: Identity) -> Execution:
         if self._session_changed:
             raise Refused(detail=SESSION_CHANGED)
-        if is_known_only_from_reports(self._connection.handshake.client_name, identity):
+        if is_known_only_from_reports(self._link.handshake.client_name, identity):
             raise Refused("unfit", "the client had not yet shown the `_meta` of its calls")
         self._keep_current()
-        settings = self._host.settings()
-        fallback = self._connection.upstream if settings.blocking else None
+        settings = self._connection.settings
+        fallback = self._link.upstream if settings.blocking else None
         return _UpstreamCall(allowed, self._instance, identity, settings.cancel, fallback)
 
     def saw(self, context: Context) -> None:
-        if isinstance(context, CallStarted) and context.writes and context.call.server == self._host.server:
+        if (
+            isinstance(context, CallStarted)
+            and context.writes
+            and context.call.server == self._connection.server
+        ):
             self._session_changed |= _any_begins(
-                self._host.settings().stop_after, texts_in(context.call.arguments)
+                self._connection.settings.stop_after, texts_in(context.call.arguments)
             )
         self._keep_current()
 
@@ -84,12 +88,12 @@ class UpstreamExecutor(Executor):
 
     async def _instance(self, held: ExitStack) -> Upstream:
         """Where a speculation is to be sent, once it may be. `held` is closed when it has its reply."""
-        settings = self._host.settings()
+        settings = self._connection.settings
         if settings.separate_instance:
             await self._one_at_a_time.acquire()
             held.callback(self._one_at_a_time.release)
         elif not settings.blocking:
-            return self._second or self._connection.upstream
+            return self._second or self._link.upstream
         if self._second_scope:
             await self._second_settled.wait()
         if self._second is None:
@@ -98,16 +102,16 @@ class UpstreamExecutor(Executor):
 
     def _keep_current(self) -> None:
         self._stop_outdated()
-        host = self._host
-        program = self._connection.program
-        settings = self._host.settings()
-        if not program or self._second_scope or host.services.shadow or host.is_stopping():
+        connection = self._connection
+        program = self._link.program
+        settings = self._connection.settings
+        if not program or self._second_scope or connection.services.shadow or connection.is_stopped:
             return
-        if settings.separate_instance or settings.blocking or (settings.stateless and host.is_serial()):
+        if settings.separate_instance or settings.blocking or (settings.stateless and connection.is_serial):
             self._second_scope = anyio.CancelScope()
             self._second_settled = anyio.Event()
-            self._second_revision = self._connection.handshake.revision
-            host.start_task(
+            self._second_revision = self._link.handshake.revision
+            connection.start_task(
                 "the second instance", self._keep_second, program, self._second_scope, self._second_settled
             )
 
@@ -116,7 +120,7 @@ class UpstreamExecutor(Executor):
             with scope:
                 async with (
                     open_stdio(program) as transport,
-                    own_connection(transport, self._connection.handshake) as second,
+                    own_connection(transport, self._link.handshake) as second,
                 ):
                     self._use(second)
                     settled.set()
@@ -133,14 +137,14 @@ class UpstreamExecutor(Executor):
 
     def _stop_outdated(self) -> None:
         """A second instance knows only the handshake and the roots that held when it started."""
-        if self._second_scope and self._second_revision != self._connection.handshake.revision:
+        if self._second_scope and self._second_revision != self._link.handshake.revision:
             self._second_scope.cancel()
             self._second_scope = None
             self._use(None)
 
     def _use(self, second: Upstream | None) -> None:
         self._second = second
-        self._host.use_second_instance(second is not None)
+        self._connection.record.second_instance = second is not None
 
 
 def _any_begins(pattern: str | None, texts: Iterable[str]) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import quote
@@ -12,12 +12,13 @@ import anyio
 from mcp_specproxy.calls import JsonObject, as_object, result_text
 from mcp_specproxy.config.models import PushSettings
 from mcp_specproxy.context import Context
-from mcp_specproxy.core.observers import Observer
+from mcp_specproxy.core.core import Core
+from mcp_specproxy.core.interfaces import Observer
 from mcp_specproxy.core.services import now
-from mcp_specproxy.engine.forecast import HeldResult
 from mcp_specproxy.engine.records import Record
 from mcp_specproxy.errors import warn_once
 from mcp_specproxy.predict.model.connection import ModelClient, RequestFailed, api_key
+from mcp_specproxy.proxy.forecast import HeldResult, held_results
 from mcp_specproxy.redaction import Redactor
 
 # A push that takes longer has missed its window, and holds up the withdrawals behind it.
@@ -122,9 +123,10 @@ class Pusher:
 
 
 class Hints(Observer):
-    """Follows a session, and has the results that it holds pushed to the inference engine."""
+    """Follows a conversation, and has the results that it holds pushed to the inference engine."""
 
-    def __init__(self, settings: PushSettings) -> None:
+    def __init__(self, core: Core, settings: PushSettings) -> None:
+        self._core = core
         self._settings = settings
         self._pusher = Pusher(settings, now)
         self._response_id: str | None = None
@@ -144,12 +146,13 @@ class Hints(Observer):
         self._news.set()
 
     async def run(self) -> None:
+        self._core.driver.start_task("hints", self._offer_results)
         await self._pusher.run()
 
     async def aclose(self) -> None:
         await self._pusher.aclose()
 
-    async def push(self, held_results: Callable[[], Awaitable[list[HeldResult]]]) -> None:
+    async def _offer_results(self) -> None:
         """Keep the engine's cache equal to the plain text results among those that the core holds."""
         offered: dict[int, Output] = {}
         while True:
@@ -157,7 +160,8 @@ class Hints(Observer):
                 await self._news.wait()
             self._news = anyio.Event()
             if self._response_id is not None:
-                offered = {held.id: self._output(held) for held in await held_results() if _can_push(held)}
+                results = await held_results(self._core)
+                offered = {held.id: self._output(held) for held in results if _can_push(held)}
                 self._pusher.want(self._response_id, offered)
 
     def _output(self, held: HeldResult) -> Output:

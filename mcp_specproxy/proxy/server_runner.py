@@ -14,9 +14,9 @@ import anyio
 import psutil
 
 from mcp_specproxy.calls import ABRIDGED, Call, JsonObject, Reply
-from mcp_specproxy.core.executors import Host
+from mcp_specproxy.core.connection import Connection
 from mcp_specproxy.errors import UserError
-from mcp_specproxy.proxy.executor import Connection
+from mcp_specproxy.proxy.executor import ServerLink
 from mcp_specproxy.sandboxed.forks import Worker, in_background, result_of
 from mcp_specproxy.wire.lines import Lines
 from mcp_specproxy.wire.message import Message
@@ -78,9 +78,9 @@ class _Instance:
 class ServerRunner:
     """A `Runner` that calls a second instance of the server, started in the fork."""
 
-    def __init__(self, host: Host, connection: Connection, program: Program, worker: Worker) -> None:
-        self._host = host
+    def __init__(self, connection: Connection, link: ServerLink, program: Program, worker: Worker) -> None:
         self._connection = connection
+        self._link = link
         self._program = program
         self._worker = worker
         self._instance: _Instance | None = None
@@ -129,10 +129,10 @@ class ServerRunner:
 
     def stands_in(self) -> bool:
         """False if the real server has changed its directory: one that keeps a shell remembers a `cd`."""
-        if self._connection.pid is None:
+        if self._link.pid is None:
             return False
         folders = set()
-        real = psutil.Process(self._connection.pid)
+        real = psutil.Process(self._link.pid)
         for member in (real, *real.children(recursive=True)):
             with suppress(psutil.Error):
                 folders.add(member.cwd())
@@ -152,7 +152,7 @@ class ServerRunner:
 
     def _origin(self, run: Run) -> object:
         """All that an instance was told when it started."""
-        handshake = self._connection.handshake
+        handshake = self._link.handshake
         return run.setup, handshake.initialize, handshake.stateless_era, handshake.roots
 
     def _start(self, run: Run) -> _Instance:
@@ -173,12 +173,12 @@ class ServerRunner:
                 instance.upstream = None
                 instance.settled.set()
 
-        self._host.start_task("the sandbox", keep)
+        self._connection.start_task("the sandbox", keep)
         return instance
 
     async def _connect(self, instance: _Instance, run: Run, lines: Lines) -> None:
         relocation = run.fork.relocation
-        handshake = self._connection.handshake
+        handshake = self._link.handshake
         transport: Transport = Relocated(Stdio(lines), relocation) if relocation else Stdio(lines)
         try:
             async with own_connection(transport, handshake) as upstream:

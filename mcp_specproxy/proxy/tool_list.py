@@ -12,11 +12,11 @@ from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.clients.claude_code.consent import servers_restriction
 from mcp_specproxy.clients.permissions import LONGEST_RESULT, client_restrictions
 from mcp_specproxy.core.conversations import Conversations
-from mcp_specproxy.core.services import Services, now
+from mcp_specproxy.core.services import now
 from mcp_specproxy.errors import UserError, warn_once
 from mcp_specproxy.identity import Identity
 from mcp_specproxy.policy.decision import Facts
-from mcp_specproxy.proxy.executor import Connection
+from mcp_specproxy.proxy.executor import ServerLink
 from mcp_specproxy.wire.message import Message
 from mcp_specproxy.wire.protocol import entries_in, has_next_page
 from mcp_specproxy.wire.upstream import list_tools
@@ -30,12 +30,13 @@ FIRST_LIST_S = 0.25
 class ToolList:
     """Keeps the conversations' policy in step with the server's tool list."""
 
-    def __init__(self, conversations: Conversations, connection: Connection, services: Services) -> None:
+    def __init__(self, conversations: Conversations, link: ServerLink) -> None:
         self._conversations = conversations
-        self._connection = connection
-        self._services = services
-        self._server = conversations.policy.server
-        self._settings = conversations.policy.sources.configured
+        self._link = link
+        self._connection = conversations.connection
+        self._services = self._connection.services
+        self._server = self._connection.policy.server
+        self._settings = self._connection.policy.sources.configured
         self._asked_at = -math.inf
         self._changes = 0
         self._rules: dict[str, Facts] = {}
@@ -64,7 +65,7 @@ class ToolList:
         if not self._reply or not is_returning or request.id is None or request.params.keys() - {"_meta"}:
             return None
         earlier, reply, at = self._reply
-        if not earlier.asks_like(asker) or self._connection.handshake.stateless_era:
+        if not earlier.asks_like(asker) or self._link.handshake.stateless_era:
             return None
         return reply.with_id(request.id) if now() - at < self._settings.ttl else None
 
@@ -80,8 +81,8 @@ class ToolList:
 
     def facts_changed(self) -> None:
         self._reply = None
-        self._conversations.discard_speculations()
-        self._use(self._conversations.policy.tools)
+        self._connection.discard_speculations()
+        self._use(self._connection.policy.tools)
 
     async def before_call(self) -> None:
         """See that the list is current, and that there is one: without it a read would count as a write."""
@@ -100,11 +101,11 @@ class ToolList:
     def _list_again(self) -> None:
         self._changes = self._changes + 1
         self._asked_at = now()
-        self._conversations.session.start_task("listing tools", self._list, self._changes)
+        self._connection.start_task("listing tools", self._list, self._changes)
 
     async def _list(self, changes: int) -> None:
         try:
-            tools = await list_tools(self._connection.upstream, self._connection.handshake)
+            tools = await list_tools(self._link.upstream, self._link.handshake)
         except UserError as problem:
             warn_once("listing tools", problem)
             if self._is_borrowed:
@@ -115,7 +116,8 @@ class ToolList:
                 self._adopt(tools)
 
     def _adopt(self, tools: Sequence[JsonObject]) -> None:
-        self._services.directory.tools[self._server], self._is_borrowed = (self._settings, tools), False
+        self._services.directory.tools[self._server] = self._settings, tools
+        self._is_borrowed = False
         self._stop_waiting()
         self._use(tools)
 
@@ -125,7 +127,7 @@ class ToolList:
             self._first_list = None
 
     def _use(self, tools: Sequence[JsonObject]) -> None:
-        handshake = self._connection.handshake
+        handshake = self._link.handshake
         client = handshake.client_name
         # A gateway's clients are on other machines, whose rules cannot be read.
         if self._services.peers and client not in self._rules:
@@ -138,7 +140,7 @@ class ToolList:
         facts = replace(
             self._rules.get(client, Facts(is_remote=True, restrictions=servers_restriction)),
             identity=handshake.identity,
-            program=self._connection.program,
+            program=self._link.program,
             roots=handshake.root_uris,
             per_call_meta=handshake.per_call_meta,
             longest_result=LONGEST_RESULT.get(client),

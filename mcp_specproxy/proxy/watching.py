@@ -36,6 +36,7 @@ class ClientWatch:
     ) -> None:
         """`wrapped` has the names of the client's proxies that share barriers with this one, and grows."""
         self._conversations = conversations
+        self._connection = conversations.connection
         self._handshake = handshake
         self._wrapped = wrapped
         project = Path(os.environ.get("CLAUDE_PROJECT_DIR") or Path.cwd())
@@ -57,7 +58,7 @@ class ClientWatch:
         self._activity.reported(context)
 
     def stamp(self) -> int | None:
-        if self._conversations.session.is_stopped:
+        if self._connection.is_stopped:
             return None
         activity = self._activity
         core = self._conversations.latest(with_protocol_of(Identity(), self._handshake.meta))
@@ -73,9 +74,9 @@ class ClientWatch:
     async def run(self) -> None:
         last = None
         while True:
-            stamp = self.stamp() if self._conversations.policy.eligible else None
+            stamp = self.stamp() if self._connection.policy.eligible else None
             if stamp != last:
-                self._conversations.look_again()
+                self._connection.look_again()
             last = stamp
             await anyio.sleep(LOOK_EVERY_S)
 

@@ -17,7 +17,7 @@ from mcp_specproxy.context import (
     ToolsListed,
     UserPrompt,
 )
-from mcp_specproxy.core.observers import Observer
+from mcp_specproxy.core.interfaces import Observer
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.state import private_opener
 

@@ -13,22 +13,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, runtime_checkable
 
-from mcp_specproxy.attach.wording import attachment, room_beside, shown_text
+from mcp_specproxy.attach.attacher import Attacher
+from mcp_specproxy.attach.wording import as_context, attachment, length_of, room_beside, shown_text
 from mcp_specproxy.calls import Call, Guess, JsonObject
 from mcp_specproxy.config.models import DEFAULT_MONEY_PER_DAY, SpeculatorSettings
-from mcp_specproxy.context import (
-    CallEnded,
-    CallStarted,
-    Context,
-    Prediction,
-    Predictor,
-    UserPrompt,
-)
+from mcp_specproxy.context import CallEnded, CallStarted, Context, UserPrompt
 from mcp_specproxy.engine.engine import Engine
 from mcp_specproxy.engine.records import PredictionRecord
 from mcp_specproxy.engine.timings import PRIOR_WINDOW_S
 from mcp_specproxy.errors import warn_once
 from mcp_specproxy.policy.probation import Verdict
+from mcp_specproxy.predict.interface import Prediction, Predictor
 from mcp_specproxy.predict.loop import make_predictors
 from mcp_specproxy.predict.model.answers import Outcomes
 from mcp_specproxy.predict.model.predictor import ModelPredictor
@@ -196,13 +191,14 @@ class Replay:
             predictors = [*others, patterns] if patterns else others
         script = turns(session)
         engine = Engine(self.subject.policy, seed=self.tally.sessions)
-        engine.scheduler.price = self._price
-        engine.scheduler.record.recall(self._experience)
-        engine.probation.recall(self._verdicts)
-        engine.freshness.set_sight(session.sees_agent)
+        attacher = Attacher(engine)
+        engine.pool.scheduler.price = self._price
+        engine.record.recall(self._experience)
+        engine.pool.probation.recall(self._verdicts)
+        engine.pool.freshness.set_sight(session.sees_agent)
         upstream = RecordedUpstream(self.subject, script, self._stand_ins)
         driver = VirtualDriver(engine, upstream, self.tally, self._now)
-        client = _Client(self, driver, upstream, predictors, slow)
+        client = _Client(self, driver, attacher, upstream, predictors, slow)
         for turn in script:
             if isinstance(turn, Batch):
                 client.take_turn(turn)
@@ -218,7 +214,7 @@ class Replay:
         for predictor in predictors:
             predictor.finish()
         self._now = driver.now
-        self._experience = engine.scheduler.record.experience()
+        self._experience = engine.record.experience()
         self._verdicts += driver.verdicts
         if self._stand_ins:
             self._stand_ins.note(script)
@@ -235,6 +231,7 @@ class _Client:
         self,
         replay: Replay,
         driver: VirtualDriver,
+        attacher: Attacher,
         upstream: RecordedUpstream,
         predictors: Sequence[Predictor],
         slow: TimedPredictor | None,
@@ -243,6 +240,7 @@ class _Client:
         self._tally = replay.tally
         self._driver = driver
         self._engine = driver.engine
+        self._attacher = attacher
         self._upstream = upstream
         self._predictors = predictors
         self._slow = slow
@@ -263,7 +261,7 @@ class _Client:
         """Ask as the live proxy would: if the scheduler allows it, and at a cost to the model's account."""
         now = self._driver.now
         use = self._tally.model
-        effort = self._engine.effort(now, slow.name)
+        effort = self._engine.launcher.effort(now, slow.name)
         if not effort:
             return
         if isinstance(slow, _Considers):
@@ -288,7 +286,7 @@ class _Client:
     def prompt(self, event: UserEvent, *, is_shown: bool) -> None:
         if not is_shown:
             # A proxy that is not told of prompts cannot take a long pause for a harmless one.
-            self._engine.freshness.set_sight(False)
+            self._engine.pool.freshness.set_sight(False)
             return
         self._engine.prompted(self._driver.now)
         self._react(UserPrompt(self._driver.now, event.text))
@@ -336,31 +334,30 @@ class _Client:
 
     def _attach(self, room: int) -> None:
         driver = self._driver
-        engine = self._engine
-        attaching = self._tally.attaching
-        hold = engine.hold(driver.now, room)
+        attacher = self._attacher
+        hold = attacher.hold(driver.now, room)
         if hold is None:
             return
         while True:
-            engine.plan(driver.now, hold)
-            while any(one.ended is None for one in engine.wanted(hold)):
+            attacher.plan(driver.now, hold)
+            while not attacher.is_ready(hold):
                 if not driver.advance(hold.deadline):
                     driver.wait(hold.deadline - driver.now)
                     break
-            taken = engine.take(driver.now, hold)
+            taken = attacher.take(driver.now, hold)
             if not taken:
                 break
             for speculation in taken:
-                number = next(self._ids)
-                call = speculation.allowed.guess.call
-                self._tell(CallStarted(driver.now, number, call, False, is_attached=True))
-                self._tell(CallEnded(driver.now, number, call, speculation.result))
+                for context in as_context(driver.now, next(self._ids), speculation):
+                    self._tell(context)
             self._guess()
+        attaching = self._tally.attaching
         attaching.saved_s -= driver.now - hold.began
-        for speculation in engine.release(driver.now, hold):
-            self._attached[speculation.decision.key] = speculation.chars
+        for speculation in attacher.release(driver.now, hold):
+            length = length_of(speculation)
+            self._attached[speculation.decision.key] = length
             attaching.attached += 1
-            attaching.added_chars += speculation.chars + len(attachment(speculation.allowed.guess.call, ""))
+            attaching.added_chars += length + len(attachment(speculation.allowed.guess.call, ""))
 
     def call(self, events: Sequence[CallEvent]) -> None:
         self._score(events)

@@ -10,17 +10,18 @@ from statistics import median
 from typing import Protocol
 
 from mcp_specproxy.attach.habits import PRIOR_CHARS
+from mcp_specproxy.attach.records import AttachmentRecord
 from mcp_specproxy.attach.wording import shown_text
-from mcp_specproxy.calls import Call, JsonObject
+from mcp_specproxy.calls import Call, JsonObject, Reply
 from mcp_specproxy.engine.engine import Engine
-from mcp_specproxy.engine.records import AttachmentRecord, CallRecord, SpeculationRecord
-from mcp_specproxy.engine.states import Command, Compare, Forward, Launch, Serve
+from mcp_specproxy.engine.records import CallRecord, SpeculationRecord
+from mcp_specproxy.engine.states import Command, Compare, Forward, Launch, Serve, Speculation
 from mcp_specproxy.engine.timings import PRIOR_DURATION_S
 from mcp_specproxy.policy.probation import Verdict, same_answer
 from mcp_specproxy.replay.format import ActionEvent, CallEvent, UserEvent
 from mcp_specproxy.replay.tally import Tally
 from mcp_specproxy.replay.timeline import Batch, Subject, Turn, call_of, duration, pause_before
-from mcp_specproxy.store.entries import EntryBuilder
+from mcp_specproxy.telemetry.entries import EntryBuilder
 
 STAND_INS = 101
 _UNRECORDED: JsonObject = {"content": []}
@@ -121,7 +122,7 @@ class VirtualDriver:
         self.speculations: list[SpeculationRecord] = []
         self._upstream = upstream
         self._tally = tally
-        self._entries = EntryBuilder("", "", engine.policy.server, shadow=False, arguments=False)
+        self._entries = EntryBuilder("", "", engine.pool.policy.server, shadow=False, arguments=False)
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
         self._waiting: dict[int, tuple[CallEvent, Callable[[], None]]] = {}
@@ -152,9 +153,9 @@ class VirtualDriver:
         return True
 
     def call(self, call_id: int, call: Call, event: CallEvent, answered: Callable[[], None]) -> None:
-        decision = self.engine.policy.decide(call)
+        decision = self.engine.pool.policy.decide(call)
         self._waiting[call_id] = event, answered
-        match = self.engine.match(self.now, decision) or self.engine.containing(self.now, decision)
+        match = self.engine.matcher.find(self.now, decision)
         self.engine.real_call(self.now, call_id, call, decision, match)
         self._obey()
 
@@ -171,18 +172,14 @@ class VirtualDriver:
             case Launch(speculation):
                 result, seconds = self._upstream.answer(speculation.allowed.guess.call)
                 self.engine.sent(self.now, speculation)
-                size = len(str(result))
-                self.after(
-                    seconds, lambda: self.engine.speculation_ended(self.now, speculation, result, size)
-                )
+                reply = Reply(result, size=len(str(result)))
+                self.after(seconds, lambda: self.engine.replied(self.now, speculation, reply))
             case Forward(call_id):
-                self.after(duration(self._waiting[call_id][0]), partial(self._answer, call_id))
+                self.after(duration(self._waiting[call_id][0]), partial(self._replied, call_id))
             case Serve(call_id):
                 self.after(0, partial(self._answer, call_id))
             case Compare(speculation, real):
-                guessed: JsonObject = speculation.result or {}
-                same = same_answer(guessed, real, speculation.decision.volatile)
-                self.engine.compared(self.now, speculation, same)
+                self.engine.trust.compared(self.now, speculation, _agrees(speculation, real))
             case CallRecord():
                 self._tally.add(command.call.tool, self._entries.call(command))
             case SpeculationRecord():
@@ -193,7 +190,20 @@ class VirtualDriver:
             case Verdict():
                 self.verdicts.append(command)
 
+    def _replied(self, call_id: int) -> None:
+        """A recorded refusal counts as a rate limit. What a second try would have got is not known."""
+        event, _ = self._waiting[call_id]
+        self.engine.real_replied(self.now, call_id, Reply(event.result), can_repeat=False)
+        self._answer(call_id)
+
     def _answer(self, call_id: int) -> None:
         event, answered = self._waiting.pop(call_id)
         self.engine.real_ended(self.now, call_id, event.result)
         answered()
+
+
+def _agrees(speculation: Speculation, real: JsonObject) -> bool | None:
+    """None for a near match: a trace does not say what the server would have answered to the guess."""
+    if speculation.claim and speculation.claim.decision.key != speculation.decision.key:
+        return None
+    return same_answer(speculation.result or {}, real, speculation.decision.volatile)

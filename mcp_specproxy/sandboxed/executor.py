@@ -12,8 +12,8 @@ import anyio
 from mcp_specproxy.calls import Call, JsonObject, Reply
 from mcp_specproxy.config.tools import Mode
 from mcp_specproxy.context import Context, ToolsListed
-from mcp_specproxy.core.executors import Execution, Executor, Host
-from mcp_specproxy.core.services import Refused
+from mcp_specproxy.core.connection import Connection
+from mcp_specproxy.core.interfaces import Execution, Executor, Refused
 from mcp_specproxy.engine.records import CallRecord, Record
 from mcp_specproxy.errors import logger, survive
 from mcp_specproxy.identity import Identity
@@ -52,14 +52,14 @@ class _ForkedCall(Execution):
     def __init__(
         self,
         allowed: AllowedGuess,
-        host: Host,
+        connection: Connection,
         forks: Forks,
         history: CommandHistory,
         on_waste: OnWaste | None,
     ) -> None:
         self._on_waste = on_waste
         self._usual_s = history.usual_duration(allowed.decision.subject) or 0.0
-        self._domains = host.services.domains
+        self._domains = connection.services.domains
         self._allow = allowed
         self._call = allowed.guess.call
         self._decision = allowed.decision
@@ -113,7 +113,7 @@ class _ForkedCall(Execution):
         self._reply = reply
         self.overhead = self._run.overhead
         is_compared = self._history.has_compared(self._decision, self._run.encoded)
-        self.needs_comparison = bool(self._decision.checks) and not is_compared
+        self.needs_comparison = bool(self._decision.comparisons) and not is_compared
         logger.debug("%s: finished in a fork, with %d changes", self._name, len(self._run.changes))
         return reply
 
@@ -261,7 +261,7 @@ class SandboxExecutor(Executor):
 
     def __init__(
         self,
-        host: Host,
+        connection: Connection,
         workspace: str,
         make_runner: Callable[[Worker], Runner],
         is_listed: Callable[[Call], bool] | None = None,
@@ -272,17 +272,17 @@ class SandboxExecutor(Executor):
 
         `containers` is for a server whose real instance runs in one.
         """
-        self._host = host
-        self._home = sandbox_home(host.services.state)
+        self._connection = connection
+        self._home = sandbox_home(connection.services.state)
         self._is_listed = is_listed
         self._on_waste = on_waste
         # On the loop, so that no real call meets half a promotion. With no journal it costs one listing.
         recover(self._home)
-        config = host.settings().sandbox
-        self._history = CommandHistory(host.usual_duration, host.distrust)
-        self._forks = self._confined = Forks(host, workspace, make_runner, config, containers)
+        config = connection.settings.sandbox
+        self._history = CommandHistory(connection.record.timings.measured, connection.distrust)
+        self._forks = self._confined = Forks(connection, workspace, make_runner, config, containers)
         if is_listed and config.confined() != config:
-            self._confined = Forks(host, workspace, make_runner, config.confined())
+            self._confined = Forks(connection, workspace, make_runner, config.confined())
 
     def create(self, allowed: AllowedGuess, identity: Identity) -> Execution:
         guess = allowed.guess
@@ -292,7 +292,7 @@ class SandboxExecutor(Executor):
         elif not is_trusted:
             raise Refused("failed", "it has never really run")
         forks = self._forks if is_trusted else self._confined
-        return _ForkedCall(allowed, self._host, forks, self._history, self._on_waste)
+        return _ForkedCall(allowed, self._connection, forks, self._history, self._on_waste)
 
     def warm(self) -> None:
         """Make the first fork now, which is a whole copy."""

@@ -11,7 +11,7 @@ import anyio
 
 from mcp_specproxy.calls import Call, JsonObject, Reply, texts_in
 from mcp_specproxy.config.sandbox import SandboxConfig
-from mcp_specproxy.core.executors import Host
+from mcp_specproxy.core.connection import Connection
 from mcp_specproxy.errors import survive, warn_once
 from mcp_specproxy.sandboxed.setup import assemble
 from specproxy_sandbox.backends.interface import Backend, Command
@@ -176,14 +176,14 @@ class Forks:
 
     def __init__(
         self,
-        host: Host,
+        connection: Connection,
         workspace: str,
         make_runner: Callable[[Worker], Runner],
         config: SandboxConfig,
         containers: ServerContainers | None = None,
     ) -> None:
         self._containers = containers
-        self._host = host
+        self._connection = connection
         self._workspace = workspace
         self._make_runner = make_runner
         self._config = config
@@ -209,7 +209,7 @@ class Forks:
         """Return a fork. It is `tainted` if it ran a guess that did not come true."""
         self._taken.discard(held)
         self._given_back.set()
-        if self._host.is_stopping() or held.is_retired() or (self._kept and self._kept.has_fork):
+        if self._connection.is_stopped or held.is_retired() or (self._kept and self._kept.has_fork):
             held.release()
             return
         self.close()
@@ -221,7 +221,7 @@ class Forks:
                 self.warm()
 
     def warm(self) -> None:
-        self._host.start_task("the sandbox", self._warm)
+        self._connection.start_task("the sandbox", self._warm)
 
     async def level_when_quiet(self, held: HeldFork, call: Call) -> tuple[Run, Hashable | None]:
         """Sync a fork once edits have paused. The work is done during the wait, to save time.
@@ -229,8 +229,8 @@ class Forks:
         Also returns the stamp of the writes in all domains, as it was before the sync.
         """
         in_burst = time.monotonic() - self._discarded_at < BURST_WITHIN_S
-        domains = self._host.services.domains
-        domain = self._host.settings().domain
+        domains = self._connection.services.domains
+        domain = self._connection.settings.domain
         while True:
             pause = self._config.settle * (BURST_PATIENCE if in_burst else 1)
             quiet_at = anyio.current_time() + pause
@@ -247,7 +247,7 @@ class Forks:
 
     def failed(self, problem: Exception) -> None:
         """Log why nothing could run ahead. If the sandbox is unavailable, do not try again for a while."""
-        warn_once(f"the sandbox of {self._host.server}", f"nothing was run ahead: {problem}")
+        warn_once(f"the sandbox of {self._connection.server}", f"nothing was run ahead: {problem}")
         if isinstance(problem, Unavailable):
             self._unavailable = str(problem)
             self._resting_until = time.monotonic() + self._rest
@@ -275,7 +275,7 @@ class Forks:
             if time.monotonic() < self._resting_until:
                 raise RunRefused(self._unavailable)
             if not self._parts:
-                state = self._host.services.state
+                state = self._connection.services.state
                 self._parts = await anyio.to_thread.run_sync(
                     assemble, self._config, self._workspace, state, self._containers, abandon_on_cancel=True
                 )

@@ -5,8 +5,9 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from mcp_specproxy.attach.records import AttachmentRecord, loss_name
 from mcp_specproxy.calls import JsonObject
-from mcp_specproxy.engine.records import AttachmentRecord, CallRecord, PredictionRecord, SpeculationRecord
+from mcp_specproxy.engine.records import CallRecord, PredictionRecord, SpeculationRecord
 
 _TRACEPARENT = re.compile(r"(?!ff)([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})(-.*)?")
 
@@ -100,13 +101,13 @@ def speculation_attributes(record: SpeculationRecord) -> Attributes:
         "specproxy.predictor": record.guess.predictor,
         "specproxy.probability": float(record.guess.probability),
         "specproxy.depth": record.guess.depth,
-        "specproxy.outcome": {None: "hit", "attached": "attached"}.get(record.loss, "unused"),
+        "specproxy.outcome": {None: "hit", "attached": "attached"}.get(loss_name(record), "unused"),
         "specproxy.held_time": record.settled - record.ended,
         "specproxy.wasted_time": record.wasted_s,
         "specproxy.wasted_cost": float(record.wasted_cost),
     }
-    if record.loss:
-        attributes["specproxy.reason"] = record.loss
+    if reason := loss_name(record):
+        attributes["specproxy.reason"] = reason
     if record.loss in ("failed", "timeout"):
         attributes["error.type"] = record.loss
     return attributes

@@ -7,22 +7,19 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from mcp_specproxy.attach.records import AttachmentRecord
 from mcp_specproxy.calls import Call, JsonObject
 from mcp_specproxy.config.root import StatisticsSettings
+from mcp_specproxy.core.connection import Connection
 from mcp_specproxy.core.core import Core
-from mcp_specproxy.core.observers import Observer
+from mcp_specproxy.core.interfaces import Observer
 from mcp_specproxy.core.services import Services, Store, give_way
-from mcp_specproxy.engine.records import (
-    AttachmentRecord,
-    CallRecord,
-    PredictionRecord,
-    Record,
-    SpeculationRecord,
-)
+from mcp_specproxy.engine.records import CallRecord, PredictionRecord, Record, SpeculationRecord
 from mcp_specproxy.engine.states import Speculation
 from mcp_specproxy.errors import UserError, survive, warn_once
-from mcp_specproxy.store.entries import Entry, EntryBuilder, as_pending
+from mcp_specproxy.store.entries import Entry
 from mcp_specproxy.telemetry.batches import Batches
+from mcp_specproxy.telemetry.entries import EntryBuilder, as_pending
 from mcp_specproxy.telemetry.settings import is_configured
 
 if TYPE_CHECKING:
@@ -34,14 +31,14 @@ class UsualObservers:
 
     def __init__(
         self,
-        services: Services,
-        server: str,
+        connection: Connection,
         about_connection: Callable[[], dict[str, str]] = dict,
         *,
         exports_spans: bool = True,
     ) -> None:
-        self._services = services
-        self._server = server
+        self._services = connection.services
+        self._server = connection.server
+        connection.at_close.append(self._flush)
         self._about_connection = about_connection
         self._outbox: Outbox | None = None
         with survive("telemetry"):
@@ -70,7 +67,7 @@ class UsualObservers:
             warn_once("recording", problem)
         return observers
 
-    async def flush(self) -> None:
+    async def _flush(self) -> None:
         """Wait for the ledger's entries and the spans to be written."""
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(_writer(self._services.store, self._services.config.statistics).drain)

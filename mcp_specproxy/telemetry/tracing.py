@@ -3,17 +3,11 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
+from mcp_specproxy.attach.records import AttachmentRecord
 from mcp_specproxy.bounded import remember
 from mcp_specproxy.calls import JsonObject, Reply
-from mcp_specproxy.core.caller import Caller
-from mcp_specproxy.core.observers import Observer
-from mcp_specproxy.engine.records import (
-    AttachmentRecord,
-    CallRecord,
-    PredictionRecord,
-    Record,
-    SpeculationRecord,
-)
+from mcp_specproxy.core.interfaces import Caller, Observer
+from mcp_specproxy.engine.records import CallRecord, PredictionRecord, Record, SpeculationRecord
 from mcp_specproxy.engine.states import Speculation
 from mcp_specproxy.telemetry.settings import captures_content
 from mcp_specproxy.telemetry.spans import (

@@ -4,7 +4,8 @@ import heapq
 import itertools
 from functools import partial
 
-from mcp_specproxy.calls import Call, Guess
+from mcp_specproxy.attach.attacher import Attacher
+from mcp_specproxy.calls import Call, Guess, Reply
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.engine.engine import Engine
 from mcp_specproxy.engine.records import CallRecord, SpeculationRecord
@@ -26,6 +27,7 @@ class Simulation:
         settings = {"sees_agent": True} | settings
         self.policy = Policy("s", ServerSettings(tools={"get": rule}, **settings), TOOLS)
         self.engine = Engine(self.policy, seed=0, shadow=shadow)
+        self.attacher = Attacher(self.engine)
         self.seconds, self.serial, self.crowding = seconds, serial, crowding
         self.now, self.size = 0.0, 10
         self.agrees = True
@@ -40,12 +42,12 @@ class Simulation:
     def begin(self, item, tool="get"):
         call, call_id = Call("s", tool, {"id": str(item)}), next(self._ids)
         decision = self.policy.decide(call)
-        self.engine.real_call(self.now, call_id, call, decision, self.engine.match(self.now, decision))
+        self.engine.real_call(self.now, call_id, call, decision, self.engine.matcher.find(self.now, decision))
         self.carry_out()
         return call_id
 
     def finish(self):
-        while self.engine.real_calls:
+        while self.engine.pool.real_calls:
             self.wait(self._events[0][0] - self.now)
         return self.calls[-1]
 
@@ -82,16 +84,14 @@ class Simulation:
                     self.launched.append(speculation.allowed.sends.arguments["id"])
                     engine.sent(self.now, speculation)
                     self._send(
-                        partial(
-                            engine.speculation_ended, speculation=speculation, result=RESULT, size=self.size
-                        )
+                        partial(engine.replied, speculation=speculation, reply=Reply(RESULT, size=self.size))
                     )
                 case Forward(call_id):
                     self._send(partial(engine.real_ended, call_id=call_id, result=RESULT))
                 case Serve(call_id):
                     engine.real_ended(self.now, call_id, RESULT)
                 case Compare(speculation):
-                    engine.compared(self.now, speculation, self.agrees)
+                    engine.trust.compared(self.now, speculation, self.agrees)
                 case CallRecord():
                     self.calls.append(command)
                 case SpeculationRecord():

@@ -1,5 +1,7 @@
 """Which commands the engine gives for each order of events."""
 
+from operator import attrgetter
+
 import pytest
 
 from mcp_specproxy.calls import Branch, Call, Guess, Reply
@@ -24,7 +26,7 @@ class Bench:
     def tell(self, event, *arguments, **options):
         """Report an event, and return the commands that follow, by name. A loss stands for its record."""
         self.now += 0.01
-        getattr(self.engine, event)(self.now, *arguments, **options)
+        attrgetter(event)(self.engine)(self.now, *arguments, **options)
         self.seen = list(self.engine.commands())
         return [
             command.loss or "served" if isinstance(command, SpeculationRecord) else type(command)
@@ -49,7 +51,7 @@ class Bench:
 
     def call(self, call_id=1, tool="get", number=1):
         decision = self.policy.decide(call := Call("s", tool, {"n": number}))
-        return self.tell("real_call", call_id, call, decision, self.engine.match(self.now, decision))
+        return self.tell("real_call", call_id, call, decision, self.engine.matcher.find(self.now, decision))
 
 
 def test_a_call_joins_a_running_speculation_and_is_served_when_that_ends():
@@ -85,8 +87,10 @@ def test_probation_compares_once_both_have_ended(real_ends_first, agrees):
     assert bench.call() == [Forward]
     ends = [("replied", speculation, Reply(GOOD)), ("real_ended", 1, GOOD)][:: -1 if real_ends_first else 1]
     assert [bench.tell(*end) for end in ends] == [[], [Compare]]
-    assert bench.tell("compared", speculation, agrees) == ["probation"] + [Verdict] * (agrees is not None)
-    assert bool(bench.engine.probation.failure(bench.now, speculation.decision)) == (agrees is False)
+    assert bench.tell("trust.compared", speculation, agrees) == ["probation"] + [Verdict] * (
+        agrees is not None
+    )
+    assert bool(bench.engine.pool.probation.failure(bench.now, speculation.decision)) == (agrees is False)
     if agrees:
         bench.held(2)
         assert bench.call(2, number=2) == [Join, Serve]
@@ -105,7 +109,7 @@ def test_a_write_spoils_a_comparison_but_not_a_witnessed_result():
     bench.held(2, witnessed=True)
     bench.call(number=1)
     assert bench.tell("barrier") == ["barrier"]
-    assert [one.allowed.guess.call.arguments for one in bench.engine.speculations.values()] == [{"n": 2}]
+    assert [one.allowed.guess.call.arguments for one in bench.engine.pool.speculations.values()] == [{"n": 2}]
 
 
 @pytest.mark.parametrize(("witnessed", "expected"), [(True, [Join, Serve]), (False, ["expired", Forward])])
@@ -173,9 +177,9 @@ def test_a_request_for_input_drops_the_speculations_that_no_call_has_joined():
     bench.running(2)
     bench.propose(3)
     bench.call()
-    assert len(bench.engine.at_the_server()) == 2
-    assert bench.tell("input_requested") == ["needs_input", Verdict]
-    assert list(bench.engine.speculations.values()) == [joined]
+    assert len(bench.engine.pool.at_the_server()) == 2
+    assert bench.tell("trust.input_requested") == ["needs_input", Verdict]
+    assert list(bench.engine.pool.speculations.values()) == [joined]
 
 
 def test_the_end_of_one_speculation_makes_room_for_the_next():
@@ -204,7 +208,7 @@ def test_a_request_for_input_during_a_write_is_not_blamed_on_a_guess():
     bench = Bench()
     bench.running(witnessed=True)
     bench.call(tool="send")
-    assert bench.tell("input_requested") == ["needs_input"]
+    assert bench.tell("trust.input_requested") == ["needs_input"]
 
 
 LIMITED = {"content": [{"type": "text", "text": "429 Too Many Requests"}], "isError": True}
@@ -226,7 +230,7 @@ def test_whatever_its_reply_a_joined_read_is_not_sent_after_a_later_write(reply,
 
 def test_a_read_that_joined_on_a_second_instance_is_sent_before_a_later_write():
     bench = Bench()
-    bench.engine.scheduler.record.second_instance = True
+    bench.engine.record.second_instance = True
     bench.running()
     bench.call()
     bench.call(2, "send")
@@ -258,4 +262,4 @@ def test_a_tools_quick_commands_do_not_stop_the_guessing_of_its_sandboxed_ones()
     simulation = Simulation(0.001, rule=rule, trust_annotations=False)
     for _ in range(5):
         simulation.call("ls")
-    assert simulation.engine.could_pay()
+    assert simulation.engine.launcher.could_pay()

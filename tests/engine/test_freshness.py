@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from mcp_specproxy.calls import STREAM, Call
+from mcp_specproxy.calls import Call
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.context import STOP_EVENT, CallEnded, CallStarted, ClientAction
 from mcp_specproxy.engine.late_writes import LateWrites
@@ -50,7 +50,7 @@ def test_a_repeated_call_that_the_model_has_streamed_starts_at_once():
     simulation.call("job")
     simulation.wait(20)
     simulation.guess({"job": 1})
-    simulation.guess({"job": 1}, predictor=STREAM)
+    simulation.guess({"job": 1}, is_certain=True)
     simulation.wait(0.3)
     assert simulation.call("job").miss is None
 
@@ -118,7 +118,7 @@ def test_nothing_is_launched_once_a_pause_is_too_long():
 
 def test_a_later_session_knows_the_usual_pauses():
     later = TrackRecord()
-    later.recall(json.loads(json.dumps(used_to(1).engine.scheduler.record.experience())))
+    later.recall(json.loads(json.dumps(used_to(1).engine.record.experience())))
     assert later.pauses.longest_single_turn("get") == pytest.approx(1.5)
 
 
@@ -148,7 +148,7 @@ def test_nothing_is_launched_and_no_model_is_asked_while_the_user_types(while_ty
     action(simulation, "", None, STOP_EVENT)
     simulation.guess({"next": 1})
     assert simulation.launched == ["next"] * while_typing
-    assert simulation.engine.effort(simulation.now, "model") == while_typing
+    assert simulation.engine.launcher.effort(simulation.now, "model") == while_typing
 
 
 def test_a_written_record_is_not_guessed_until_the_ttl_has_passed():

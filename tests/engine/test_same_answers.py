@@ -20,14 +20,14 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from mcp_specproxy.calls import Call, Guess
+from mcp_specproxy.calls import Call, Guess, Reply
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.engine.engine import Engine
 from mcp_specproxy.engine.freshness import Freshness
 from mcp_specproxy.engine.late_writes import LateWrites
 from mcp_specproxy.engine.pauses import UsualPauses
 from mcp_specproxy.engine.records import CallRecord, SpeculationRecord
-from mcp_specproxy.engine.states import Compare, Forward, Launch, Release, Serve
+from mcp_specproxy.engine.states import Compare, Forward, Launch, Match, Release, Serve
 from mcp_specproxy.policy.policy import Policy
 from tests.support.scripted import TOOLS
 
@@ -68,8 +68,8 @@ class World(RuleBasedStateMachine):
         self.policy = Policy("s", SETTINGS, TOOLS)
         self.engine = self.engine_type(self.policy, seed=0)
         # The scheduler's caution would only leave fewer speculations to go wrong.
-        scheduler = self.engine.scheduler
-        scheduler.serial, scheduler.pays, scheduler.load.effort = (
+        scheduler = self.engine.pool.scheduler
+        scheduler.serial, scheduler.pays, scheduler.record.load.effort = (
             (lambda _: False),
             (lambda _: True),
             (lambda _: 1),
@@ -91,14 +91,14 @@ class World(RuleBasedStateMachine):
         self.apply(flight := self.flights.pop(pick % len(self.flights)))
         result = {"isError": True} if fails else flight.result
         if flight.speculation:
-            self.engine.speculation_ended(self.now, flight.speculation, result, 10)
+            self.engine.replied(self.now, flight.speculation, Reply(result, size=10))
         elif flight.call_id in self.waiting:
             self.answer(flight.call_id, result)
         self.carry_out()
 
     @invariant()
     def limits_hold(self):
-        unclaimed = [s for s in self.engine.speculations.values() if s.claim is None]
+        unclaimed = [s for s in self.engine.pool.speculations.values() if s.claim is None]
         assert sum(s.ended is None for s in unclaimed) <= 3
         assert sum(s.ended is not None for s in unclaimed) <= 2
 
@@ -113,7 +113,9 @@ class World(RuleBasedStateMachine):
         self.calls += 1
         self.waiting[self.calls] = Waiting(call, {self.values[call.arguments["id"]]})
         decision = self.policy.decide(call)
-        self.engine.real_call(self.now, self.calls, call, decision, self.engine.match(self.now, decision))
+        self.engine.real_call(
+            self.now, self.calls, call, decision, self.engine.matcher.find(self.now, decision)
+        )
         self.carry_out()
 
     def change(self, item):
@@ -149,14 +151,14 @@ class World(RuleBasedStateMachine):
                 case Forward(call_id):
                     assert all(flight.call_id != call_id for flight in self.flights), "sent twice"
                     self.flights.append(Flight(self.waiting[call_id].call, call_id=call_id))
-                case Serve(call_id, speculation):
+                case Serve(call_id, Match(speculation)):
                     assert speculation not in self.served, "served twice"
                     assert self.now - speculation.ended <= TTL, "served past its TTL"
                     assert not speculation.result.get("isError") or self.waiting[call_id].overtaken
                     self.served.add(speculation)
                     self.answer(call_id, speculation.result)
                 case Compare(speculation, real):
-                    self.engine.compared(self.now, speculation, speculation.result == real)
+                    self.engine.trust.compared(self.now, speculation, speculation.result == real)
                 case CallRecord(miss=miss):
                     self.seen[miss or "hit"] += 1
                 case SpeculationRecord(loss=loss):
@@ -170,10 +172,10 @@ class Session(World):
 
     def __init__(self):
         super().__init__()
-        self.engine.freshness.set_sight(True)
+        self.engine.pool.freshness.set_sight(True)
         # What keeps guesses from a record that was just read or written would hide a broken barrier.
-        self.engine.freshness.was_asked = lambda _: False
-        self.engine.freshness.doubt_about_call = lambda *_: None
+        self.engine.pool.freshness.was_asked = lambda _: False
+        self.engine.pool.freshness.doubt_about_call = lambda *_: None
 
     @rule(guesses=st.lists(st.tuples(READS | st.just("set"), ITEMS), min_size=1, max_size=4))
     def predictor_guesses(self, guesses):
@@ -329,7 +331,7 @@ def test_every_answer_is_one_that_a_direct_connection_could_give():
 def test_the_machine_finds_a_stale_answer_once_the_barrier_is_removed():
     class WithoutBarrier(Engine):
         def barrier(self, now, write=None):
-            for real in self.real_calls.values():
+            for real in self.pool.real_calls.values():
                 real.overtaken = True
 
     class Unsafe(Session):

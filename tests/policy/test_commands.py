@@ -26,7 +26,7 @@ def test_init_writes_a_config_that_loads_and_leaves_doubtful_tools_at_never(tmp_
     policy = Policy("s", settings, tools)
     assert settings.argv == command
     assert policy.eligible == {"list", "get", "echo", ODD["name"]}
-    assert decide(policy, "get").checks == 2
+    assert decide(policy, "get").comparisons == 2
     assert "clock: {mode: never, read_only: true}" in path.read_text()
     assert server.received("tools/call") == []
 

@@ -3,6 +3,8 @@ from dataclasses import replace
 import pytest
 
 from mcp_specproxy.calls import Call, Guess
+from mcp_specproxy.engine.matching import NearSearch
+from mcp_specproxy.engine.states import Speculation
 from mcp_specproxy.policy.decision import ASKS_BY_DEFAULT, Facts
 from mcp_specproxy.policy.profiles import FileLocation, fingerprint
 from tests.policy.building import TOOLS, allowed, decide, policy_of
@@ -11,7 +13,7 @@ from tests.policy.building import TOOLS, allowed, decide, policy_of
 def test_without_a_config_only_a_hinted_tool_runs_ahead_and_on_probation():
     policy = policy_of()
     assert policy.eligible == {"get"}
-    assert (decide(policy, "get").checks, decide(policy, "get").writes) == (2, False)
+    assert (decide(policy, "get").comparisons, decide(policy, "get").writes) == (2, False)
     assert decide(policy, "get_other").writes
     assert allowed(policy, "get_other") is None
 
@@ -27,7 +29,7 @@ def test_the_config_outranks_a_hint(config):
 def test_a_name_outranks_a_glob_and_a_longer_glob_a_shorter_one():
     policy = policy_of("tools: {'*': {mode: full, ttl: 5s}, 'get*': never, get: full}")
     assert [decide(policy, tool["name"]).mode for tool in TOOLS] == ["full", "never", "full"]
-    assert (decide(policy, "get").ttl, decide(policy, "get").checks) == (5, 0)
+    assert (decide(policy, "get").ttl, decide(policy, "get").comparisons) == (5, 0)
 
 
 def test_a_tool_that_is_not_listed_never_runs_ahead():
@@ -179,6 +181,8 @@ def test_the_nearest_guess_of_the_same_tool_is_matched_but_never_a_sandboxed_one
         allowed(policy, "get", q="ingress kubernetes"),
         allowed(policy, "send", q="ingress kubernetes"),
     ]
-    assert policy.nearest(Call("s", "get", {"q": "kubernetes ingress"}), held) is held[2]
-    assert policy.nearest(Call("s", "send", {"q": "kubernetes ingress"}), held) is None
-    assert not decide(policy, "send", q="x").fuzzy
+    running = [Speculation(number, guess, 0, 0, witnessed=False) for number, guess in enumerate(held)]
+    [rule] = decide(policy, "get", q="kubernetes ingress").near
+    assert NearSearch(rule, running).run().speculation is running[2]
+    assert NearSearch(rule, [running[0], running[3]]).run() is None
+    assert decide(policy, "send", q="kubernetes ingress").near == ()

@@ -16,18 +16,18 @@ def text(value):
 def test_two_passes_vouch_for_results_of_about_the_age_that_was_checked():
     probation = Probation(Random(0))
     for _ in range(2):
-        assert probation.must_check(0, GET, age=2, recheck=0)
+        assert probation.must_compare(0, GET, age=2, recheck=0)
         probation.passed(0, GET, age=2)
-    assert not probation.must_check(0, GET, age=5, recheck=0)
-    assert probation.must_check(0, GET, age=20, recheck=0)
-    assert probation.must_check(0, GET, age=5, recheck=1)
+    assert not probation.must_compare(0, GET, age=5, recheck=0)
+    assert probation.must_compare(0, GET, age=20, recheck=0)
+    assert probation.must_compare(0, GET, age=5, recheck=1)
 
 
 def test_trust_lapses_when_the_definition_changes():
     probation = Probation(Random(0))
     probation.recall([probation.passed(0, GET, 1), probation.passed(0, GET, 1)])
     changed = decide(policy_of(tools=[{**TOOLS[0], "description": "new"}]), "get")
-    assert probation.must_check(0, changed, age=0, recheck=0)
+    assert probation.must_compare(0, changed, age=0, recheck=0)
 
 
 def test_a_failure_is_remembered_by_a_later_session_and_forgiven_much_later():
@@ -70,4 +70,4 @@ def test_declared_reads_sandboxed_runs_and_errors_may_differ_from_call_to_call(r
 
 
 def test_a_declared_read_is_not_checked_for_its_age():
-    assert not Probation(Random(0)).must_check(0, decide(policy_of("tools: {get: full}"), "get"), 20, 0)
+    assert not Probation(Random(0)).must_compare(0, decide(policy_of("tools: {get: full}"), "get"), 20, 0)

@@ -2,7 +2,8 @@ import pytest
 
 from mcp_specproxy.calls import Call, Guess
 from mcp_specproxy.config.root import Config
-from mcp_specproxy.context import CallEnded, Prediction, SpeculationEnded, UserPrompt
+from mcp_specproxy.context import CallEnded, SpeculationEnded, UserPrompt
+from mcp_specproxy.predict.interface import Prediction
 from mcp_specproxy.predict.patterns.knowledge import Knowledge
 from mcp_specproxy.replay.format import Session
 from mcp_specproxy.replay.replay import Replay
@@ -47,6 +48,13 @@ def play(sessions, *predictors, config=DECLARED, knowledge=None, slow=None, **op
 
 def picked(report, *names):
     return tuple(report[name] for name in names)
+
+
+@pytest.mark.parametrize(("keys", "hits"), [({"x": "fuzzy"}, 1), ({}, 0)])
+def test_a_replay_matches_similar_texts_as_the_live_proxy_does(keys, hits):
+    config = {"servers": {SERVER: {"tools": {"beta": {"mode": "full", "keys": keys}}}}}
+    events = [call("beta", x="kubernetes ingress", event={"think_s": 2, "tool_s": 1})]
+    assert play([events], Scripted("ingress kubernetes"), config=config)["hits"] == hits
 
 
 def test_hits_waste_and_time_are_counted_from_the_recorded_timings():

@@ -88,7 +88,7 @@ def filesystem(tmp_path_factory):
 
 def test_a_known_tool_needs_no_probation_and_is_completely_witnessed(filesystem):
     decision = decide(filesystem(), "read_text_file", path="a.txt")
-    assert (decision.mode, decision.checks, decision.witness.complete) == ("full", 0, True)
+    assert (decision.mode, decision.comparisons, decision.witness.complete) == ("full", 0, True)
     assert decision.key == decide(filesystem(), "read_text_file", path=filesystem.file).key
 
 
@@ -98,13 +98,13 @@ def test_a_known_tool_needs_no_probation_and_is_completely_witnessed(filesystem)
 def test_a_changed_tool_keeps_the_profiles_cautions_and_loses_its_trust(filesystem, change):
     policy = filesystem(**change)
     decision = decide(policy, "read_text_file", path="a.txt")
-    assert (decision.reason, decision.checks, decision.witness.complete) == (
+    assert (decision.reason, decision.comparisons, decision.witness.complete) == (
         "the server's readOnlyHint",
         2,
         False,
     )
     assert decision.key != decide(policy, "read_text_file", path=filesystem.file).key
-    assert decide(policy, "read_file", path="a.txt").checks == 0
+    assert decide(policy, "read_file", path="a.txt").comparisons == 0
     assert decide(filesystem(**change, annotations={}), "read_text_file").mode == "never"
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from mcp_specproxy.attach.wording import attachable_text
 from mcp_specproxy.calls import ABRIDGED, Call
-from mcp_specproxy.policy.parts import first_items
+from mcp_specproxy.policy.near import first_items
 from mcp_specproxy.policy.probation import same_answer
 from mcp_specproxy.wire import abridging
 from mcp_specproxy.wire.message import Message

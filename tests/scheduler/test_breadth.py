@@ -49,7 +49,7 @@ def test_a_record_of_hits_pays_for_long_shots_unless_they_cost_money(settings, l
         run.wait(3.5)
         run.call(step)
     later = Simulation(**settings)
-    later.engine.scheduler.record.recall(run.engine.scheduler.record.experience())
+    later.engine.record.recall(run.engine.record.experience())
     later.guess({"long shot": 0.1})
     assert bool(later.launched) == launches
 

@@ -49,25 +49,25 @@ def test_overlapping_calls_show_whether_a_server_takes_one_at_a_time(serial, thi
     run = settled(think, serial=serial)
     run.guess({"a": 0.6, "b": 0.6})
     run.wait(3.5)
-    assert run.engine.scheduler.contention.serial(run.now) is serial
+    assert run.engine.record.contention.serial(run.now) is serial
 
 
 def test_one_misleading_overlap_is_soon_put_right():
     run = settled(think=0.7, serial=True)
     run.guess({"a": 0.9, "b": 0.9})
     run.wait(2)
-    assert run.engine.scheduler.serial(run.now)
+    assert run.engine.pool.scheduler.serial(run.now)
     run.serial = False
     for step in range(60):
         run.guess({step: 0.9, f"or {step}": 0.6})
         run.wait(1)
         run.call(step)
-    assert run.engine.scheduler.serial(run.now) is False
+    assert run.engine.pool.scheduler.serial(run.now) is False
 
 
 def test_a_server_declared_serial_is_never_probed():
     run = settled()
-    run.engine.scheduler.settings = run.policy.settings.model_copy(update={"serial": True})
+    run.engine.pool.scheduler.settings = run.policy.settings.model_copy(update={"serial": True})
     run.guess({"a": 1, "b": 0.9})
     assert run.launched == ["a"]
 
@@ -119,7 +119,7 @@ def test_wrong_guesses_that_crowd_the_server_are_soon_given_up():
         run.guess({f"{step} {rank}": 0.5 for rank in range(5)})
         run.wait(0.4)
         run.call(step)
-    assert run.engine.scheduler.timings.duration("get") == pytest.approx(0.5)
+    assert run.engine.record.timings.duration("get") == pytest.approx(0.5)
     assert sum(call.ended - call.started - 0.5 for call in run.calls) < 0.02 * run.now
 
 
@@ -127,7 +127,7 @@ def test_a_predictor_that_does_not_pay_is_rarely_asked_but_not_never():
     run, asked = settled(), {"good": [], "bad": []}
     for step in range(600):
         for predictor, item in (("good", step), ("bad", f"wrong {step}")):
-            asked[predictor].append(bool(run.engine.scheduler.effort(run.now, predictor)))
+            asked[predictor].append(bool(run.engine.pool.scheduler.effort(run.now, predictor)))
             run.guess({item: 0.5} if asked[predictor][-1] else {}, predictor)
         run.wait(3.5)
         run.call(step)
@@ -154,7 +154,7 @@ def test_a_likely_guess_outlasts_a_long_pause_and_an_unlikely_one_lapses():
 def test_a_rate_limit_stops_speculation_for_the_time_asked_and_longer_the_next_time():
     run = settled()
     for wait in (10, 40):
-        run.engine.scheduler.record.rate_limited(run.now, 10)
+        run.engine.record.rate_limited(run.now, 10)
         run.wait(wait - 1)
         run.guess({wait: 1})
         assert str(wait) not in run.launched
@@ -165,7 +165,7 @@ def test_a_rate_limit_stops_speculation_for_the_time_asked_and_longer_the_next_t
 
 def test_a_later_session_starts_from_what_an_earlier_one_learned():
     later = Simulation()
-    later.engine.scheduler.record.recall(settled(seconds=0.002).engine.scheduler.record.experience())
+    later.engine.record.recall(settled(seconds=0.002).engine.record.experience())
     later.guess({"a": 1})
     assert later.launched == []
 

@@ -7,22 +7,15 @@ import anyio
 from anyio.abc import TaskGroup
 
 from mcp_specproxy.calls import Guess
-from mcp_specproxy.context import (
-    CallEnded,
-    CallStarted,
-    Context,
-    Prediction,
-    Timing,
-    ToolsListed,
-    UserPrompt,
-)
-from mcp_specproxy.core.observers import Observer
-from mcp_specproxy.core.services import Refused, Services, now
-from mcp_specproxy.engine.records import PredictionRecord
+from mcp_specproxy.context import CallEnded, CallStarted, Context, ToolsListed, UserPrompt
+from mcp_specproxy.core.core import Core
+from mcp_specproxy.core.interfaces import Observer, Refused
+from mcp_specproxy.core.services import now
+from mcp_specproxy.engine.records import PredictionRecord, Timing
 from mcp_specproxy.errors import surviving, warn_once
-from mcp_specproxy.predict.loop import CurrentPolicy, Proposal, Propose
-from mcp_specproxy.predict.model.answers import Outcomes
+from mcp_specproxy.predict.interface import Prediction
 from mcp_specproxy.predict.model.predictor import ModelPredictor
+from mcp_specproxy.predict.proposal import Proposal, propose
 
 # Calls of one batch arrive within milliseconds, and a request that is cancelled at once is still paid for.
 SETTLE_S = 0.02
@@ -34,31 +27,15 @@ OUT_OF_MONEY = "it is not asked while the daily budget has no room for a request
 class ModelLoop(Observer):
     """Asks the configured models when the session goes quiet, and cancels the request when it moves on."""
 
-    def __init__(
-        self,
-        services: Services,
-        outcomes: Outcomes,
-        *,
-        policy: CurrentPolicy,
-        standing: Callable[[], Awaitable[Sequence[Guess]]],
-        usual_wait: Callable[[], float | None],
-        effort: Callable[[str], Awaitable[float]],
-        propose: Propose,
-        account: Callable[[PredictionRecord], None],
-    ) -> None:
-        """`standing` waits for the quick predictors' guesses. `usual_wait` is for the real calls in flight.
-
-        `effort` says how hard to ask, from 0 to 1.
-        """
+    def __init__(self, core: Core, standing: Callable[[], Awaitable[Sequence[Guess]]]) -> None:
+        """`standing` waits for the quick predictors' guesses."""
+        self._core = core
         self._standing = standing
-        self._services = services
-        self._policy = policy
-        self._usual_wait = usual_wait
-        self._effort = effort
-        self._propose = propose
-        self._account = account
-        self._server = policy().server
-        self._model = ModelPredictor(self._server, services.config.speculator, outcomes=outcomes)
+        self._services = core.connection.services
+        self._server = core.connection.server
+        self._model = ModelPredictor(
+            self._server, self._services.config.speculator, outcomes=core.engine.record.model_outcomes
+        )
         self._news = anyio.Event()
         self._request = anyio.CancelScope()
         self._timing: Timing = ""
@@ -78,10 +55,8 @@ class ModelLoop(Observer):
             async with anyio.create_task_group() as tasks:
                 while True:
                     await self._news.wait()
-                    self._news, wait = anyio.Event(), self._usual_wait()
-                    with anyio.move_on_after(
-                        SLOW_CALL_S if wait is not None and wait < SLOW_CALL_S else SETTLE_S
-                    ):
+                    self._news = anyio.Event()
+                    with anyio.move_on_after(self._quiet_s()):
                         await self._news.wait()
                     if not self._news.is_set():
                         with anyio.CancelScope() as self._request:
@@ -93,6 +68,14 @@ class ModelLoop(Observer):
             with anyio.CancelScope(shield=True):
                 await self._model.aclose()
 
+    def _quiet_s(self) -> float:
+        """For how long nothing must happen before the model is asked."""
+        engine = self._core.engine
+        in_flight = [
+            engine.record.timings.duration(real.decision.subject) for real in engine.pool.real_calls.values()
+        ]
+        return SLOW_CALL_S if in_flight and max(in_flight) < SLOW_CALL_S else SETTLE_S
+
     async def _ask(self, publish: Callable[[Sequence[Guess]], None]) -> None:
         def publish_early(guesses: Sequence[Guess]) -> None:
             self._timing = "answered"
@@ -100,10 +83,14 @@ class ModelLoop(Observer):
 
         self._timing = ""
         self._model.consider(await self._standing())
-        if not self._model.ready() or not (effort := await self._effort(self._model.name)):
+        if not self._model.ready():
+            return
+        await self._core.driver.synchronize()
+        effort = self._core.engine.launcher.effort(now(), self._model.name)
+        if not effort:
             return
         ceiling = await self._model.ceiling(effort)
-        async with self._services.spending(self._policy(), calls=0, money=ceiling, longest_s=0) as bill:
+        async with self._services.spending(self._core.policy, calls=0, money=ceiling, longest_s=0) as bill:
             started = now()
             answer = Prediction()
             try:
@@ -114,18 +101,23 @@ class ModelLoop(Observer):
                 # A request that was cancelled has used tokens too.
                 rest = self._model.take_usage()
                 bill.money = answer.cost + rest.cost
-                tokens = answer.input_tokens + rest.input_tokens, answer.output_tokens + rest.output_tokens
-                name, guesses = self._model.name, len(answer.guesses)
-                self._account(
-                    PredictionRecord(name, started, now(), guesses, *tokens, bill.money, self._timing)
+                record = PredictionRecord(
+                    predictor=self._model.name,
+                    started=started,
+                    ended=now(),
+                    guesses=len(answer.guesses),
+                    input_tokens=answer.input_tokens + rest.input_tokens,
+                    output_tokens=answer.output_tokens + rest.output_tokens,
+                    cost=bill.money,
+                    timing=self._timing,
                 )
+                self._core.driver.report(self._core.engine.predicted, record)
 
     def _publish(self, tasks: TaskGroup, request: anyio.CancelScope, guesses: Sequence[Guess]) -> None:
-        async def propose() -> None:
-            policy = self._policy()
+        async def filter_and_propose() -> None:
+            policy = self._core.policy
             allowed = await anyio.to_thread.run_sync(policy.candidates, guesses)
-            await self._propose(
-                Proposal(policy, {self._model.name: allowed}), lambda: not request.cancel_called
-            )
+            proposal = Proposal(policy, {self._model.name: allowed})
+            await propose(self._core, proposal, lambda: not request.cancel_called)
 
-        tasks.start_soon(surviving, "the model predictor", propose)
+        tasks.start_soon(surviving, "the model predictor", filter_and_propose)

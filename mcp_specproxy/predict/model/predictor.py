@@ -16,12 +16,12 @@ from mcp_specproxy.context import (
     CallStarted,
     ClientAction,
     Context,
-    Prediction,
     SpeculationEnded,
-    Timing,
     ToolsListed,
 )
+from mcp_specproxy.engine.records import Timing
 from mcp_specproxy.errors import survive, warn_once
+from mcp_specproxy.predict.interface import Prediction
 from mcp_specproxy.predict.model.answers import Kind, Outcomes
 from mcp_specproxy.predict.model.catalog import PromptCatalog
 from mcp_specproxy.predict.model.choice import is_sure

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcp_specproxy.calls import Call, Guess
+from mcp_specproxy.calls import Call, Guess, Reply
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.engine.engine import Engine
 from mcp_specproxy.engine.records import CallRecord
 from mcp_specproxy.engine.states import Launch
-from mcp_specproxy.policy.parts import first_items
+from mcp_specproxy.policy.near import first_items
 from mcp_specproxy.policy.policy import Policy
 from tests.support.scripted import GET_EACH, SETTINGS, TOOLS, Scripted
 from tests.support.scripted_server import text
@@ -88,9 +88,9 @@ class Pages:
         engine.propose(now, {"test": self.policy.candidates([Guess(guessed, 1, "test")])})
         [launch] = [command for command in engine.commands() if isinstance(command, Launch)]
         engine.sent(now, launch.speculation)
-        engine.speculation_ended(now + 0.5, launch.speculation, text(json.dumps(long)), 10)
+        engine.replied(now + 0.5, launch.speculation, Reply(text(json.dumps(long)), size=10))
         decision = self.policy.decide(call)
-        match = engine.match(now + 0.5, decision) or engine.containing(now + 0.5, decision)
+        match = engine.matcher.find(now + 0.5, decision)
         engine.real_call(now + 0.5, now, call, decision, match)
         engine.real_ended(now + 1, now, text(json.dumps(short)))
         return next(command.miss for command in engine.commands() if isinstance(command, CallRecord))

@@ -16,11 +16,12 @@ from anyio.abc import SocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from mcp_specproxy.calls import Call, result_text
-from mcp_specproxy.checks.sockets import make_private
+from mcp_specproxy.clients.process import client_pid
 from mcp_specproxy.context import CallEnded, CallStarted, ClientAction, Context, UserPrompt
 from mcp_specproxy.core.directory import Directory
 from mcp_specproxy.core.services import now
 from mcp_specproxy.identity import Identity
+from mcp_specproxy.state import make_private
 
 # Predictors read only the start of a result anyway.
 MAX_LINE_BYTES = 512 * 1024
@@ -29,7 +30,6 @@ MAX_BACKLOG = 64
 PROMPT_KEPT_S = 10.0
 # A peer that does not read, as when it is stopped in a debugger, must not hold up the others.
 SEND_TIMEOUT_S = 1.0
-_LAUNCHERS = {"uv", "uvx", "pipx", "env", "sh", "bash", "dash", "zsh", "specproxy", "disclaimer"}
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (CallStarted, CallEnded, UserPrompt, ClientAction)}
 _BROKEN = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError)
 
@@ -139,13 +139,6 @@ class Peers:
         # Without a name, nothing says which of the siblings it is meant for.
         if identity.naming != "connection" or not self.has_sibling:
             self._directory.heard(server, identity, context)
-
-
-def client_pid() -> int:
-    """The process of the client that started this proxy, perhaps through a launcher."""
-    import psutil
-
-    return next((p for p in psutil.Process().parents() if p.name() not in _LAUNCHERS), psutil.Process()).pid
 
 
 def _is_running(path: str) -> bool:

@@ -1,60 +1,8 @@
-"""An adapter's side of a real call: what the core needs of it, and the order in which calls may start."""
+"""The order in which a client's messages go on, while some of them wait."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
-from typing import Protocol
 
 import anyio
-
-from mcp_specproxy.barriers.writes import Write
-from mcp_specproxy.calls import Call, JsonObject, Reply
-
-
-@dataclass(slots=True)
-class Forwarding:
-    """What comes with the core's instruction to run a call for real."""
-
-    meta: JsonObject
-    """Metadata to add to the call, such as its trace context."""
-    write: Write | None
-    """For a call that may write. The adapter ends it once the server cannot be working on it any more."""
-    is_compared: bool = False
-    """Whether probation will compare the result with a speculation's."""
-
-    def end_write(self) -> None:
-        if self.write:
-            self.write.end()
-
-
-class Caller(Protocol):
-    """Whoever waits for one real call. The core calls `answer` once, unless the call is cancelled."""
-
-    call: Call
-    id: str | int
-    """The client's own id for the call."""
-    meta: JsonObject
-    """The client's metadata, such as its trace context."""
-
-    @property
-    def may_match(self) -> bool:
-        """Whether a speculation may answer it. Asked again at the moment of the match."""
-        ...
-
-    def forward(self, forwarding: Forwarding) -> None:
-        """Run the call for real, and give its reply to `Core.end_call`."""
-        ...
-
-    async def repeat(self) -> Reply:
-        """Run a read once more, after a rate limit has refused it."""
-        ...
-
-    def progress(self, report: JsonObject) -> None:
-        """Pass on a progress report of the speculation that the call has joined."""
-        ...
-
-    def answer(self, reply: Reply, similar: Call | None) -> None:
-        """Give the client its reply. After a fuzzy match, `similar` is the call that was really made."""
-        ...
 
 
 class Turn:
