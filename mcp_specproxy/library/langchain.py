@@ -25,7 +25,14 @@ from mcp_specproxy.library.langchain_guards import Guards
 from mcp_specproxy.library.obstacles import RETURNS_AWAITABLE, Obstacle
 from mcp_specproxy.library.proxy import SpecProxy, followed
 from mcp_specproxy.library.results import fields_of
-from mcp_specproxy.library.runs import Declarations, FollowedRun, decorated, outer_decorators, unreachable
+from mcp_specproxy.library.runs import (
+    AdapterOptions,
+    FollowedRun,
+    decorated,
+    outer_decorators,
+    text_blocks,
+    unreachable,
+)
 from mcp_specproxy.library.tools import Tool, is_async_function
 
 ToolResult = ToolMessage | Command[Any]
@@ -53,10 +60,9 @@ register_configure_hook(_listener, inheritable=True)
 class _Thread:
     """What is kept of a run between the middleware's hooks."""
 
+    key: object
     run: FollowedRun
     prompt: BaseMessage | None = None
-    has_turns: bool = False
-    """Whether the model's turns are seen. In a graph of the application's own they are not."""
     tools: dict[str, tuple[BaseTool, BaseTool, Tool]] = field(default_factory=dict)
     """By name: the tool as it was given, a copy whose function is followed, and the proxy's own."""
 
@@ -82,9 +88,8 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
         trusted: Iterable[str] | str = (),
         stream: bool = True,
     ) -> None:
-        self._proxy = proxy
-        self._streams = stream
-        self._declarations = Declarations(proxy, read_only, trusted)
+        self._options = AdapterOptions(proxy, read_only, trusted, stream=stream)
+        self._background = proxy.background
         self._threads: dict[object, _Thread] = {}
         self._lock = threading.Lock()
 
@@ -95,7 +100,8 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
         with self._turn(request, handler, is_async=False) as written:
-            written += (response := handler(request)).result
+            response = handler(request)
+            written += response.result
             return response
 
     async def awrap_model_call(
@@ -104,7 +110,8 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
         with self._turn(request, handler, is_async=True) as written:
-            written += (response := await handler(request)).result
+            response = await handler(request)
+            written += response.result
             return response
 
     def wrap_tool_call(
@@ -118,32 +125,29 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
     ) -> ToolResult:
         with self._calling(request, is_async=True) as ours:
             result = await handler(ours)
-        if (
-            isinstance(result, ToolMessage)
-            and result.status != "error"
-            and not (ours.tool and ours.tool.return_direct)
-        ):
-            _, thread = self._thread(request.state, request.runtime.context)
-            if texts := await thread.run.attachments(result.content):
-                own = (
-                    [{"type": "text", "text": result.content}]
-                    if isinstance(result.content, str)
-                    else result.content
-                )
-                return result.model_copy(
-                    update={"content": [*own, *({"type": "text", "text": one} for one in texts)]}
-                )
-        return result
+        goes_to_the_application = ours.tool and ours.tool.return_direct
+        if not isinstance(result, ToolMessage) or result.status == "error" or goes_to_the_application:
+            return result
+        thread = self._thread(request.state, request.runtime.context)
+        texts = await thread.run.attachments(result.content)
+        if not texts:
+            return result
+        own = text_blocks(result.content) if isinstance(result.content, str) else result.content
+        return result.model_copy(update={"content": [*own, *text_blocks(*texts)]})
 
     @contextmanager
     def _turn(
         self, request: ModelRequest[Any], handler: object, *, is_async: bool
     ) -> Iterator[list[BaseMessage]]:
-        """The model's turn. If it fails, or writes no call, the run is over."""
-        key, thread = self._thread(request.state, request.runtime.context)
-        thread.has_turns = True
+        """Follow one turn of the model. The block adds the model's messages to the list that it is given.
+
+        If the turn fails, or writes no call, the run is over.
+        """
+        thread = self._thread(request.state, request.runtime.context)
+        tools = [tool for tool in request.tools if isinstance(tool, BaseTool)]
+        thread.run.begin_turn(has_hidden_tools=len(tools) < len(request.tools))
         with survive("listing tools"):
-            runtime, tools = request.runtime, [one for one in request.tools if isinstance(one, BaseTool)]
+            runtime = request.runtime
             for_tools: ToolRuntime[Any, Any] = ToolRuntime(
                 request.state,
                 runtime.context,
@@ -154,24 +158,25 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
                 tools,
             )
             self._offer(thread, for_tools, tools, Guards(for_tools.config, handler), is_async)
-        thread.run.uses_hidden_tools(not all(isinstance(one, BaseTool) for one in request.tools))
-        thread.run.turn_began()
         written: list[BaseMessage] = []
-        token = _listener.set(_StreamListener(thread.run) if self._streams else None)
+        token = _listener.set(_StreamListener(thread.run) if self._options.streams else None)
         try:
             yield written
         finally:
             _listener.reset(token)
-            if not any(isinstance(one, AIMessage) and one.tool_calls for one in written):
-                self._threads.pop(key, None)
+            if not any(isinstance(message, AIMessage) and message.tool_calls for message in written):
+                self._threads.pop(thread.key, None)
                 thread.run.end()
 
     @contextmanager
     def _calling(self, request: ToolCallRequest, *, is_async: bool) -> Iterator[ToolCallRequest]:
-        _, thread = self._thread(request.state, request.runtime.context)
-        ours = tool = None
+        """Follow one real call. Yields the request to hand on, with a tool whose function is followed."""
+        thread = self._thread(request.state, request.runtime.context)
+        ours = None
+        tool = None
         with survive("listing tools"):
-            if not thread.has_turns:
+            # In a graph of the application's own, the model's turns are not seen.
+            if not thread.run.turns:
                 guards = Guards(request.runtime.config, None)
                 # An agent that resumes has not shown which of its tools the model is offered.
                 tools = [request.tool] if guards.is_agent and request.tool else request.runtime.tools
@@ -182,12 +187,12 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
             if ours and tool and _function_of(ours, is_async):
                 yield request.override(tool=ours)
             else:
-                # Its function cannot be reached, so it never runs ahead. Unless declared, it is a write.
-                tool = tool or self._declarations.tool(unreachable, request.tool_call["name"], schema={})
-                with FunctionCall(self._proxy.background, tool, (), request.tool_call["args"]):
+                tool = tool or self._options.unreachable_tool(request.tool_call["name"])
+                with FunctionCall(self._background, tool, (), request.tool_call["args"]):
                     yield request
 
-    def _thread(self, state: Any, context: object) -> tuple[object, _Thread]:
+    def _thread(self, state: Any, context: object) -> _Thread:
+        """The run that a hook is called in, which is started if it is new."""
         name = None
         messages = _messages(state)
         with suppress(RuntimeError):
@@ -198,12 +203,12 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
         with self._lock:
             thread = self._threads.pop(key, None)
             if thread is None or not thread.run.conversation.is_open:
-                thread = _Thread(FollowedRun(self._proxy, name and str(name), context))
+                thread = _Thread(key, FollowedRun(self._options, name and str(name), context))
             self._threads[key] = thread
             # An interrupted run, or a graph of the application's own, does not say when it is over.
-            if len(self._threads) > self._proxy.background.services.config.conversations.max:
+            if len(self._threads) > self._background.services.config.conversations.max:
                 self._threads.pop(next(iter(self._threads))).run.end()
-        return key, thread
+        return thread
 
     def _offer(
         self,
@@ -215,17 +220,18 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
     ) -> None:
         offers = {}
         for given in tools:
-            found = [*guards.around(given), *_in_the_tool(given, is_async)]
-            obstacle = self._declarations.first_obstacle(given.name, found)
+            found = [*guards.around(given), *_obstacles_in(given, is_async)]
+            obstacle = self._options.first_obstacle(given.name, found)
             offers[given.name] = OfferedTool(self._followed(thread, given, is_async)[1], obstacle)
         thread.run.offer(offers, runtime)
-        said = (one for one in reversed(_messages(runtime.state)) if isinstance(one, HumanMessage))
-        prompt = next(said, None)
+        said = [message for message in _messages(runtime.state) if isinstance(message, HumanMessage)]
+        prompt = said[-1] if said else None
         if prompt and prompt != thread.prompt:
             thread.prompt = prompt
             thread.run.conversation.prompt(prompt.text)
 
     def _followed(self, thread: _Thread, given: BaseTool, is_async: bool) -> tuple[BaseTool, Tool]:
+        """A copy of the tool whose function is followed, and the library's tool for it."""
         known = thread.tools.get(given.name)
         if known and known[0] is given:
             return known[1:]
@@ -234,19 +240,27 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
         function = getattr(given, attribute) if attribute else unreachable
         tool = decorated(function)
         if tool is None:
-            about = as_object(given.metadata)
-            hints = about | as_object(as_object(as_object(about.get("mcp")).get("tool")).get("annotations"))
-            is_hinted = hints.get("readOnlyHint") is True or hints.get("read_only_hint") is True
-            schema = given.args_schema if isinstance(given.args_schema, dict) else None if attribute else {}
-            tool = self._declarations.tool(function, given.name, is_hinted_read_only=is_hinted, schema=schema)
-            self._proxy.background.declare(tool)
+            is_hinted = _is_hinted_read_only(given)
+            schema = given.args_schema if isinstance(given.args_schema, dict) else None
+            if schema is None and attribute is None:
+                schema = {}
+            tool = self._options.tool(function, given.name, is_hinted_read_only=is_hinted, schema=schema)
+            self._background.declare(tool)
             if attribute:
-                ours = given.model_copy(update={attribute: followed(self._proxy.background, tool)})
+                ours = given.model_copy(update={attribute: followed(self._background, tool)})
         thread.tools[given.name] = given, ours, tool
         return ours, tool
 
 
-def _in_the_tool(tool: BaseTool, is_async: bool) -> list[Obstacle]:
+def _is_hinted_read_only(tool: BaseTool) -> bool:
+    """Whether its metadata has MCP's hint, in any of the places where LangChain's MCP adapters put it."""
+    metadata = as_object(tool.metadata)
+    definition = as_object(as_object(metadata.get("mcp")).get("tool"))
+    hints = metadata | as_object(definition.get("annotations"))
+    return hints.get("readOnlyHint") is True or hints.get("read_only_hint") is True
+
+
+def _obstacles_in(tool: BaseTool, is_async: bool) -> list[Obstacle]:
     attribute = _function_of(tool, is_async)
     if attribute is None:
         return [Obstacle("it is a class of its own, not a function", "make it a function, with `@tool`")]
@@ -260,9 +274,11 @@ def _function_of(tool: BaseTool, is_async: bool) -> str | None:
     """The attribute that holds the function which this kind of run calls."""
     if not isinstance(tool, StructuredTool):
         return None
-    return "coroutine" if is_async and tool.coroutine else "func" if tool.func else None
+    if is_async and tool.coroutine:
+        return "coroutine"
+    return "func" if tool.func else None
 
 
 def _messages(state: Any) -> Sequence[BaseMessage]:
     messages = state if isinstance(state, list) else (fields_of(state) or {}).get("messages") or ()
-    return [one for one in messages if isinstance(one, BaseMessage)]
+    return [message for message in messages if isinstance(message, BaseMessage)]

@@ -25,10 +25,11 @@ from mcp_specproxy.library.openai_agents_servers import mcp_tool
 from mcp_specproxy.library.proxy import SpecProxy, followed
 from mcp_specproxy.library.runs import (
     UNSEEN,
-    Declarations,
+    AdapterOptions,
     FollowedRun,
     decorated,
     outer_decorators,
+    text_blocks,
     unreachable,
 )
 from mcp_specproxy.library.tools import Tool
@@ -61,13 +62,15 @@ def speculate(
         stream: Whether to start each read as soon as it has been written, in a run that streams.
         conversation: Given the run's context, names its conversation. Default: the trace's `group_id`.
     """
-    settings = _Settings(proxy, Declarations(proxy, read_only, trusted), stream, conversation)
+    settings = _Settings(AdapterOptions(proxy, read_only, trusted, stream=stream), conversation)
     follow = functools.partial(_Follower, settings)
     waiting: list[Agent[Any]] = [agent]
     while waiting:
         next_agent = waiting.pop()
         follow_agent(next_agent, follow)
-        waiting += [one for one in next_agent.handoffs if isinstance(one, Agent) and not is_followed(one)]
+        waiting += [
+            other for other in next_agent.handoffs if isinstance(other, Agent) and not is_followed(other)
+        ]
     return agent
 
 
@@ -75,9 +78,7 @@ def speculate(
 class _Settings:
     """What one call of `speculate` has said."""
 
-    proxy: SpecProxy
-    declarations: Declarations
-    streams: bool
+    options: AdapterOptions
     name_of: Callable[[Any], str | None] | None
     functions: dict[str, tuple[Tool, Any]] = field(default_factory=dict)
     """By name, for an undecorated function: its tool, and the SDK's way to call it followed. Slow to make."""
@@ -89,10 +90,10 @@ class _Follower:
     def __init__(self, settings: _Settings, seen: SeenRun, context: RunContextWrapper[Any]) -> None:
         self._settings = settings
         self._seen = seen
-        self._background = settings.proxy.background
+        self._options = settings.options
         group = getattr(get_current_trace(), "group_id", None)
         name = settings.name_of(context.context) if settings.name_of else group
-        self._run = FollowedRun(settings.proxy, name, context.context)
+        self._run = FollowedRun(settings.options, name, context.context)
         self._offers: dict[str, OfferedTool] = {}
         self._agent: Agent[Any] | None = None
         self._has_called = False
@@ -107,21 +108,20 @@ class _Follower:
                 ours[index], self._offers[given.name] = self._followed(agent, given)
         must_wait = not self._has_called and checks_input_meanwhile(agent, self._seen)
         self._run.offer(self._held_back() if must_wait else self._offers, context)
-        has_other_tools = lists_own_tools(agent) or not all(isinstance(one, FunctionTool) for one in tools)
-        self._run.uses_hidden_tools(has_other_tools)
-        is_first_turn = self._agent is None
+        has_other_tools = lists_own_tools(agent) or not all(isinstance(tool, FunctionTool) for tool in tools)
+        self._run.begin_turn(has_hidden_tools=has_other_tools)
         if context.usage.requests and (has_other_tools or agent is not self._agent):
             # A shell, a handoff's callback or an agent that is not followed may have written meanwhile.
-            with FunctionCall(self._background, UNSEEN, (), {}):
+            with FunctionCall(self._options.background, UNSEEN, (), {}):
                 pass
         self._agent = agent
-        self._run.turn_began()
-        if is_first_turn:
+        if self._run.turns == 1:
             self._pass_on_prompt(context)
         return ours
 
     def _held_back(self) -> dict[str, OfferedTool]:
-        first_obstacle = self._settings.declarations.first_obstacle
+        """The offers while an input guardrail may still stop the run."""
+        first_obstacle = self._options.first_obstacle
         return {
             name: replace(offer, obstacle=offer.obstacle or first_obstacle(name, [INPUT_UNCHECKED]))
             for name, offer in self._offers.items()
@@ -131,12 +131,12 @@ class _Follower:
         last = as_object(context.turn_input[-1] if context.turn_input else None)
         if last.get("role") == "user":
             content = last.get("content")
-            parts = [as_object(one).get("text") for one in content] if isinstance(content, list) else content
+            parts = (
+                [as_object(part).get("text") for part in content] if isinstance(content, list) else content
+            )
             self._run.conversation.prompt("\n".join(texts_in(parts)))
 
     def streamed(self, event: Any) -> None:
-        if not self._settings.streams:
-            return
         if event.type == "response.output_item.added" and event.item.type == "function_call":
             self._run.streamed(event.output_index, event.item.name, event.item.arguments)
         elif event.type == "response.function_call_arguments.delta":
@@ -147,24 +147,23 @@ class _Follower:
 
     def _followed(self, agent: Agent[Any], given: FunctionTool) -> tuple[FunctionTool, OfferedTool]:
         """A copy of the tool whose calls are followed, for this turn alone."""
-        declarations = self._settings.declarations
         ours = copy.copy(given)
         function = getattr(given, "__wrapped__", None)
         found = [*guards_around(given, agent, self._seen), *outer_decorators(function)]
         tool = decorated(function)
         if server := server_of(given):
-            tool = mcp_tool(server, given, self._settings.proxy, declarations)
+            tool = mcp_tool(server, given, self._options)
         elif function is None:
             found.append(_NO_FUNCTION)
         elif tool is None and given.output_json_schema:
             found.append(_TYPED_OUTPUT)
-        obstacle = declarations.first_obstacle(given.name, found)
-        if tool is None and function and obstacle is None and declarations.names(given.name):
+        obstacle = self._options.first_obstacle(given.name, found)
+        if tool is None and function and obstacle is None and self._options.mentions(given.name):
             tool, ours.on_invoke_tool = self._function_tool(given.name, function)
             # The SDK binds the way to call a tool to that tool, and its handling of errors, as it copies it.
             ours = copy.copy(ours)
         offer = OfferedTool(
-            tool or declarations.tool(unreachable, given.name, schema={}), obstacle, given.timeout_seconds
+            tool or self._options.unreachable_tool(given.name), obstacle, given.timeout_seconds
         )
         # Otherwise the result goes to the application, or must fit a schema.
         is_for_the_model = agent.tool_use_behavior == "run_llm_again" and not given.output_json_schema
@@ -180,6 +179,7 @@ class _Follower:
         return ours, offer
 
     def _in_conversation(self, invoke: Any, tool: Tool, may_attach: bool) -> Any:
+        """Wrap the SDK's way to call a tool, so that the call belongs to this run's conversation."""
         run = self._run
 
         @functools.wraps(invoke)
@@ -189,29 +189,34 @@ class _Follower:
                 run.offer(self._offers)
             with run.conversation.as_current():
                 if tool.function is unreachable:
-                    with FunctionCall(self._background, tool, (), {"arguments": arguments}) as call:
+                    with FunctionCall(self._options.background, tool, (), {"arguments": arguments}) as call:
                         call.value = await invoke(context, arguments)
                     return call.value
                 result = await invoke(context, arguments)
             own = _as_blocks(result) if may_attach else None
             texts = await run.attachments(own) if own else []
-            return [*own, *({"type": "text", "text": one} for one in texts)] if own and texts else result
+            return own + text_blocks(*texts) if own and texts else result
 
         return invoke_followed
 
     def _function_tool(self, name: str, function: Callable[..., Any]) -> tuple[Tool, Any]:
         known = self._settings.functions.get(name)
         if known is None or known[0].function is not function:
-            tool = self._settings.declarations.tool(function, name)
-            again = function_tool(followed(self._background, tool), name_override=name, strict_mode=False)
-            known = self._settings.functions[name] = tool, again.on_invoke_tool
+            tool = self._options.tool(function, name)
+            again = function_tool(
+                followed(self._options.background, tool), name_override=name, strict_mode=False
+            )
+            known = tool, again.on_invoke_tool
+            self._settings.functions[name] = known
         return known
 
 
 def _as_blocks(result: object) -> list[JsonObject] | None:
     """A result as the blocks of text that the SDK would show the model; None for an image or a file."""
     parts: list[Any] = result if isinstance(result, list) and result else [result]
-    if all(isinstance(one, dict) and one.get("type") == "text" for one in parts):
+    if all(isinstance(part, dict) and part.get("type") == "text" for part in parts):
         return parts
-    is_special = any(type(one).__name__.startswith("ToolOutput") or "type" in as_object(one) for one in parts)
-    return None if is_special else [{"type": "text", "text": str(result)}]
+    is_special = any(
+        type(part).__name__.startswith("ToolOutput") or "type" in as_object(part) for part in parts
+    )
+    return None if is_special else text_blocks(str(result))

@@ -9,18 +9,20 @@ from agents.mcp import MCPServer
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.library.calls import FunctionCall, call_async
 from mcp_specproxy.library.proxy import SpecProxy
-from mcp_specproxy.library.runs import UNSEEN, Declarations
+from mcp_specproxy.library.runs import UNSEEN, AdapterOptions
 from mcp_specproxy.library.tools import Tool
 
 _FOLLOWER = "_specproxy_follower"
 
 
-def mcp_tool(server: MCPServer, given: FunctionTool, proxy: SpecProxy, declarations: Declarations) -> Tool:
+def mcp_tool(server: MCPServer, given: FunctionTool, options: AdapterOptions) -> Tool:
     """The library's tool for one of the server's. From now on the server's calls are followed."""
-    follower: _ServerFollower = vars(server).get(_FOLLOWER) or _ServerFollower(server, proxy)
+    follower: _ServerFollower = vars(server).get(_FOLLOWER) or _ServerFollower(server, options.proxy)
     hints = given.mcp_annotations.model_dump(by_alias=True) if given.mcp_annotations else {}
-    name = (getattr(given, "_mcp_tool_binding", None) or (None, given.name))[1]
-    return follower.tool(declarations, name, given, is_hinted=hints.get("readOnlyHint") is True)
+    # The SDK may show the model another name than the server's.
+    binding = getattr(given, "_mcp_tool_binding", None)
+    name = binding[1] if binding else given.name
+    return follower.tool(options, name, given, is_hinted=hints.get("readOnlyHint") is True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +47,7 @@ class _ServerFollower:
         proxy.background.admission.sharing.declare([_Meta])
         vars(server).update({_FOLLOWER: self, "call_tool": self.call_tool})
 
-    def tool(self, declarations: Declarations, name: str, given: FunctionTool, *, is_hinted: bool) -> Tool:
+    def tool(self, options: AdapterOptions, name: str, given: FunctionTool, *, is_hinted: bool) -> Tool:
         async def call(meta: _Meta, /, **arguments: Any) -> Any:
             return await self._send(name, arguments, meta.entries)
 
@@ -58,7 +60,7 @@ class _ServerFollower:
             # Where each call gets its user's `_meta`, no guess may go out before the first call has shown it.
             function = call if self._server.tool_meta_resolver else call_without_meta
             function.__doc__ = given.description
-            self._tools[name] = declarations.tool(
+            self._tools[name] = options.tool(
                 function, given.name, is_hinted_read_only=is_hinted, schema=schema
             )
             self._tools[name].family = self

@@ -111,7 +111,7 @@ class SpecProxy:
                 its thread's locals, connection or transaction, as Django's ORM does.
             **rule: Any setting of a tool's rule in the config, such as `ttl`, `price` or `invalidates`.
         """
-        names = [injected] if isinstance(injected, str) else list(injected)
+        names = as_names(injected)
 
         def decorate(function: Function) -> Function:
             own_name = name or getattr(function, "__name__", type(function).__name__)
@@ -224,6 +224,11 @@ def followed(background: Background, tool: Tool) -> Callable[..., Any]:
     setattr(wrapper, TOOL_ATTRIBUTE, tool)
     tool.wrapper = wrapper
     return wrapper
+
+
+def as_names(given: Iterable[str] | str) -> list[str]:
+    """An argument that is one name, or several, as a list."""
+    return [given] if isinstance(given, str) else list(given)
 
 
 def _services(config: Config, state: Path) -> Services:

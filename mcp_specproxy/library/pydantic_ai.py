@@ -25,7 +25,7 @@ from mcp_specproxy.library.conversation import CallScope, inside
 from mcp_specproxy.library.obstacles import Obstacle
 from mcp_specproxy.library.proxy import SpecProxy
 from mcp_specproxy.library.pydantic_ai_guards import guards_around, has_own_threads, innermost
-from mcp_specproxy.library.runs import Declarations, FollowedRun, decorated, outer_decorators
+from mcp_specproxy.library.runs import AdapterOptions, FollowedRun, decorated, outer_decorators
 from mcp_specproxy.library.tools import Tool
 
 _NO_CONTEXT: Any = None
@@ -53,9 +53,7 @@ class Speculation(AbstractCapability[Any]):
         stream: bool = True,
     ) -> None:
         super().__init__()
-        self._proxy = proxy
-        self._streams = stream
-        self._declarations = Declarations(proxy, read_only, trusted)
+        self._options = AdapterOptions(proxy, read_only, trusted, stream=stream)
         self._follower: _Follower | None = None
         """Set in the copy that is made for each run."""
 
@@ -65,8 +63,8 @@ class Speculation(AbstractCapability[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
         own = copy.copy(self)
-        run = FollowedRun(self._proxy, ctx.conversation_id, ctx.user_id or ctx.deps)
-        own._follower = _Follower(self._proxy, self._declarations, run)
+        run = FollowedRun(self._options, ctx.conversation_id, ctx.user_id or ctx.deps)
+        own._follower = _Follower(self._options, run)
         return own
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
@@ -83,9 +81,10 @@ class Speculation(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         if self._follower:
-            self._follower.run.uses_hidden_tools(bool(request_context.model_request_parameters.native_tools))
+            native_tools = request_context.model_request_parameters.native_tools
+            self._follower.run.begin_turn(has_hidden_tools=bool(native_tools))
             with survive("listing tools"):
-                self._follower.begin_turn(ctx)
+                self._follower.offer_tools(ctx)
         return request_context
 
     @property
@@ -97,13 +96,13 @@ class Speculation(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, stream: AsyncIterable[AgentStreamEvent]
     ) -> AsyncIterable[AgentStreamEvent]:
         async for event in super().wrap_run_event_stream(ctx, stream=stream):
-            if self._follower and self._streams:
+            if self._follower:
                 with survive("the model's stream"):
-                    _note(self._follower.run, event)
+                    _pass_on(self._follower.run, event)
             yield event
 
 
-def _note(run: FollowedRun, event: AgentStreamEvent) -> None:
+def _pass_on(run: FollowedRun, event: AgentStreamEvent) -> None:
     match event:
         case PartStartEvent(index=index, part=ToolCallPart(tool_name=name, args=args)):
             run.streamed(index, name, json.dumps(args) if isinstance(args, dict) else args)
@@ -148,26 +147,29 @@ class _Listed:
     def function(self) -> object:
         return getattr(self.schema, "function", None)
 
+    def positional(self, ctx: RunContext[Any]) -> tuple[object, ...]:
+        """The arguments that its function takes before those of the model."""
+        return (ctx,) if self.schema.takes_ctx else ()
+
 
 class _Follower:
     """Follows the tools of one run."""
 
-    def __init__(self, proxy: SpecProxy, declarations: Declarations, run: FollowedRun) -> None:
+    def __init__(self, options: AdapterOptions, run: FollowedRun) -> None:
         self.run = run
         self.listed: dict[str, _Listed] = {}
-        self._background = proxy.background
-        self._declarations = declarations
+        self._background = options.background
+        self._options = options
         self._tools: dict[str, Tool] = {}
-        self._has_prompt = False
 
-    def begin_turn(self, ctx: RunContext[Any]) -> None:
+    def offer_tools(self, ctx: RunContext[Any]) -> None:
         """Offer the step's tools. Only now is it settled which of them need approval."""
         available = ctx.available_tool_names
-        offers = {name: self._offer(name, one, ctx) for name, one in self.listed.items() if name in available}
+        offers = {
+            name: self._offer(name, listed, ctx) for name, listed in self.listed.items() if name in available
+        }
         self.run.offer(offers, ctx)
-        self.run.turn_began()
-        if not self._has_prompt:
-            self._has_prompt = True
+        if self.run.turns == 1:
             parts = [ctx.prompt] if isinstance(ctx.prompt, str) else ctx.prompt or ()
             self.run.conversation.prompt("\n".join(part for part in parts if isinstance(part, str)))
 
@@ -177,7 +179,7 @@ class _Follower:
         if listed.function and not listed.schema.is_async and not tool.any_thread and has_own_threads():
             found.append(_OWN_THREADS)
         timeout_s = listed.tool.tool_def.timeout or getattr(innermost(listed.tool), "timeout", None)
-        return OfferedTool(tool, self._declarations.first_obstacle(name, found), timeout_s)
+        return OfferedTool(tool, self._options.first_obstacle(name, found), timeout_s)
 
     async def call(self, name: str, arguments: dict[str, Any], listed: _Listed) -> Any:
         """Make a real call."""
@@ -189,7 +191,7 @@ class _Follower:
             return await call_async(self._background, tool, (listed.ctx,), arguments)
 
         async def call_function(arguments: dict[str, Any], ctx: RunContext[Any]) -> Any:
-            return await call_async(self._background, tool, (ctx,) * listed.schema.takes_ctx, arguments)
+            return await call_async(self._background, tool, listed.positional(ctx), arguments)
 
         policy = self._background.policy
         offer = (self.run.conversation.offers or {}).get(name)
@@ -198,7 +200,7 @@ class _Follower:
             followed = _with_function(listed.tool, call_function)
             return await listed.toolset.call_tool(name, arguments, listed.ctx, followed)
         # A toolset on the way may carry out the call by itself, or write as well.
-        with FunctionCall(self._background, tool, (listed.ctx,) * listed.schema.takes_ctx, arguments) as call:
+        with FunctionCall(self._background, tool, listed.positional(listed.ctx), arguments) as call:
             call.value = await listed.toolset.call_tool(name, arguments, listed.ctx, listed.tool)
         return call.value
 
@@ -210,7 +212,7 @@ class _Follower:
             return known
         call = _calling_function(listed.schema) if listed.function else self._calling_toolset(name)
         call.__doc__ = about.description
-        tool = self._tools[name] = self._declarations.tool(
+        tool = self._tools[name] = self._options.tool(
             call,
             name,
             is_hinted_read_only=bool(about.annotations and about.annotations.read_only),

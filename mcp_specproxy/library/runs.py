@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 from uuid import UUID
 
@@ -11,25 +11,32 @@ from mcp_specproxy.attach.wording import imitates_framing, shown_text
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.config.syntax import matches_any
 from mcp_specproxy.library.admission import OfferedTool
+from mcp_specproxy.library.background import Background
 from mcp_specproxy.library.conversation import CallScope, Conversation, current, inside
 from mcp_specproxy.library.inspection import MAX_FIELDS
 from mcp_specproxy.library.obstacles import Obstacle, may_refuse
-from mcp_specproxy.library.proxy import TOOL_ATTRIBUTE, SpecProxy
+from mcp_specproxy.library.proxy import TOOL_ATTRIBUTE, SpecProxy, as_names
 from mcp_specproxy.library.results import UNREAD, fields_of, reply_of
 from mcp_specproxy.library.sharing import is_named_like_an_id
 from mcp_specproxy.library.tools import Tool
 
 
-class Declarations:
-    """What the application has told an adapter about its tools."""
+class AdapterOptions:
+    """What the application has told a framework's adapter, and the tools that follow from it."""
 
     def __init__(
-        self, proxy: SpecProxy, read_only: Iterable[str] | str, trusted: Iterable[str] | str
+        self, proxy: SpecProxy, read_only: Iterable[str] | str, trusted: Iterable[str] | str, *, stream: bool
     ) -> None:
-        self._proxy = proxy
-        self._read_only = [read_only] if isinstance(read_only, str) else list(read_only)
-        self._trusted = [trusted] if isinstance(trusted, str) else list(trusted)
+        self.proxy = proxy
+        self.streams = stream
+        self._read_only = as_names(read_only)
+        self._trusted = as_names(trusted)
         proxy.background.has_adapter = True
+
+    @property
+    def background(self) -> Background:
+        """Not an attribute: a deep copy of an agent copies this object, and stops only at the proxy."""
+        return self.proxy.background
 
     def tool(
         self,
@@ -46,12 +53,19 @@ class Declarations:
         tool.is_hinted_read_only |= is_hinted_read_only
         return tool
 
-    def names(self, name: str) -> bool:
+    def unreachable_tool(self, name: str) -> Tool:
+        """A tool whose function cannot be followed. It never runs ahead, and is a write unless declared."""
+        return self.tool(unreachable, name, schema={})
+
+    def mentions(self, name: str) -> bool:
         """Whether the application or the config says anything of this tool."""
-        return matches_any(name, [*self._read_only, *self._proxy.background.settings.tools])
+        return matches_any(name, [*self._read_only, *self.background.settings.tools])
 
     def first_obstacle(self, name: str, found: Iterable[Obstacle]) -> Obstacle | None:
-        """The one that counts for the tool of this name. Those that are certain come first."""
+        """The obstacle that keeps the tool of this name from running ahead, if any.
+
+        One that has a fix is certain, and comes first. `trusted` lifts the others.
+        """
         obstacles = list(found)
         if certain := next((obstacle for obstacle in obstacles if obstacle.fix), None):
             return certain
@@ -82,28 +96,45 @@ UNSEEN = Tool(unreachable, "(unseen)", read_only=False, schema={})
 """Stands for whatever may have written where an adapter does not look."""
 
 
+@dataclass(slots=True)
+class _StreamedCall:
+    """A call that the model is still writing."""
+
+    name: str = ""
+    arguments: str = ""
+
+
 class FollowedRun:
     """One run of an agent. It belongs to the application's open conversation, or else opens its own."""
 
-    def __init__(self, proxy: SpecProxy, name: str | None, user: object) -> None:
+    def __init__(self, options: AdapterOptions, name: str | None, user: object) -> None:
         """`user` is what the application has given the run, such as its dependencies."""
-        outer = current.get()
-        self._background = proxy.background
-        is_within = outer is not None and outer.is_open and outer.listener is proxy.background
-        is_free = outer is not None and outer.offers is None and inside.get() is not CallScope.GUESS
-        self._owns_conversation = not (is_within and is_free)
-        if outer and not self._owns_conversation:
-            self.conversation: Conversation = outer
-        else:
-            self.conversation = proxy.conversation(name, user=_identifying(user) or None)
+        self._background = options.background
+        self._streams = options.streams
+        joined = _conversation_to_join(options.proxy)
+        self._owns_conversation = joined is None
+        self.conversation = joined or options.proxy.conversation(name, user=_identifying(user) or None)
+        if self._owns_conversation:
             self.conversation.open()
         self.conversation.offers = {}
+        self.turns = 0
+        """How many of the model's turns have been seen to begin."""
         self._names: dict[str, str] = {}
-        self._partial: dict[Hashable, list[str]] = {}
+        self._streamed: dict[Hashable, _StreamedCall] = {}
+        self._has_written = False
+
+    def begin_turn(self, *, has_hidden_tools: bool) -> None:
+        """Note that the model is about to be asked.
+
+        It `has_hidden_tools` if it can act in ways that are not followed, as with its provider's own tools.
+        """
+        self.turns += 1
+        self.conversation.sees_agent = not has_hidden_tools
+        self._streamed.clear()
         self._has_written = False
 
     def offer(self, offers: Mapping[str, OfferedTool], run_context: object = None) -> None:
-        """The tools of this turn, under the names that the model knows."""
+        """Set the tools of this turn, under the names that the model knows."""
         for offer in offers.values():
             self._background.declare(offer.tool)
         self.conversation.offers = {offer.tool.name: offer for offer in offers.values()}
@@ -111,24 +142,20 @@ class FollowedRun:
         if run_context is not None:
             self.conversation.injected.offer(run_context)
 
-    def uses_hidden_tools(self, has_any: bool) -> None:
-        """Say whether the model can act in ways that are not followed, as with its provider's own tools."""
-        self.conversation.sees_agent = not has_any
-
-    def turn_began(self) -> None:
-        self._partial.clear()
-        self._has_written = False
-
     def streamed(self, index: Hashable, name: str | None, text: str | None) -> None:
-        """A piece of a call. A read starts once its arguments are whole, unless a write came before it."""
-        call = self._partial.setdefault(index, ["", ""])
-        call[0], call[1] = call[0] or name or "", call[1] + (text or "")
+        """Take a piece of a call. A read starts once its arguments are whole, unless a write came first."""
+        if not self._streams:
+            return
+        call = self._streamed.setdefault(index, _StreamedCall())
+        call.name = call.name or name or ""
+        call.arguments += text or ""
         policy = self._background.policy
-        tool = self._names.get(call[0])
-        self._has_written |= bool(name) and not (policy and tool in policy.eligible)
+        tool = self._names.get(call.name)
+        if name and not (policy and tool in policy.eligible):
+            self._has_written = True
         if tool and text and text.rstrip().endswith("}") and not self._has_written:
             with suppress(ValueError, RecursionError):
-                self.conversation.expect(tool, dict(json.loads(call[1])))
+                self.conversation.expect(tool, dict(json.loads(call.arguments)))
 
     async def attachments(self, beside: object) -> list[str]:
         """The texts to add to a tool's result, where the application has asked for attachments."""
@@ -147,6 +174,18 @@ class FollowedRun:
         else:
             self.conversation.offers = None
             self.conversation.sees_agent = False
+
+
+def text_blocks(*texts: str) -> list[JsonObject]:
+    return [{"type": "text", "text": text} for text in texts]
+
+
+def _conversation_to_join(proxy: SpecProxy) -> Conversation | None:
+    """The application's open conversation, unless another run is using it or this is a guess."""
+    outer = current.get()
+    if outer is None or not outer.is_open or outer.listener is not proxy.background:
+        return None
+    return outer if outer.offers is None and inside.get() is not CallScope.GUESS else None
 
 
 def _identifying(value: Any, depth: int = 3) -> Any:

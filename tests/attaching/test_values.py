@@ -8,7 +8,7 @@ from mcp_specproxy import SpecProxy
 from mcp_specproxy.attach.wording import attachable_text
 from mcp_specproxy.calls import Call
 from mcp_specproxy.library.results import MAX_NODES, reply_of
-from mcp_specproxy.library.runs import FollowedRun
+from mcp_specproxy.library.runs import AdapterOptions, FollowedRun
 from tests.attaching.agent import ATTACH
 from tests.library.running import until
 
@@ -55,7 +55,7 @@ async def test_nothing_is_attached_beside_what_may_imitate_an_attachment(
 
         await until(lambda: proxy.background.policy)
         monkeypatch.setattr(proxy.background, "attachments", room_given)
-        run = FollowedRun(proxy, None, None)
+        run = FollowedRun(AdapterOptions(proxy, (), (), stream=False), None, None)
         room = await run.attachments(value)
         run.end()
     assert (room > 0) == has_room
