@@ -17,7 +17,8 @@ from typing import Any
 def prompt(number: int, *, all_orders: bool = False, complains: bool = False) -> str:
     """What one customer asks."""
     question = "Where are all my orders?" if all_orders else "Where is my latest order?"
-    return f"{question} My email is u{number}@example.com." + " I want to complain." * complains
+    complaint = " I want to complain." if complains else ""
+    return f"{question} My email is u{number}@example.com.{complaint}"
 
 
 def next_calls(said: str) -> list[tuple[str, dict[str, str]]]:
@@ -35,10 +36,10 @@ def next_calls(said: str) -> list[tuple[str, dict[str, str]]]:
         return [("list_orders", {"customer_id": customers[0]})]
     parcels = found(r"1Z\d+")
     if len(parcels) < wanted:
-        return [("get_order", {"order_id": one}) for one in orders[len(parcels) : wanted]]
+        return [("get_order", {"order_id": order}) for order in orders[len(parcels) : wanted]]
     depots = found(r"depot-\d+")
     if len(depots) < wanted:
-        return [("track_shipment", {"tracking_number": one}) for one in parcels[len(depots) : wanted]]
+        return [("track_shipment", {"tracking_number": parcel}) for parcel in parcels[len(depots) : wanted]]
     if "complain" in said and "Ticket filed" not in said:
         return [("create_ticket", {"order_id": orders[0]})]
     return []
@@ -50,7 +51,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.requests.append(request)
-        said = json.dumps([one.get("content") for one in request["messages"]])
+        said = json.dumps([message.get("content") for message in request["messages"]])
         names = [tool["function"]["name"] for tool in request.get("tools", ())]
         calls = [
             (next((name for name in names if name.endswith(tool)), tool), json.dumps(arguments))
@@ -61,7 +62,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("content-type", "text/event-stream" if request.get("stream") else "application/json")
         self.end_headers()
         time.sleep(self.server.think_s)
-        (self._stream if request.get("stream") else self._whole)(calls, answer)
+        if request.get("stream"):
+            self._stream(calls, answer)
+        else:
+            self._whole(calls, answer)
 
     def _stream(self, calls: list[tuple[str, str]], answer: str) -> None:
         def send(delta: dict[str, Any], finish: str | None = None) -> None:
@@ -81,7 +85,7 @@ class _Handler(BaseHTTPRequestHandler):
         message = {
             "role": "assistant",
             "content": answer or None,
-            "tool_calls": [_call(*one) for one in calls],
+            "tool_calls": [_call(name, arguments) for name, arguments in calls],
         }
         choice = {"message": message, "finish_reason": "tool_calls" if calls else "stop"}
         self.wfile.write(_reply("chat.completion", choice).encode())

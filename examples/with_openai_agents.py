@@ -13,7 +13,7 @@ from mcp_specproxy.library.openai_agents import speculate
 async def main(url: str) -> None:
     set_tracing_disabled(True)
     model = OpenAIChatCompletionsModel("scripted", AsyncOpenAI(base_url=url, api_key="none"))
-    agent = Agent[None]("support", model=model, tools=[function_tool(one) for one in TOOLS])
+    agent = Agent[None]("support", model=model, tools=[function_tool(tool) for tool in TOOLS])
     speculate(agent, proxy)
 
     async def answer(prompt: str) -> str:

@@ -23,7 +23,10 @@ class OfferedTool:
 
 
 def depends_on_thread(tool: Tool, offer: OfferedTool | None) -> bool:
-    """A framework runs plain functions in a pool, so they cannot rely on a thread. Any other caller's may."""
+    """Whether a function may rely on its caller's thread.
+
+    One that a framework offers cannot, since frameworks run plain functions in a pool.
+    """
     return not (offer or tool.is_async or tool.any_thread)
 
 
@@ -38,7 +41,9 @@ class Admission:
     def obstacle(self, tool: Tool, offer: OfferedTool | None, injected: Mapping[str, Any]) -> Obstacle | None:
         if depends_on_thread(tool, offer):
             return THREAD
-        if known := (offer and offer.obstacle) or self.met.get(tool.name):
+        if offer and offer.obstacle:
+            return offer.obstacle
+        if known := self.met.get(tool.name):
             return known
         for name, value in (*bound_to(tool.source).items(), *injected.items()):
             part = user_part(value)

@@ -165,7 +165,7 @@ def _uses_in(use: _Use, home: str) -> Iterator[_Use]:
                 # A connection in a thread's locals is not shared, and another thread makes its own.
                 if not (is_a(value, threading.local) and is_connection(part)):
                     yield _Use(f"{path}.{name}", part, names)
-            elif owner := next((one for one in kind.__mro__ if name in vars(one)), None):
+            elif owner := next((base for base in kind.__mro__ if name in vars(base)), None):
                 yield from _uses_in_member(path, value, name, vars(owner)[name], names, home)
 
 

@@ -67,7 +67,7 @@ def config_for_guess(
 
 
 def handlers_in(callbacks: Any) -> list[BaseCallbackHandler]:
-    """Callbacks may be given as a list, as a manager, or not at all."""
+    """The handlers among callbacks, which may be given as a list, as a manager, or not at all."""
     return list(getattr(callbacks, "handlers", callbacks) or ())
 
 
@@ -133,12 +133,15 @@ def _recorder_like(handlers: list[BaseCallbackHandler], lender: Lender) -> _Reco
     """A recorder under which models and chains run as they would under these handlers."""
     streaming = [type(handler) for handler in handlers if hasattr(handler, "tap_output_aiter")]
     kind: type[_Recorder]
-    if any(base.__name__ == "_V2StreamingCallbackHandler" for one in handlers for base in type(one).__mro__):
+    bases = {base.__name__ for handler in handlers for base in type(handler).__mro__}
+    if "_V2StreamingCallbackHandler" in bases:
         kind = _ProtocolRecorder
-    elif any(package_of(one) != "langgraph" for one in streaming):
+    elif any(package_of(handler_class) != "langgraph" for handler_class in streaming):
         kind = _EventsRecorder
+    elif streaming:
+        kind = _StreamingRecorder
     else:
-        kind = _StreamingRecorder if streaming else _Recorder
+        kind = _Recorder
     lender.lend("the way in which the run streams", kind)
     return kind(lender)
 
@@ -146,6 +149,7 @@ def _recorder_like(handlers: list[BaseCallbackHandler], lender: Lender) -> _Reco
 def _pass_on(
     event: str, args: tuple[Any, ...], recorded: dict[str, Any], root: UUID, may_await: bool
 ) -> Awaitable[None] | None:
+    """Give a recorded event to the real call's handlers, as an event of that call's run."""
     real = get_callback_manager_for_config(ensure_config())
     kwargs = dict(recorded)
     for name in "run_id", "parent_run_id":

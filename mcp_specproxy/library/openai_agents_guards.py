@@ -24,8 +24,8 @@ def guards_around(tool: FunctionTool, agent: Agent[Any], seen: SeenRun) -> Itera
     if tool.tool_input_guardrails or tool.tool_output_guardrails:
         yield Obstacle("it has guardrails, which a guess would pass by", "if it needs none, take them away")
     for hooks in agent.hooks, seen.hooks:
-        for name in _HOOKS if hooks else ():
-            if package_of(getattr(hooks, name)) != "agents":
+        for name in _HOOKS:
+            if hooks and package_of(getattr(hooks, name)) != "agents":
                 yield may_refuse(f"`{type(hooks).__name__}.{name}`")
     if lists_own_tools(agent):
         yield may_refuse(f"`{type(agent).__name__}.get_all_tools`")

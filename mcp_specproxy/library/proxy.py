@@ -25,7 +25,7 @@ from mcp_specproxy.library.background import Background
 from mcp_specproxy.library.calls import call_async, call_plain
 from mcp_specproxy.library.conversation import Conversation, current
 from mcp_specproxy.library.own_thread import OwnThread
-from mcp_specproxy.library.tools import Tool
+from mcp_specproxy.library.tools import Tool, problems_in
 from mcp_specproxy.state import state_dir as find_state_dir
 
 if TYPE_CHECKING:
@@ -143,7 +143,8 @@ class SpecProxy:
         self._stop = asyncio.Event()
         # In a task of its own, so that the application's exceptions pass through no task group.
         work = self.background.run(lambda: started.set_result(None), self._stop)
-        self._task = task = asyncio.create_task(work, name="specproxy", context=Context())
+        task = asyncio.create_task(work, name="specproxy", context=Context())
+        self._task = task
         try:
             await asyncio.wait([started, task], return_when=asyncio.FIRST_COMPLETED)
             if task.done():
@@ -176,7 +177,7 @@ class SpecProxy:
             thread.stop()
 
     def _before_fork(self) -> None:
-        """A thread does not survive a fork, and its locks would stay taken. Each process starts it anew."""
+        """Stop its thread, which would leave its locks taken in the child. Each process starts it anew."""
         if self._thread:
             self._thread.stop(FORK_PATIENCE_S)
 
@@ -244,5 +245,4 @@ def _config_of(given: str | os.PathLike[str] | Mapping[str, Any] | Config | None
     try:
         return Config.model_validate(dict(given))
     except ValidationError as error:
-        problems = (f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors())
-        raise UserError(f"the config is wrong: {'; '.join(problems)}") from None
+        raise UserError(f"the config is wrong: {'; '.join(problems_in(error))}") from None

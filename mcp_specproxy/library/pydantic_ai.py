@@ -212,7 +212,7 @@ class _Follower:
             return known
         call = _calling_function(listed.schema) if listed.function else self._calling_toolset(name)
         call.__doc__ = about.description
-        tool = self._tools[name] = self._options.tool(
+        tool = self._options.tool(
             call,
             name,
             is_hinted_read_only=bool(about.annotations and about.annotations.read_only),
@@ -220,11 +220,12 @@ class _Follower:
             validate=listed.tool.args_validator.validate_python,
         )
         tool.source = listed.function
+        self._tools[name] = tool
         self._background.declare(tool)
         return tool
 
     def _calling_toolset(self, name: str) -> Callable[..., Awaitable[Any]]:
-        """For a tool that is no function, such as an MCP server's. Most have no use for `deps`."""
+        """A function that calls a toolset's tool, such as an MCP server's. Most have no use for `deps`."""
 
         async def call(run_context: RunContext[Any] = _NO_CONTEXT, /, **arguments: Any) -> Any:
             listed = self.listed[name]

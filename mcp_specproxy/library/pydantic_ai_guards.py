@@ -46,8 +46,9 @@ def guards_around(name: str, ctx: RunContext[Any]) -> Iterator[Obstacle]:
         yield from _in_toolset(toolset)
     for capability in _capabilities_in(ctx.root_capability):
         yield from _in_capability(capability, name)
-    if other := next((one.name for one in manager.tool_defs if one.sequential), None):
-        yield limits_overlap(f"`sequential=True` on `{other}`")
+    for other in manager.tool_defs:
+        if other.sequential:
+            yield limits_overlap(f"`sequential=True` on `{other.name}`")
     if manager.get_parallel_execution_mode() == "sequential":
         yield limits_overlap("the run's sequential mode")
     if manager._tool_concurrency_limiter is not None:
@@ -64,9 +65,13 @@ def _way_to(tool: Any, toolset: AbstractToolset[Any] | None) -> Iterator[Abstrac
     while toolset is not None:
         yield toolset
         if isinstance(toolset, CombinedToolset):
-            while tool and not any(getattr(tool, "source_toolset", None) is one for one in toolset.toolsets):
+            members = {id(member) for member in toolset.toolsets}
+            while tool and id(getattr(tool, "source_toolset", None)) not in members:
                 tool = getattr(tool, "source_tool", None)
-            toolset, tool = (tool.source_toolset, tool.source_tool) if tool else (None, None)
+            if not tool:
+                return
+            toolset = tool.source_toolset
+            tool = tool.source_tool
         elif isinstance(toolset, WrapperToolset):
             toolset = getattr(toolset, "live", toolset.wrapped)
         else:
@@ -106,7 +111,9 @@ def _in_capability(capability: AbstractCapability[Any], tool: str) -> Iterator[O
     for hook in _HOOKS:
         if not getattr(type(capability), hook).__module__.startswith(_PASSES_CALLS_ON):
             yield may_refuse(f"`{type(capability).__name__}.{hook}`")
-        for entry in capability._get(hook) if isinstance(capability, Hooks) else ():
+        if not isinstance(capability, Hooks):
+            continue
+        for entry in capability._get(hook):
             tools = getattr(entry, "tools", None)
             if tools is None or tool in tools:
                 yield may_refuse(f"a `{hook}` hook")

@@ -56,10 +56,13 @@ def failure_of(error: BaseException) -> Reply:
 def _text_blocks(data: Any) -> list[JsonObject]:
     """The content of an MCP result as LangChain hands it on: blocks, alone or paired with an artifact."""
     blocks = data[0] if isinstance(data, list) and len(data) == 2 and isinstance(data[0], list) else data
-    is_content = isinstance(blocks, list) and all(isinstance(one, dict) and "type" in one for one in blocks)
-    if not is_content or not any(one["type"] == "text" for one in blocks):
+    if not isinstance(blocks, list) or not all(
+        isinstance(block, dict) and "type" in block for block in blocks
+    ):
         return []
-    return [{"type": one["type"], "text": one.get("text")} for one in blocks]
+    if not any(block["type"] == "text" for block in blocks):
+        return []
+    return [{"type": block["type"], "text": block.get("text")} for block in blocks]
 
 
 class _Reader:
@@ -72,14 +75,17 @@ class _Reader:
         self.is_whole = True
 
     def read(self, value: Any, depth: int) -> Any:
-        self._room = self._room - 1
-        self.size = self.size + NODE_BYTES
+        self._room -= 1
+        self.size += NODE_BYTES
         if isinstance(value, Enum):
             value = value.value
-        if isinstance(value, str | bytes):
+        if isinstance(value, str):
             self.size += len(value)
-            self.is_whole &= isinstance(value, str)
-            return value if isinstance(value, str) else hash(value)
+            return value
+        if isinstance(value, bytes):
+            self.size += len(value)
+            self.is_whole = False
+            return hash(value)
         if value is None or isinstance(value, int | float):
             return value
         if isinstance(value, date | time):
@@ -87,12 +93,13 @@ class _Reader:
         if isinstance(value, UUID | Decimal | PurePath | AnyUrl):
             return str(value)
         room = max(self._room, 0) if depth else 0
-        self.is_whole &= room > 0 and _shows_all_its_fields(value)
+        if not room or not _shows_all_its_fields(value):
+            self.is_whole = False
         fields = fields_of(value)
         if fields is not None:
             named = {
-                str(k): self.read(v, depth - 1)
-                for k, v in list(islice(fields.items(), room))
+                str(name): self.read(part, depth - 1)
+                for name, part in list(islice(fields.items(), room))
                 if self._room > 0
             }
             self.is_whole &= len(named) == len(fields)
@@ -109,11 +116,10 @@ def _shows_all_its_fields(value: Any) -> bool:
     """Whether a framework would show the model just what is read here. A model may hide or rename fields."""
     if isinstance(value, BaseModel):
         kind = type(value)
-        own_ways = (
-            kind.__pydantic_decorators__.field_serializers or kind.__pydantic_decorators__.model_serializers
-        )
+        decorators = kind.__pydantic_decorators__
+        has_serializers = decorators.field_serializers or decorators.model_serializers
         is_hiding = any(field.exclude or not field.repr for field in kind.model_fields.values())
-        return not own_ways and not is_hiding and not kind.model_computed_fields
+        return not has_serializers and not is_hiding and not kind.model_computed_fields
     if dataclasses.is_dataclass(value):
         return all(field.repr for field in dataclasses.fields(value))
     return isinstance(value, dict | list | tuple | set | frozenset)

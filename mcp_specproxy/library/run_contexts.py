@@ -43,7 +43,8 @@ def view_of(value: Any, lender: Lender) -> Any | None:
     own = user_part(value)
     if own is None:
         return None
-    parts = {own[0]: lender.lend(*own)}
+    own_name, own_value = own
+    parts = {own_name: lender.lend(own_name, own_value)}
     package, name = _kind_of(value)
     if package == "pydantic_ai":
         for attribute in "conversation_id", "run_id", "user_id":

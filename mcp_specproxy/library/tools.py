@@ -18,6 +18,7 @@ _INJECTED = {"RunContext", "RunContextWrapper", "RunnableConfig", "Runtime", "To
 _INJECTORS = {"agents", "langchain", "langchain_core", "langgraph", "pydantic_ai"}
 _ANY: TypeAdapter[Any] = TypeAdapter(Any)
 _EMPTY = inspect.Parameter.empty
+# In place of a tool and a parameter, for a run context that no tool has been given yet.
 _OFFERED = "", ""
 
 
@@ -68,17 +69,13 @@ class Tool:
         self._signature = inspect.signature(function)
         self._validate = validate
         self._injected = set(injected)
-        rest = (name for name, one in self._signature.parameters.items() if one.kind is one.VAR_KEYWORD)
-        self._keywords = next(rest, "")
+        parameters = self._signature.parameters.values()
+        self._keywords = next((param.name for param in parameters if param.kind is param.VAR_KEYWORD), "")
+        """The name of its `**` parameter, if it has one."""
         self._schema = schema if self._keywords else None
         if unknown := self._injected - self._signature.parameters.keys():
             raise ValueError(f"{name} has no parameter {min(unknown)!r} to inject")
-        given = {} if read_only is None else {"trust_hint": True} if read_only else {"mode": "never"}
-        try:
-            self.rule = ToolRule.model_validate({**given, **(rule or {})})
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise ValueError(f"{name}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        self.rule = _rule_of(name, read_only, rule or {})
         self.is_hinted_read_only = bool(read_only)
         self.family: object = None
         """Where set, it shares injected objects only with tools that have the same."""
@@ -88,16 +85,16 @@ class Tool:
     def definition(self) -> JsonObject:
         """The tool as MCP would list it."""
         if self._definition is None:
-            hints = {"annotations": {"readOnlyHint": True}} if self.is_hinted_read_only else {}
-            about = {"name": self.name, "description": inspect.getdoc(self.function) or "", **hints}
-            self._definition = about | {
-                "inputSchema": self._schema_of_signature() if self._schema is None else self._schema
-            }
+            schema = self._schema_of_signature() if self._schema is None else self._schema
+            definition: JsonObject = {"name": self.name, "description": inspect.getdoc(self.function) or ""}
+            if self.is_hinted_read_only:
+                definition["annotations"] = {"readOnlyHint": True}
+            self._definition = definition | {"inputSchema": schema}
         return self._definition
 
     @cached_property
     def _hints(self) -> dict[str, Any]:
-        """Resolved on first use, since an annotation may name a class that is defined further down."""
+        """Each parameter's type. It is resolved late, as it may be a class that is defined further down."""
         names = getattr(inspect.unwrap(self.function), "__globals__", {})
         hints = {}
         for name, parameter in self._signature.parameters.items():
@@ -112,10 +109,14 @@ class Tool:
     def _adapters(self) -> dict[str, TypeAdapter[Any]]:
         """For each parameter that a model can write: its type has a JSON schema, and it is not injected."""
         adapters: dict[str, TypeAdapter[Any]] = {}
-        for name, parameter in self._signature.parameters.items() if self._schema is None else ():
+        if self._schema is not None:
+            return adapters
+        for name, parameter in self._signature.parameters.items():
             hint = self._hints[name]
-            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                hint = tuple[Any, ...] if parameter.kind is parameter.VAR_POSITIONAL else dict[str, Any]
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                hint = tuple[Any, ...]
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                hint = dict[str, Any]
             if name not in self._injected and name not in ("self", "cls") and not _is_injected(hint):
                 with suppress(PydanticUserError, NameError):
                     adapter = _ANY if hint is Any else TypeAdapter(hint)
@@ -125,7 +126,7 @@ class Tool:
 
     def _schema_of_signature(self) -> JsonObject:
         found, shared = TypeAdapter.json_schemas(
-            [(name, "validation", one) for name, one in self._adapters.items()]
+            [(name, "validation", adapter) for name, adapter in self._adapters.items()]
         )
         properties = {name: schema for (name, _), schema in found.items()}
         required = []
@@ -139,7 +140,7 @@ class Tool:
         return {"type": "object", "properties": properties, "required": required, **closed, **shared}
 
     def read(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> CallArguments:
-        """Sort a call's arguments.
+        """Sort a call's arguments into those that a model writes and those that are injected.
 
         Raises:
             TypeError, ValueError: they do not fit the signature, or cannot be written as JSON.
@@ -153,14 +154,14 @@ class Tool:
             return CallArguments(self.as_json(values), values, injected)
         for name, value in given.items():
             if self._adapters.get(name) is _ANY and not _is_json(value):
-                self._adapters = {k: v for k, v in self._adapters.items() if k != name}
+                # It has no type, and no model could have written this. Other threads may be reading the dict.
+                self._adapters = {other: kept for other, kept in self._adapters.items() if other != name}
                 self._definition = None
         adapters = self._adapters
         arguments = self.as_json({name: value for name, value in given.items() if name in adapters})
         values = {name: value for name, value in bound.arguments.items() if name in adapters}
-        return CallArguments(
-            arguments, values, {k: v for k, v in bound.arguments.items() if k not in adapters}
-        )
+        injected = {name: value for name, value in bound.arguments.items() if name not in adapters}
+        return CallArguments(arguments, values, injected)
 
     def as_json(self, values: Mapping[str, Any]) -> JsonObject:
         """Arguments that a model writes, from Python objects."""
@@ -214,7 +215,7 @@ class Injected:
             self._latest[tool.name, parameter] = tool.kind_of(parameter), value
 
     def offer(self, run_context: object) -> None:
-        """A framework's run context, before any tool has been given it."""
+        """Note a framework's run context, before any tool has been given it."""
         self._latest.pop(_OFFERED, None)
         self._latest[_OFFERED] = None, run_context
 
@@ -222,34 +223,58 @@ class Injected:
         """The latest object for a parameter of this name and kind; or else the latest of its class."""
         kind = tool.kind_of(parameter)
         latest = list(self._latest.items())[::-1]
-        base = get_args(kind)[0] if get_origin(kind) is Annotated else kind
-        base = get_origin(base) or base
-        for place, (its_kind, value) in latest:
-            if place == _OFFERED and getattr(base, "__name__", "") == "RunnableConfig":
+        wanted_class = _class_of(kind)
+        for (its_tool, its_parameter), (its_kind, value) in latest:
+            if (its_tool, its_parameter) != _OFFERED:
+                if (its_parameter, its_kind) == (parameter, kind):
+                    return value
+            elif getattr(wanted_class, "__name__", "") == "RunnableConfig":
                 return getattr(value, "config", None)
-            # LangChain injects by this name, whatever the type.
-            is_run_context = base in type(value).__mro__ or (parameter == "runtime" and _is_injected(kind))
-            if is_run_context if place == _OFFERED else (place[1], its_kind) == (parameter, kind):
+            # LangChain injects by the name `runtime`, whatever the type.
+            elif wanted_class in type(value).__mro__ or (parameter == "runtime" and _is_injected(kind)):
                 return value
-        for _, (_, value) in latest if package_of(base) not in ("builtins", "typing") else ():
-            if base in type(value).__mro__:
-                return value
+        if package_of(wanted_class) not in ("builtins", "typing"):
+            for _, (_, value) in latest:
+                if wanted_class in type(value).__mro__:
+                    return value
         if default is _EMPTY:
             raise LookupError(f"nothing has been given for `{parameter}` yet")
         return default
 
 
 def is_async_function(function: Any) -> bool:
-    """By the outermost function alone: one that wraps a coroutine function may well block until it ends."""
+    """Whether the outermost function is async. A plain one around it may well block until that ends."""
     while isinstance(function, partial):
         function = function.func
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
+def _rule_of(name: str, read_only: bool | None, settings: Mapping[str, Any]) -> ToolRule:
+    declared: JsonObject = {}
+    if read_only is not None:
+        declared = {"trust_hint": True} if read_only else {"mode": "never"}
+    try:
+        return ToolRule.model_validate({**declared, **settings})
+    except ValidationError as error:
+        raise ValueError(f"{name}: {problems_in(error)[0]}") from None
+
+
+def problems_in(error: ValidationError) -> list[str]:
+    """Each wrong setting's path, with what is wrong there."""
+    return [f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors()]
+
+
+def _class_of(hint: Any) -> Any:
+    """A type without its `Annotated` marks and its type arguments."""
+    if get_origin(hint) is Annotated:
+        hint = get_args(hint)[0]
+    return get_origin(hint) or hint
+
+
 def _is_injected(hint: Any) -> bool:
     kind = get_origin(hint) or hint
-    kinds = getattr(kind, "__mro__", type(kind).__mro__)
-    is_known = any(one.__name__ in _INJECTED and package_of(one) in _INJECTORS for one in kinds)
+    bases = getattr(kind, "__mro__", type(kind).__mro__)
+    is_known = any(base.__name__ in _INJECTED and package_of(base) in _INJECTORS for base in bases)
     return is_known or any(map(_is_injected, get_args(hint)))
 
 

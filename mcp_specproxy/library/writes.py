@@ -35,13 +35,13 @@ class PublishedWrite:
         self._domains.end(self._token)
 
     def end_later(self) -> None:
-        """For a cancelled call. What the function had set going, such as a request or a thread, may go on."""
+        """End a cancelled call's barrier after a while. A request or a thread that it started may go on."""
         timer = threading.Timer(CANCELLED_WRITE_S, self.end)
         timer.daemon = True
         timer.start()
 
     def covering(self, value: Any) -> Any:
-        """What a plain function has returned. If that is a coroutine or a future, its work is a write too."""
+        """Pass on what a plain function has returned. The work of a coroutine or a future is a write too."""
         if inspect.iscoroutine(value):
             return self._await_as_write(value)
         if isinstance(value, Future | asyncio.Future):
