@@ -8,8 +8,8 @@ import sqlalchemy as sa
 
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.engine.scheduler import PRICE, SECONDS_PER_MONEY
-from mcp_specproxy.store.entries import ATTACHED, HIT
-from mcp_specproxy.store.ledger import Selection, hits_of, totals_of
+from mcp_specproxy.reports.figures import Figures
+from mcp_specproxy.store.ledger import Selection, grouped_totals, hits_of
 
 PREDICTOR = "model"
 # The scheduler soon stops asking a model that does not pay, so a verdict cannot wait for many requests.
@@ -35,7 +35,7 @@ class ModelReturn:
 
     @property
     def verdict(self) -> Literal["too_late", "does_not_pay", "pays", "unknown"]:
-        """Waste and money are weighed against time as the scheduler does at its default eagerness."""
+        """Whether the model pays, with waste and money priced as the scheduler does by default."""
         if self.late >= max(MIN_LATE, self.answered):
             return "too_late"
         if self.requests < MIN_REQUESTS:
@@ -49,21 +49,26 @@ class ModelReturn:
 
 def model_return(database: sa.Engine, selection: Selection) -> ModelReturn | None:
     """Add up the selected part of the ledger, shadow mode's too. None if no model was asked."""
-    rows = totals_of(database, selection, PREDICTOR)
-    requests = [row for row in rows if row.kind == "prediction"]
-    if not requests:
+    figures = Figures()
+    timings: Counter[str] = Counter()
+    for row in grouped_totals(database, selection, PREDICTOR):
+        if row.kind == "prediction":
+            timings[row.outcome] += row.entries
+        # Such a speculation would have been a hit.
+        if row.outcome != "shadow":
+            figures.add(row, row.entries)
+    if not timings:
         return None
-    timings = Counter({row.outcome: row.entries for row in requests})
-    guesses = [row for row in rows if row.kind == "speculation"]
-    unused = [row for row in guesses if row.outcome not in (HIT, ATTACHED, "shadow")]
+    hits, hidden_s = hits_of(database, selection, PREDICTOR)
     return ModelReturn(
-        timings.total(),
-        timings["answered"],
-        timings["late"],
-        sum(row.tokens for row in requests),
-        sum(row.money for row in requests),
-        *hits_of(database, selection, PREDICTOR),
-        sum(row.entries for row in unused),
-        sum(row.wasted_s for row in unused),
-        sum(row.money for row in unused),
+        requests=figures.model_requests,
+        answered=timings["answered"],
+        late=timings["late"],
+        tokens=figures.tokens,
+        cost=figures.model_cost,
+        hits=hits,
+        hidden_s=hidden_s,
+        unused=figures.unused,
+        wasted_s=figures.wasted_s,
+        wasted_cost=figures.wasted_cost,
     )

@@ -34,13 +34,9 @@ class Bar:
     def css_class(self) -> str:
         if self.entry.kind == "call":
             return "hit" if self.entry.outcome == HIT else "miss"
-        return (
-            "model"
-            if self.entry.kind == "prediction"
-            else "used"
-            if self.entry.outcome in (HIT, ATTACHED)
-            else "unused"
-        )
+        if self.entry.kind == "prediction":
+            return "model"
+        return "used" if self.entry.outcome in (HIT, ATTACHED) else "unused"
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +45,7 @@ class Timeline:
 
     entries: Sequence[Entry]
     """All of the session's, of which the last `MAX_ENTRIES` are drawn."""
+    figures: Figures
     bars: Sequence[Bar]
     real: Sequence[Sequence[Bar]]
     ahead: Sequence[Sequence[Bar]]
@@ -58,22 +55,6 @@ class Timeline:
     @property
     def seconds(self) -> float:
         return max(entry.ended for entry in self.entries) - self.entries[0].started
-
-    @property
-    def calls(self) -> int:
-        return sum(entry.kind == "call" for entry in self.entries)
-
-    @property
-    def hits(self) -> int:
-        return sum(entry.kind == "call" and entry.outcome == HIT for entry in self.entries)
-
-    @property
-    def net_saved_s(self) -> float:
-        return sum(entry.saved_s - entry.slowed_s for entry in self.entries)
-
-    @property
-    def wasted_s(self) -> float:
-        return sum(entry.wasted_s for entry in self.entries)
 
 
 def timelines(entries: Sequence[Entry]) -> list[Timeline]:
@@ -86,6 +67,7 @@ def timelines(entries: Sequence[Entry]) -> list[Timeline]:
 
 def _timeline(entries: Sequence[Entry]) -> Timeline:
     drawn = entries[-MAX_ENTRIES:]
+    # For each stretch between long pauses: when it began, and what to take off its times to draw it.
     resumes = [drawn[0].started]
     cuts = [drawn[0].started]
     busy_until = drawn[0].ended
@@ -103,12 +85,16 @@ def _timeline(entries: Sequence[Entry]) -> Timeline:
     bars = [
         Bar(entry, percent(entry.started), 100 * (entry.ended - entry.started) / length) for entry in drawn
     ]
+    figures = Figures()
+    for entry in entries:
+        figures.add(entry)
     return Timeline(
         entries,
+        figures,
         bars,
-        _lanes([bar for bar in bars if bar.entry.kind == "call"]),
-        _lanes([bar for bar in bars if bar.entry.kind not in ("call", "attachment")]),
-        [percent(at) - 50 * LONGEST_GAP_S / length for at in resumes[1:]],
+        real=_lanes([bar for bar in bars if bar.entry.kind == "call"]),
+        ahead=_lanes([bar for bar in bars if bar.entry.kind not in ("call", "attachment")]),
+        breaks=[percent(at) - 50 * LONGEST_GAP_S / length for at in resumes[1:]],
     )
 
 

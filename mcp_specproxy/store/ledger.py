@@ -55,8 +55,16 @@ def write_entries(database: sa.Engine, entries: Sequence[Entry], retention: Stat
 
     A speculation's outcome replaces its pending entry under a new id, so that `log --follow` sees both.
     """
-    settled = {(e.session, e.number) for e in entries if e.kind == "speculation" and e.outcome != PENDING}
-    rows = [_row(e) for e in entries if e.outcome != PENDING or (e.session, e.number) not in settled]
+    settled = {
+        (entry.session, entry.number)
+        for entry in entries
+        if entry.kind == "speculation" and entry.outcome != PENDING
+    }
+    rows = [
+        _row(entry)
+        for entry in entries
+        if entry.outcome != PENDING or (entry.session, entry.number) not in settled
+    ]
     with database.begin() as connection:
         # Ids then become visible in their order, which `log --follow` relies on.
         lock_transaction(connection, LOCK)
@@ -76,33 +84,25 @@ def _totals_by(groups: Sequence[sa.ColumnElement[Any]]) -> sa.Select[Any]:
     return sa.select(*groups, sa.func.count().label("entries"), *totals).group_by(*groups)
 
 
-def grouped_totals(database: sa.Engine, selection: Selection) -> Sequence[Any]:
-    """One row for each combination of `GROUPS` and `day` since the epoch.
+def grouped_totals(database: sa.Engine, selection: Selection, predictor: str | None = None) -> Sequence[Any]:
+    """One row for each combination of `GROUPS` and `day` since the epoch, of all entries or one predictor's.
 
     It has the number of `entries`, and the sums of `AMOUNTS`.
     """
     day = sa.cast(ledger.c.started, sa.BigInteger) // sa.literal_column("86400", sa.Integer)
-    groups = [*(ledger.c[name] for name in GROUPS), day.label("day")]
-    query = _totals_by(groups)
-    with database.connect() as connection:
-        return connection.execute(query.where(*selection.conditions())).all()
+    query = _totals_by([*(ledger.c[name] for name in GROUPS), day.label("day")]).where(
+        *selection.conditions()
+    )
+    if predictor is not None:
+        query = query.where(ledger.c.predictor == predictor)
+    return _fetch(database, query)
 
 
 def command_totals(database: sa.Engine, selection: Selection) -> Sequence[Any]:
     """As `grouped_totals`, for shell commands and for calls whose miss has a `detail`. The latest last."""
-    groups = [ledger.c[name] for name in (*GROUPS, "command", "detail")]
-    query = _totals_by(groups)
+    query = _totals_by([ledger.c[name] for name in (*GROUPS, "command", "detail")])
     wanted = sa.or_(ledger.c.command != "", ledger.c.detail != ""), ~ledger.c.shadow, *selection.conditions()
-    with database.connect() as connection:
-        return connection.execute(query.where(*wanted).order_by(sa.func.max(ledger.c.id))).all()
-
-
-def totals_of(database: sa.Engine, selection: Selection, predictor: str) -> Sequence[Any]:
-    """As `grouped_totals`, for one predictor's requests and speculations, by `kind` and `outcome` alone."""
-    groups = ledger.c.kind, ledger.c.outcome
-    query = _totals_by(groups)
-    with database.connect() as connection:
-        return connection.execute(query.where(ledger.c.predictor == predictor, *selection.conditions())).all()
+    return _fetch(database, query.where(*wanted).order_by(sa.func.max(ledger.c.id)))
 
 
 def hits_of(database: sa.Engine, selection: Selection, predictor: str) -> tuple[int, float]:
@@ -111,8 +111,7 @@ def hits_of(database: sa.Engine, selection: Selection, predictor: str) -> tuple[
     matched = ledger.join(call, (call.c.session == ledger.c.session) & (call.c.number == ledger.c.partner))
     query = sa.select(sa.func.count(), sa.func.sum(call.c.hidden_s)).select_from(matched)
     wanted = ledger.c.predictor == predictor, call.c.kind == "call", call.c.outcome == HIT
-    with database.connect() as connection:
-        hits, hidden_s = connection.execute(query.where(*wanted, *selection.conditions())).one()
+    [(hits, hidden_s)] = _fetch(database, query.where(*wanted, *selection.conditions()))
     return hits, hidden_s or 0.0
 
 
@@ -120,8 +119,7 @@ def failed_verdicts(database: sa.Engine, selection: Selection) -> Sequence[Seque
     """The server, subject and reason of each failed probation that is still in force."""
     in_force = verdicts.c.failure.is_not(None), verdicts.c.at > time.time() - RETRY_AFTER_S
     query = sa.select(verdicts.c.server, verdicts.c.subject, verdicts.c.failure).distinct()
-    with database.connect() as connection:
-        return sorted(connection.execute(query.where(*in_force, *selection.conditions(verdicts))))
+    return sorted(_fetch(database, query.where(*in_force, *selection.conditions(verdicts))))
 
 
 def proxy_calls(
@@ -142,11 +140,13 @@ def latest_sessions(database: sa.Engine, selection: Selection, count: int) -> li
 def _read(
     database: sa.Engine, conditions: Sequence[sa.ColumnElement[bool]], last: int | None = None
 ) -> dict[int, Entry]:
-    with database.connect() as connection:
-        rows = connection.execute(
-            sa.select(ledger).where(*conditions).order_by(ledger.c.id.desc()).limit(last)
-        ).all()
+    rows = _fetch(database, sa.select(ledger).where(*conditions).order_by(ledger.c.id.desc()).limit(last))
     return {row[0]: Entry(*row[1:]) for row in reversed(rows)}
+
+
+def _fetch(database: sa.Engine, query: sa.Executable) -> Sequence[Any]:
+    with database.connect() as connection:
+        return connection.execute(query).all()
 
 
 def _row(entry: Entry) -> dict[str, object]:
