@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.store.entries import WITHHELD
@@ -27,10 +27,19 @@ class _Group:
 
     @property
     def variance_of_mean(self) -> float:
-        """With one reply of no turn and one of a turn added, so that a few alike do not look certain."""
+        """It adds a reply with no turn and one with a turn, so that a few alike do not look certain."""
         count = self.replies + 2
-        mean = (self.turns + 1) / (self.replies + 2)
+        mean = (self.turns + 1) / count
         return ((self.squares + 1) / count - mean**2) / count
+
+
+class Skipped(NamedTuple):
+    """An estimate of the turns that attachments have made needless."""
+
+    turns: float
+    margin: float
+    """At 95%."""
+    seconds: float
 
 
 @dataclass(slots=True)
@@ -54,23 +63,24 @@ class Attached:
             group.seconds += row.missed_s
 
     @property
-    def skipped(self) -> tuple[float, float, float] | None:
-        """The turns skipped, the margin of that at 95%, and the seconds that they would have taken."""
+    def skipped(self) -> Skipped | None:
         given = self.given
         withheld = self.withheld
         if withheld.replies < MIN_CONTROLS or not given.replies:
             return None
         margin = Z_95 * math.sqrt(withheld.variance_of_mean + given.variance_of_mean)
         seconds = given.replies * withheld.seconds / withheld.replies - given.seconds
-        return given.replies * (withheld.mean - given.mean), given.replies * margin, seconds
+        return Skipped(given.replies * (withheld.mean - given.mean), given.replies * margin, seconds)
 
     def as_json(self) -> JsonObject:
-        estimate = [round(one, 3) for one in self.skipped] if self.skipped else [None] * 3
+        skipped = self.skipped
         return {
             "replies": self.given.replies,
             "withheld": self.withheld.replies,
             "asked_again": self.given.turns,
             "tokens_added": self.tokens,
             "waited_s": round(self.waited_s, 3),
-            **dict(zip(("turns_skipped", "turns_margin", "turns_s"), estimate, strict=True)),
+            "turns_skipped": skipped and round(skipped.turns, 3),
+            "turns_margin": skipped and round(skipped.margin, 3),
+            "turns_s": skipped and round(skipped.seconds, 3),
         }

@@ -21,7 +21,6 @@ class Figures:
     launched: int = 0
     unused: int = 0
     """Every extra call that reached an upstream: pending and cancelled speculations, and retries too."""
-    pending: int = 0
     hidden_s: float = 0.0
     saved_s: float = 0.0
     """Task time saved: calls that overlap count once."""
@@ -36,6 +35,10 @@ class Figures:
     attached: int = 0
     """Speculations that the model was shown and did not ask for. They count as neither hits nor unused."""
     attachments: Attached = field(default_factory=Attached)
+
+    @property
+    def pending(self) -> int:
+        return self.losses[PENDING]
 
     @property
     def net_saved_s(self) -> float:
@@ -61,30 +64,40 @@ class Figures:
             self.model_cost += row.money
             self.tokens += row.tokens
         else:
-            self.launched += count
-            self.attached += count * (row.outcome == ATTACHED)
-            if row.outcome not in (HIT, ATTACHED):
-                self.unused += count
-                self.pending += count * (row.outcome == PENDING)
-                self.losses[row.outcome] += count
-                self.wasted_s += row.wasted_s
-                self.wasted_cost += row.money
+            self._add_speculations(row, count)
 
     def as_json(self) -> JsonObject:
-        names = [*self.__dataclass_fields__, "net_saved_s", "hit_rate", "money"]
-        values = {name: getattr(self, name) for name in names if name != "attachments"}
-        return {
-            n: dict(v.most_common()) if isinstance(v, Counter) else round(v, 6) for n, v in values.items()
-        } | {"attachments": self.attachments.as_json()}
+        values: JsonObject = {}
+        for name in *self.__dataclass_fields__, "pending", "net_saved_s", "hit_rate", "money":
+            value = getattr(self, name)
+            if isinstance(value, Counter):
+                values[name] = dict(value.most_common())
+            elif isinstance(value, Attached):
+                values[name] = value.as_json()
+            else:
+                values[name] = round(value, 6)
+        return values
 
     def _add_calls(self, row: Any, count: int) -> None:
         self.calls += count
-        self.eligible += count * row.eligible
+        if row.eligible:
+            self.eligible += count
         self.hidden_s += row.hidden_s
         self.saved_s += row.saved_s
         self.slowed_s += row.slowed_s
         if row.outcome == HIT:
             self.hits += count
-            self.lossy_hits += count * row.lossy
+            if row.lossy:
+                self.lossy_hits += count
         else:
             self.misses[row.outcome] += count
+
+    def _add_speculations(self, row: Any, count: int) -> None:
+        self.launched += count
+        if row.outcome == ATTACHED:
+            self.attached += count
+        elif row.outcome != HIT:
+            self.unused += count
+            self.losses[row.outcome] += count
+            self.wasted_s += row.wasted_s
+            self.wasted_cost += row.money

@@ -3,7 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -82,7 +82,7 @@ class Advice:
 def best_advice(rows: Sequence[Any]) -> Advice | None:
     """The one change to the config that would have saved the most time, if any is worth making."""
     servers = figures_by(rows, lambda row: row.server)
-    seconds: dict[tuple[str, str | None, str], float] = {}
+    seconds: dict[tuple[str, str | None, str], float] = defaultdict(float)
     calls: Counter[tuple[str, str | None, str]] = Counter()
     for row in rows:
         if row.kind != "call" or not _can_be_helped(row, len(servers)):
@@ -92,9 +92,10 @@ def best_advice(rows: Sequence[Any]) -> Advice | None:
             figures = servers[row.server]
             share = (figures.hits + PRIOR_HIT_RATE * PRIOR_CALLS) / (figures.eligible + PRIOR_CALLS)
         key = (row.server, row.tool if row.outcome in _TOOL_ADVICE else None, row.outcome)
-        seconds[key] = seconds.get(key, 0.0) + share * row.missed_s
+        seconds[key] += share * row.missed_s
         calls[key] += row.entries
-    if not seconds or seconds[best := max(seconds, key=seconds.__getitem__)] < MIN_ADVICE_S:
+    best = max(seconds, key=seconds.__getitem__, default=None)
+    if best is None or seconds[best] < MIN_ADVICE_S:
         return None
     server, tool, miss = best
     setting, condition = (_TOOL_ADVICE | _SERVER_ADVICE)[miss]
@@ -137,22 +138,22 @@ class Breakdown:
     def of(cls, rows: Sequence[Any]) -> "Breakdown":
         rows = sorted(rows, key=lambda row: (row.server, row.tool))
         return cls(
-            figures_by(rows, lambda row: "").get("", Figures()),
-            figures_by(rows, lambda row: row.server),
-            figures_by((row for row in rows if row.tool), lambda row: (row.server, row.tool)),
-            figures_by((row for row in rows if row.predictor), lambda row: row.predictor),
-            figures_by(rows, lambda row: row.day),
-            best_advice(rows),
+            total=figures_by(rows, lambda row: "").get("", Figures()),
+            servers=figures_by(rows, lambda row: row.server),
+            tools=figures_by((row for row in rows if row.tool), lambda row: (row.server, row.tool)),
+            predictors=figures_by((row for row in rows if row.predictor), lambda row: row.predictor),
+            days=figures_by(rows, lambda row: row.day),
+            advice=best_advice(rows),
         )
 
     def tools_of(self, server: str) -> dict[str, Figures]:
         return {tool: figures for (owner, tool), figures in self.tools.items() if owner == server}
 
     def as_json(self) -> JsonObject:
-        servers = {
-            server: figures.as_json() | {"tools": {t: f.as_json() for t, f in self.tools_of(server).items()}}
-            for server, figures in self.servers.items()
-        }
+        servers = {}
+        for server, figures in self.servers.items():
+            tools = {tool: its_figures.as_json() for tool, its_figures in self.tools_of(server).items()}
+            servers[server] = figures.as_json() | {"tools": tools}
         predictors = {
             name: {
                 key: getattr(figures, key) for key in ("launched", "unused", "wasted_s", "money", "tokens")
@@ -203,12 +204,12 @@ class Summary:
     real: Breakdown
     shadow: Breakdown
     distrusted: list[Distrusted]
-    commands: dict[str, Figures] = field(default_factory=dict)
+    commands: dict[str, Figures]
     """Of each shell command."""
-    causes: list[Cause] = field(default_factory=list)
+    causes: list[Cause]
     """The latest last."""
-    model: ModelReturn | None = None
-    resting: list[Resting] = field(default_factory=list)
+    model: ModelReturn | None
+    resting: list[Resting]
 
     def as_json(self) -> JsonObject:
         return self.real.as_json() | {
@@ -224,16 +225,16 @@ class Summary:
 def summarize(database: sa.Engine, selection: Selection) -> Summary:
     """Add up the selected part of the ledger."""
     rows = grouped_totals(database, selection)
-    worded = command_totals(database, selection)
-    misses = [row for row in worded if row.kind == "call" and row.outcome != HIT]
+    detailed = command_totals(database, selection)
+    misses = [row for row in detailed if row.kind == "call" and row.outcome != HIT]
     return Summary(
-        Breakdown.of([row for row in rows if not row.shadow]),
-        Breakdown.of([row for row in rows if row.shadow]),
-        [Distrusted(*row) for row in failed_verdicts(database, selection)],
-        figures_by((row for row in worded if row.command), lambda row: row.command),
-        [_cause(row) for row in misses],
-        model_return(database, selection),
-        list(_resting(load_payoffs(database, selection))),
+        real=Breakdown.of([row for row in rows if not row.shadow]),
+        shadow=Breakdown.of([row for row in rows if row.shadow]),
+        distrusted=[Distrusted(*row) for row in failed_verdicts(database, selection)],
+        commands=figures_by((row for row in detailed if row.command), lambda row: row.command),
+        causes=[_cause(row) for row in misses],
+        model=model_return(database, selection),
+        resting=list(_resting(load_payoffs(database, selection))),
     )
 
 

@@ -1,11 +1,12 @@
 """The summary in words, for the terminal and the HTML report."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from rich.console import Console
 from rich.table import Column, Table
 
+from mcp_specproxy.reports.attached import Attached
 from mcp_specproxy.reports.figures import Figures
 from mcp_specproxy.reports.model_return import ModelReturn
 from mcp_specproxy.reports.summary import Advice, Breakdown, Resting, Summary
@@ -64,7 +65,9 @@ def duration(seconds: float) -> str:
         return f"{round(1000 * seconds)} ms"
     if size < 120:
         return f"{seconds:.1f} s"
-    return f"{seconds / 60:.1f} min" if size < 7200 else f"{seconds / 3600:.1f} h"
+    if size < 7200:
+        return f"{seconds / 60:.1f} min"
+    return f"{seconds / 3600:.1f} h"
 
 
 COLUMNS: dict[str, Callable[[Figures], str]] = {
@@ -93,13 +96,7 @@ def headline(figures: Figures, *, shadow: bool) -> list[str]:
             f"Attached: results to {attached.given.replies} replies, about {attached.tokens} tokens, for "
             f"{duration(attached.waited_s)} of that slowing. {attached.given.turns} turns asked all the same."
         )
-        turns, margin, seconds = attached.skipped or (None, 0, 0)
-        lines.append(
-            f"Turns skipped: not known until more have been withheld ({attached.withheld.replies} so far)."
-            if turns is None
-            else f"Turns skipped: {turns:.0f} ± {margin:.0f}, about {duration(seconds)} more saved, "
-            f"judging by {attached.withheld.replies} replies from which results were withheld."
-        )
+        lines.append(_turns_skipped(attached))
     if figures.lossy_hits:
         lines.append(f"Lossy: {figures.lossy_hits} hits answered a similar call, under a fuzzy rule.")
     if figures.money or figures.tokens:
@@ -109,6 +106,17 @@ def headline(figures: Figures, *, shadow: bool) -> list[str]:
             f"({figures.tokens} tokens)."
         )
     return lines
+
+
+def _turns_skipped(attached: Attached) -> str:
+    controls = attached.withheld.replies
+    skipped = attached.skipped
+    if skipped is None:
+        return f"Turns skipped: not known until more have been withheld ({controls} so far)."
+    return (
+        f"Turns skipped: {skipped.turns:.0f} ± {skipped.margin:.0f}, about {duration(skipped.seconds)} "
+        f"more saved, judging by {controls} replies from which results were withheld."
+    )
 
 
 def model_verdict(model: ModelReturn) -> tuple[str, str | None]:
@@ -132,9 +140,10 @@ def model_verdict(model: ModelReturn) -> tuple[str, str | None]:
 
 
 def advice_heading(advice: Advice) -> str:
+    calls = "calls" if advice.calls > 1 else "call"
     return (
         f"The change that would save the most, about {duration(advice.saves_s)} "
-        f"over {advice.calls} call{'s' * (advice.calls > 1)}, {advice.condition}:"
+        f"over {advice.calls} {calls}, {advice.condition}:"
     )
 
 
@@ -176,11 +185,15 @@ def status_line(figures: Figures) -> str:
     )
 
 
+def _table(subject: str, columns: Iterable[str]) -> Table:
+    figures = [Column(name, justify="right") for name in columns]
+    return Table(Column(subject, overflow="fold"), *figures, box=None, pad_edge=False)
+
+
 def _print_commands(console: Console, summary: Summary) -> None:
     if summary.commands:
         columns = {name: cell for name, cell in COLUMNS.items() if name != "money"}
-        headings = [Column(name, justify="right") for name in columns]
-        table = Table(Column("shell command", overflow="fold"), *headings, box=None, pad_edge=False)
+        table = _table("shell command", columns)
         for command, figures in sorted(summary.commands.items(), key=lambda item: -item[1].calls)[:MAX_ROWS]:
             table.add_row(printable(command), *(cell(figures) for cell in columns.values()))
         console.print(table, "")
@@ -188,22 +201,21 @@ def _print_commands(console: Console, summary: Summary) -> None:
         console.print("The latest misses", style="bold")
     for cause in summary.causes[-MAX_ROWS:]:
         why = ": ".join(filter(None, (explain_reason(cause.miss), cause.detail)))
-        lines = [
-            f"{cause.calls:>7}  {cause.call}",
-            f"{'':9}cause: {why}",
-            cause.fix and f"{'':9}fix: {cause.fix}",
-        ]
-        console.print(*map(printable, filter(None, lines)), sep="\n", soft_wrap=True)
+        lines = [f"{cause.calls:>7}  {cause.call}", f"{'':9}cause: {why}"]
+        if cause.fix:
+            lines.append(f"{'':9}fix: {cause.fix}")
+        console.print(*map(printable, lines), sep="\n", soft_wrap=True)
 
 
 def _print_breakdown(console: Console, breakdown: Breakdown, *, shadow: bool) -> None:
     console.print("\n".join(headline(breakdown.total, shadow=shadow)), end="\n\n", soft_wrap=True)
-    columns = [Column(name, justify="right") for name in COLUMNS]
-    table = Table(Column("server and tool", overflow="fold"), *columns, box=None, pad_edge=False)
+    table = _table("server and tool", COLUMNS)
     for server, figures in breakdown.servers.items():
         table.add_row(printable(server), *(cell(figures) for cell in COLUMNS.values()), style="bold")
         tools = breakdown.tools_of(server)
-        for tool, tool_figures in tools.items() if list(tools) != [server] else ():
+        if list(tools) == [server]:
+            continue
+        for tool, tool_figures in tools.items():
             table.add_row(f"  {printable(tool)}", *(cell(tool_figures) for cell in COLUMNS.values()))
     console.print(table, "")
     _print_reasons(console, "Why calls missed", breakdown.total.misses)

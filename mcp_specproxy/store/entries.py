@@ -36,7 +36,7 @@ class Entry:
     started: float
     ended: float
     number: int = 0
-    """Of this call or speculation in its session."""
+    """The number of this call or speculation in its session."""
     partner: int = 0
     """The number of the speculation or real call that it matched, or 0."""
     tool: str = ""

@@ -58,11 +58,12 @@ def exchange(database: sa.Engine, scope: str, server: str, ours: Experience | No
         for verdict in ours.verdicts:
             _save_verdict(connection, owner, verdict)
         row = connection.execute(sa.select(experience).filter_by(**owner)).first()
-        learned = ours.learned or (row.learned if row else {})
+        stored = row.learned if row else {}
+        learned = ours.learned or stored
         held_until = max(ours.held_until, row.held_until if row else 0.0)
-        lasting = [*(row.learned.get("lasting_meta", ()) if row else ()), *ours.lasting_meta]
-        lasting = list(dict.fromkeys(lasting))[:MAX_META_KEYS]
-        learned = {**learned, "lasting_meta": lasting} if lasting else learned
+        lasting = list(dict.fromkeys([*stored.get("lasting_meta", ()), *ours.lasting_meta]))[:MAX_META_KEYS]
+        if lasting:
+            learned = {**learned, "lasting_meta": lasting}
         if ours.learned or ours.lasting_meta:
             connection.execute(sa.delete(experience).filter_by(**owner))
             connection.execute(sa.insert(experience).values(**owner, learned=learned, held_until=held_until))

@@ -44,21 +44,22 @@ class EntryBuilder:
         """The entry for a real call. Calls must come in order, to measure the pause before each."""
         if record.started > max(self._last_end, self._last_start + TOGETHER_S):
             self._pause = record.started - self._last_end
-        self._last_end, self._last_start = record.ended, max(self._last_start, record.started)
+        self._last_end = record.ended
+        self._last_start = max(self._last_start, record.started)
         hit = record.counts_as_hit
         return self._entry(
             "call",
             record.started,
             record.ended,
-            record.call_id,
-            record.speculation_id or 0,
-            record.call.tool,
-            HIT if hit else str(record.miss),
-            record.status,
-            record.decision.mode,
-            record.decision.reason,
-            record.decision.eligible,
-            record.lossy,
+            number=record.call_id,
+            partner=record.speculation_id or 0,
+            tool=record.call.tool,
+            outcome=HIT if hit else str(record.miss),
+            status=record.status,
+            mode=record.decision.mode,
+            reason=record.decision.reason,
+            eligible=record.decision.eligible,
+            lossy=record.lossy,
             hidden_s=record.hidden_s,
             saved_s=record.saved_s,
             slowed_s=record.slowed_s,
@@ -73,10 +74,10 @@ class EntryBuilder:
             "speculation",
             record.started,
             record.ended,
-            record.speculation_id,
-            record.call_id or 0,
-            sent.tool,
-            PENDING if pending else loss_name(record) or HIT,
+            number=record.speculation_id,
+            partner=record.call_id or 0,
+            tool=sent.tool,
+            outcome=PENDING if pending else loss_name(record) or HIT,
             mode=record.decision.mode,
             reason=record.decision.reason,
             eligible=record.decision.eligible,
@@ -92,7 +93,13 @@ class EntryBuilder:
     def retry(self, call_id: int, call: Call, started: float, ended: float) -> Entry:
         """The entry for a real call's attempt that met a rate limit, after which the call was resent."""
         return self._entry(
-            "retry", started, ended, 0, call_id, call.tool, "rate_limit", wasted_s=ended - started
+            "retry",
+            started,
+            ended,
+            partner=call_id,
+            tool=call.tool,
+            outcome="rate_limit",
+            wasted_s=ended - started,
         )
 
     def attachment(self, record: AttachmentRecord) -> Entry:

@@ -105,9 +105,9 @@ class Exporter:
     def prepare(self, spans: Sequence[Span]) -> list[ReadableSpan]:
         """Count the spans in the metrics, and return the sampled ones as the SDK's spans."""
         for span in spans:
-            span.attributes = {
-                k: encodable(v) if isinstance(v, str) else v for k, v in span.attributes.items()
-            }
+            for name, value in span.attributes.items():
+                if isinstance(value, str):
+                    span.attributes[name] = encodable(value)
             self._count(span)
             if self._exporters and (span.ended > span.started or span.role != "window"):
                 self._trace(span)

@@ -21,12 +21,15 @@ def exporter_names(signal: Signal) -> list[str]:
         return []
     endpoint = _setting(f"exporter_otlp_{signal}_endpoint") or _setting("exporter_otlp_endpoint")
     protocol = _setting(f"exporter_otlp_{signal}_protocol") or _setting("exporter_otlp_protocol")
-    protocol = protocol or ("grpc" if endpoint.rstrip("/").endswith(GRPC_PORT) else "http/protobuf")
+    if not protocol:
+        protocol = "grpc" if endpoint.rstrip("/").endswith(GRPC_PORT) else "http/protobuf"
     otlp = {"grpc": "otlp_proto_grpc", "http/protobuf": "otlp_proto_http"}.get(protocol, f"otlp ({protocol})")
-    names = [name.strip() for name in (_setting(f"{signal}_exporter") or "otlp" * bool(endpoint)).split(",")]
-    return [
-        {"otlp": otlp, "zipkin": "zipkin_json"}.get(name, name) for name in names if name not in ("", "none")
-    ]
+    entry_points = {"otlp": otlp, "zipkin": "zipkin_json"}
+    listed = _setting(f"{signal}_exporter")
+    if not listed:
+        return [otlp] if endpoint else []
+    names = [name.strip() for name in listed.split(",")]
+    return [entry_points.get(name, name) for name in names if name not in ("", "none")]
 
 
 def is_configured() -> bool:
@@ -35,11 +38,8 @@ def is_configured() -> bool:
 
 def captures_content() -> bool:
     """Whether spans are to carry arguments and results."""
-    return _setting("instrumentation_genai_capture_message_content") in (
-        "true",
-        "span_only",
-        "span_and_event",
-    )
+    setting = _setting("instrumentation_genai_capture_message_content")
+    return setting in ("true", "span_only", "span_and_event")
 
 
 def samples_all() -> bool:
