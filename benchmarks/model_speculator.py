@@ -21,7 +21,8 @@ from mcp_specproxy.config.load import load_config
 from mcp_specproxy.engine.track_record import Bandit
 from mcp_specproxy.predict.model.connection import ModelClient, RequestFailed
 from mcp_specproxy.predict.patterns.knowledge import Knowledge
-from mcp_specproxy.replay.replay import ModelBudget, Replay, timed_model
+from mcp_specproxy.replay.replay import Replay
+from mcp_specproxy.replay.timed_model import ModelBudget, timed_model
 from mcp_specproxy.replay.timeline import pause_before, turns
 
 STORES = ("trained", "empty")

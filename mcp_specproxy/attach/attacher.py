@@ -8,13 +8,13 @@ from random import Random
 from mcp_specproxy.attach.choice import HEADING_CHARS, Attachments, Hold, Offer
 from mcp_specproxy.attach.habits import Habits
 from mcp_specproxy.attach.wording import attachable_text, length_of, shown_text
-from mcp_specproxy.engine.engine import Engine, Follower
+from mcp_specproxy.engine.engine import Engine, EngineFollower
 from mcp_specproxy.engine.scheduler import Awaited
 from mcp_specproxy.engine.states import RealCall, Speculation
 from mcp_specproxy.policy.decision import AllowedGuess, Decision
 
 
-class Attacher(Follower):
+class Attacher(EngineFollower):
     """Follows an engine, and chooses which of its speculations' results go with a reply."""
 
     def __init__(self, engine: Engine) -> None:

@@ -179,7 +179,8 @@ class Attachments:
                 self._turn_trial = None
         else:
             self._end_turn()
-            self._turn_trial, self._thought_s = trial, min(now - self._last_active, 2 * self.turn_s)
+            self._turn_trial = trial
+            self._thought_s = min(now - self._last_active, 2 * self.turn_s)
             if trial:
                 trial.was_asked_for = True
         self._turn.append(decision)

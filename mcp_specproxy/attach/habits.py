@@ -25,7 +25,9 @@ class Habits:
         self._together: dict[str, float] = {}
         self._chars: dict[str, float] = {}
         self._asks_again = 0.0
-        self._read = self._added = self._results = 0.0
+        self._read = 0.0
+        self._added = 0.0
+        self._results = 0.0
         self._control_due = random.random()
 
     def together(self, tool: str) -> float:

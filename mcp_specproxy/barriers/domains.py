@@ -82,7 +82,8 @@ class FileDomains:
         markers = []
         for start in range(0, len(counters), COUNTERS_IN_A_MARKER):
             some = counters[start : start + COUNTERS_IN_A_MARKER]
-            markers.append(marker := ".".join(["write", str(os.getpid()), str(next(self._numbers)), *some]))
+            marker = ".".join(["write", str(os.getpid()), str(next(self._numbers)), *some])
+            markers.append(marker)
             try:
                 self._mark(marker)
             except OSError as error:
@@ -136,16 +137,15 @@ class FileDomains:
             with open(self._path(counter), "rb", buffering=0) as file:
                 return file.read(16) or secrets.token_bytes(16)
         except FileNotFoundError:
-            self._put(counter, epoch := secrets.token_bytes(16))
+            epoch = secrets.token_bytes(16)
+            self._put(counter, epoch)
             return epoch
 
     def _path(self, name: str) -> str:
         """Slots lie apart, since every stamp lists the folder."""
-        return (
-            f"{self._folder}{os.sep}slots{os.sep}{name}"
-            if name.startswith(SLOT)
-            else self._folder + os.sep + name
-        )
+        if name.startswith(SLOT):
+            return f"{self._folder}{os.sep}slots{os.sep}{name}"
+        return f"{self._folder}{os.sep}{name}"
 
     def _open(self, name: str) -> int:
         path = self._path(name)

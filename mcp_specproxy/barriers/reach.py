@@ -38,7 +38,8 @@ def written_by(names: Sequence[str], reach: Reach = EVERYTHING) -> list[str]:
         elif own is not None:
             counters.append(_slot(family, own))
         else:
-            counters += [family + one for one in ("any", *([f"in:{name}" for name in names] or ["all"]))]
+            places = [f"in:{name}" for name in names] or ["all"]
+            counters += [family + place for place in ("any", *places)]
     return list(dict.fromkeys(counters))
 
 
@@ -46,7 +47,8 @@ def read_by(names: Sequence[str], reach: Reach = EVERYTHING) -> list[str]:
     """The counters that a result in these domains depends on."""
     own = reach.conversation
     family = _family(reach.conversation is not None, reach.topics is not None)
-    counters = [family + one for one in (["all", *(f"in:{name}" for name in names)] if names else ["any"])]
+    places = ["all", *(f"in:{name}" for name in names)] if names else ["any"]
+    counters = [family + place for place in places]
     if own is not None:
         counters.append(_slot(family, own))
     owners = [None] if own is None else [None, own]
@@ -56,7 +58,7 @@ def read_by(names: Sequence[str], reach: Reach = EVERYTHING) -> list[str]:
 
 
 def _family(by_conversation: bool, by_topic: bool) -> str:
-    return "conversation/" * by_conversation + "topic/" * by_topic
+    return ("conversation/" if by_conversation else "") + ("topic/" if by_topic else "")
 
 
 def _slot(*parts: str | None) -> str:

@@ -36,7 +36,7 @@ ORPHAN_S = 30.0
 
 
 @dataclass(frozen=True, slots=True)
-class View:
+class RosterView:
     """The other replicas' rows, as they were last read from the database."""
 
     others: list[Replica]
@@ -54,11 +54,11 @@ class View:
 class _Round:
     wanted: anyio.Event = field(default_factory=anyio.Event)
     done: anyio.Event = field(default_factory=anyio.Event)
-    view: View | None = None
+    view: RosterView | None = None
     """None if the round failed."""
 
 
-class Link:
+class RosterLink:
     """This replica's connection to the database: it publishes writes and reads those of the others."""
 
     def __init__(self, own: Replica, open_database: Callable[[], sa.Engine]) -> None:
@@ -68,14 +68,18 @@ class Link:
         self._roster: Roster | None = None
         self._thread = anyio.CapacityLimiter(1)
         self._next = _Round()
-        self._view: View | None = None
+        self._view: RosterView | None = None
         self._dead: list[Replica] = []
         self._is_away = False
-        self._renew_at = self._lease_ends = self._trusted_from = 0.0
+        self._renew_at = 0.0
+        self._lease_ends = 0.0
+        self._trusted_from = 0.0
 
     @property
     def status(self) -> str:
-        return "connected" if self._if_certain(self._view) else "uncertain" if self._view else "away"
+        if self._view is None:
+            return "away"
+        return "connected" if self._if_certain(self._view) else "uncertain"
 
     def count(self, counters: Iterable[str], *, begun: int = 0, ended: int = 0) -> None:
         for counter in counters:
@@ -89,7 +93,7 @@ class Link:
             while not await self._next_view():
                 pass
 
-    async def view(self) -> View | None:
+    async def view(self) -> RosterView | None:
         """The other replicas as of now, or None if one of them may have sent a write unseen."""
         if self._view:
             with anyio.move_on_after(VIEW_S):
@@ -125,13 +129,13 @@ class Link:
         if self._roster:
             self._roster.close()
 
-    async def _next_view(self) -> View | None:
+    async def _next_view(self) -> RosterView | None:
         coming = self._next
         coming.wanted.set()
         await coming.done.wait()
         return coming.view
 
-    def _if_certain(self, view: View | None) -> View | None:
+    def _if_certain(self, view: RosterView | None) -> RosterView | None:
         return view if view and not view.silent and monotonic() >= self._trusted_from else None
 
     async def _round(self) -> bool:
@@ -170,7 +174,7 @@ class Link:
 
     def _exchange(
         self, roster: Roster | None, own: Replica | None, dead: list[Replica]
-    ) -> tuple[Roster, View]:
+    ) -> tuple[Roster, RosterView]:
         """Runs in a thread."""
         roster = roster or Roster(self._open_database())
         try:
@@ -182,7 +186,7 @@ class Link:
         except BaseException:
             roster.close()
             raise
-        return roster, View([one for one in everyone if one.id != self._own.id], now, monotonic())
+        return roster, RosterView([other for other in everyone if other.id != self._own.id], now, monotonic())
 
     def _succeeded(self) -> None:
         if self._is_away:
@@ -206,8 +210,8 @@ class Link:
 
 
 @asynccontextmanager
-async def open_link(own: Replica, open_database: Callable[[], sa.Engine]) -> AsyncIterator[Link]:
-    link = Link(own, open_database)
+async def open_link(own: Replica, open_database: Callable[[], sa.Engine]) -> AsyncIterator[RosterLink]:
+    link = RosterLink(own, open_database)
     await link.join()
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(link.run)
@@ -221,7 +225,7 @@ class SharedDomains:
 
     may_wait = True
 
-    def __init__(self, local: Domains, link: Link) -> None:
+    def __init__(self, local: Domains, link: RosterLink) -> None:
         self._local = local
         self._link = link
         self._running: dict[Hashable, list[str]] = {}
@@ -243,7 +247,10 @@ class SharedDomains:
         await self._local.end_write(token)
 
     async def stamp(self, names: Sequence[str], reach: Reach = EVERYTHING) -> Hashable | None:
-        if await self._local.stamp(names, reach) is None or not (view := await self._link.view()):
+        if await self._local.stamp(names, reach) is None:
+            return None
+        view = await self._link.view()
+        if view is None:
             return None
         marks = set()
         for other in view.others:

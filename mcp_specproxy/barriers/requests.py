@@ -34,7 +34,7 @@ class WritingRequests:
         return any(isinstance(name, tuple) and self._open(name) for name in self._writes)
 
     def add(self, name: Hashable, write: Write) -> None:
-        self._writes = {other: still for other in self._writes if (still := self._open(other))}
+        self._writes = {other: self._open(other) for other in self._writes if self._open(other)}
         self._writes.setdefault(name, []).append(write)
 
     async def begin_for(self, message: Message) -> None:

@@ -94,7 +94,9 @@ class DeathWatch:
         self._seen_alive: dict[str, float] = {}
 
     async def dead_among(self, silent: list[Replica]) -> list[Replica]:
-        self._seen_alive = {one.id: self._seen_alive.get(one.id, time.monotonic()) for one in silent}
+        self._seen_alive = {
+            replica.id: self._seen_alive.get(replica.id, time.monotonic()) for replica in silent
+        }
         dead = [replica for replica in silent if await self._is_dead(replica)]
         for replica in dead:
             logger.warning("the replica on %s, port %s, is gone", replica.machine, replica.port)
@@ -104,7 +106,8 @@ class DeathWatch:
         host = replica.host
         port = replica.port
         is_elsewhere = host and is_loopback(host) and replica.machine != self._own.machine
-        if host and port and not is_elsewhere and (answer := await _knock(host, port)) is not None:
+        answer = await _knock(host, port) if host and port and not is_elsewhere else None
+        if answer is not None:
             self._seen_alive[replica.id] = time.monotonic()
             return answer != replica.id
         return time.monotonic() - self._seen_alive[replica.id] > UNREACHABLE_S

@@ -28,8 +28,9 @@ from mcp_specproxy.predict.patterns.knowledge import Knowledge
 from mcp_specproxy.predict.patterns.storage import PatternStore
 from mcp_specproxy.replay.format import CallEvent, Session, read_sessions, read_tools
 from mcp_specproxy.replay.recorder import tools_file
-from mcp_specproxy.replay.replay import ModelBudget, Replay, learn, timed_model
+from mcp_specproxy.replay.replay import Replay, learn
 from mcp_specproxy.replay.tally import ATTACH_ASSUMES
+from mcp_specproxy.replay.timed_model import ModelBudget, timed_model
 from mcp_specproxy.replay.timeline import Subject
 from mcp_specproxy.replay.transcript_rows import is_transcript
 from mcp_specproxy.replay.transcripts import read_transcripts, session_of

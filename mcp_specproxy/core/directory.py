@@ -178,7 +178,8 @@ class Directory:
         settings = self.settings
         too_much = 0
         if at - self._measured_at > MEASURE_EVERY_S:
-            self._measured_at, too_much = at, sum(member.size for member in self._members) - settings.memory
+            self._measured_at = at
+            too_much = sum(member.size for member in self._members) - settings.memory
         too_many = len(self._members) + room - settings.max
         ended = list[Member]()
         for member in self._members:
@@ -211,7 +212,8 @@ class Directory:
         member.hear(context)
 
     def _first_call(self, member: Member, group: dict[Member, None]) -> None:
-        member.has_called, keys = True, frozenset(users_part(member.identity.meta))
+        member.has_called = True
+        keys = frozenset(users_part(member.identity.meta))
         for other in group:
             if other.has_called and other.server != member.server and len(self._partners) < MAX_PARTNERS:
                 self._partners.setdefault((other.server, keys), set()).add(member.server)

@@ -19,12 +19,15 @@ class Savings:
 
     def __init__(self) -> None:
         self._in_flight = 0
-        self._last_start = self._actual_end = self._direct_end = -math.inf
+        self._last_start = -math.inf
+        self._actual_end = -math.inf
+        self._direct_end = -math.inf
         self._credited = 0.0
 
     def started(self, now: float) -> None:
         if not self._in_flight and now - self._last_start > TOGETHER_S:
-            self._actual_end = self._direct_end = now
+            self._actual_end = now
+            self._direct_end = now
             self._credited = 0.0
         self._in_flight += 1
         self._last_start = now

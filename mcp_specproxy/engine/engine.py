@@ -18,10 +18,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from mcp_specproxy.calls import Branch, Call, JsonObject, Reply
 from mcp_specproxy.engine.freshness import Elsewhere
-from mcp_specproxy.engine.launching import Launcher
-from mcp_specproxy.engine.matching import Matcher
+from mcp_specproxy.engine.launching import GuessLauncher
+from mcp_specproxy.engine.matching import CallMatcher
 from mcp_specproxy.engine.pauses import Pause
-from mcp_specproxy.engine.pool import Pool
+from mcp_specproxy.engine.pool import SpeculationPool
 from mcp_specproxy.engine.rate_limits import QUOTA_WINDOW_S, retry_delay, wait_asked
 from mcp_specproxy.engine.records import Loss, PredictionRecord
 from mcp_specproxy.engine.states import Command, Join, Match, RealCall, Serve, Speculation
@@ -31,7 +31,7 @@ from mcp_specproxy.policy.decision import AllowedGuess, Decision
 from mcp_specproxy.policy.policy import Policy
 
 
-class Follower:
+class EngineFollower:
     """Hears an engine's events, for a feature that makes decisions of its own. Override what you need."""
 
     def on_prompt(self, now: float) -> None:
@@ -66,11 +66,11 @@ class Engine:
     ) -> None:
         """The engines on one connection share a `record`."""
         self.record = record or TrackRecord(seed)
-        self.pool = Pool(policy, self.record, shadow=shadow)
+        self.pool = SpeculationPool(policy, self.record, shadow=shadow)
         self.trust = Trust(self.pool)
-        self.matcher = Matcher(self.pool, self.trust)
-        self.launcher = Launcher(self.pool)
-        self.followers: list[Follower] = []
+        self.matcher = CallMatcher(self.pool, self.trust)
+        self.launcher = GuessLauncher(self.pool)
+        self.followers: list[EngineFollower] = []
 
     def commands(self) -> Iterator[Command]:
         """Events may be reported while iterating; their commands follow."""

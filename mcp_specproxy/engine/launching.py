@@ -3,17 +3,17 @@
 from collections.abc import Callable
 
 from mcp_specproxy.engine.freshness import Doubt, is_covered
-from mcp_specproxy.engine.pool import Pool
+from mcp_specproxy.engine.pool import SpeculationPool
 from mcp_specproxy.engine.records import Miss
 from mcp_specproxy.engine.scheduler import Awaited, Bid
 from mcp_specproxy.engine.states import Launch, Speculation
 from mcp_specproxy.policy.decision import AllowedGuess
 
 
-class Launcher:
+class GuessLauncher:
     """Launches one conversation's guesses, the one with the most to gain first."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: SpeculationPool) -> None:
         self._pool = pool
         self.awaited: dict[str, Awaited] = {}
         """By key, the guesses whose results somebody is already waiting for."""

@@ -31,7 +31,8 @@ class Load:
         self._pressure = 0.0
         self._rest = FIRST_REST_S
         self._changed_at = -math.inf
-        self._debt = self._debt_at = 0.0
+        self._debt = 0.0
+        self._debt_at = 0.0
         self._allowance = LEAST_ALLOWANCE_S
 
     def saved(self, now: float, seconds: float) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mcp_specproxy.engine.freshness import can_go_stale
 from mcp_specproxy.engine.pauses import Pause
-from mcp_specproxy.engine.pool import Pool
+from mcp_specproxy.engine.pool import SpeculationPool
 from mcp_specproxy.engine.records import Loss, Miss
 from mcp_specproxy.engine.states import Match, RealCall, Speculation
 from mcp_specproxy.engine.trust import Trust
@@ -33,10 +33,10 @@ class NearSearch:
         return best
 
 
-class Matcher:
+class CallMatcher:
     """Matches real calls with speculations: by key, and then by each of the call's near rules."""
 
-    def __init__(self, pool: Pool, trust: Trust) -> None:
+    def __init__(self, pool: SpeculationPool, trust: Trust) -> None:
         self._pool = pool
         self._trust = trust
 

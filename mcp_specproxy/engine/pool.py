@@ -19,7 +19,7 @@ OVERRUN_S = 120.0
 OVERRUN_TIMES = 5
 
 
-class Pool:
+class SpeculationPool:
     """The state that the engine's parts share."""
 
     def __init__(self, policy: Policy, record: TrackRecord, *, shadow: bool) -> None:

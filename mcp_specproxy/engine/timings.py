@@ -114,7 +114,8 @@ class Contention:
                 flight.among_others += not other.real
                 other.among_others += not real
             elif not (real and other.real):
-                flight.crowded = other.crowded = True
+                flight.crowded = True
+                other.crowded = True
 
     def abandoned(self, now: float, token: Hashable) -> None:
         """A cancelled call gives no timing, and many servers go on working on it."""

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from mcp_specproxy.calls import JsonObject, Reply
-from mcp_specproxy.engine.pool import Pool
+from mcp_specproxy.engine.pool import SpeculationPool
 from mcp_specproxy.engine.states import Compare, Match, RealCall, Speculation
 from mcp_specproxy.policy.decision import Decision
 from mcp_specproxy.policy.probation import same_answer
@@ -14,7 +14,7 @@ NEEDS_INPUT = "it asks the client for input, or answers with a task"
 class Trust:
     """Puts one conversation's speculations through probation, and stops guessing tools that fail it."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: SpeculationPool) -> None:
         self._pool = pool
 
     def on_trial(self, match: Match, call: Decision) -> Decision:

@@ -12,7 +12,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from mcp_specproxy.barriers.domains import FileDomains
-from mcp_specproxy.barriers.replicas import Link, SharedDomains, open_link
+from mcp_specproxy.barriers.replicas import RosterLink, SharedDomains, open_link
 from mcp_specproxy.barriers.roster import Replica
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.core.directory import Directory
@@ -33,7 +33,12 @@ class Hub:
     """Connects a replica's sessions to their tenants' servers."""
 
     def __init__(
-        self, services: Services, tasks: TaskGroup, background: TaskGroup, replica: str, link: Link | None
+        self,
+        services: Services,
+        tasks: TaskGroup,
+        background: TaskGroup,
+        replica: str,
+        link: RosterLink | None,
     ) -> None:
         """At exit `tasks` are waited for, and those in `background` are cancelled."""
         self.replica = replica

@@ -85,7 +85,7 @@ class Policy:
             compiled("")
         if self._reads_sql:
             import specproxy_canonicalizers.sql.reads  # noqa: F401
-        return [allowed for guess in guesses if (allowed := self._allow(guess))]
+        return [allowed for allowed in map(self._allow, guesses) if allowed]
 
     @cached_property
     def _reads_sql(self) -> bool:

@@ -193,7 +193,8 @@ class _UpstreamCall(Execution):
                 tasks.cancel_scope.cancel()
         reply = reply_of(await self._request.reply())
         self._held.close()
-        if reply.result and not reply.is_final and (task := task_of(reply.result)):
+        task = task_of(reply.result) if reply.result and not reply.is_final else None
+        if task:
             self._unwanted_task = task["taskId"]
         discard = self._allowed.decision.discard
         if discard and reply.result and _any_begins(discard, [result_text(reply.result)]):

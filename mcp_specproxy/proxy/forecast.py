@@ -6,7 +6,7 @@ from mcp_specproxy.calls import Call, JsonObject
 from mcp_specproxy.core.core import Core
 from mcp_specproxy.core.services import now
 from mcp_specproxy.engine.freshness import can_go_stale
-from mcp_specproxy.engine.pool import Pool
+from mcp_specproxy.engine.pool import SpeculationPool
 from mcp_specproxy.engine.states import RealCall, Speculation
 from mcp_specproxy.policy.decision import AllowedGuess
 
@@ -55,7 +55,7 @@ def forecast(core: Core) -> JsonObject:
     }
 
 
-def _running(pool: Pool, at: float, real: RealCall, request_id: str | int | None) -> JsonObject:
+def _running(pool: SpeculationPool, at: float, real: RealCall, request_id: str | int | None) -> JsonObject:
     started = real.speculation.started if real.speculation and real.miss is None else real.started
     timings = pool.record.timings
     subject = real.decision.subject
@@ -68,7 +68,7 @@ def _running(pool: Pool, at: float, real: RealCall, request_id: str | int | None
     }
 
 
-def _next(pool: Pool, at: float, allowed: AllowedGuess) -> JsonObject:
+def _next(pool: SpeculationPool, at: float, allowed: AllowedGuess) -> JsonObject:
     expected = pool.record.timings.measured(allowed.decision.subject)
     wait = expected
     speculation = pool.unclaimed.get(allowed.decision.key)
@@ -86,7 +86,7 @@ def _next(pool: Pool, at: float, allowed: AllowedGuess) -> JsonObject:
     }
 
 
-def _would_be_served(pool: Pool, at: float, speculation: Speculation) -> bool:
+def _would_be_served(pool: SpeculationPool, at: float, speculation: Speculation) -> bool:
     decision = speculation.decision
     if can_go_stale(speculation) and pool.freshness.doubt_about_moment(at):
         return False

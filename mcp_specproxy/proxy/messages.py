@@ -137,7 +137,8 @@ class MessageHandler:
 
     def _sender(self, request: Message) -> Identity:
         """Whose call or list this is. The proxy's own requests for the list go out under the same name."""
-        if self._handshake.saw_sender(sender := self._identify(request)):
+        sender = self._identify(request)
+        if self._handshake.saw_sender(sender):
             self._tools.facts_changed()
         if self._unwatched_session and self._handshake.client_name == CLAUDE_CODE:
             with survive("watching the client"):

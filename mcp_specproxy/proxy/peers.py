@@ -82,8 +82,7 @@ class Peers:
 
     def _meeting_place(self) -> str:
         """Under the temporary folder, because a socket's path may have only about a hundred bytes."""
-        if sys.platform == "win32":
-            raise NotImplementedError
+        assert sys.platform != "win32"
         digest = hashlib.sha256(os.fsencode(f"{self._state} {client_pid()} {os.getuid()}")).hexdigest()[:16]
         base = tempfile.gettempdir()
         folder = os.path.join(base if len(base) < 64 else "/tmp", f"specproxy-{digest}")
@@ -126,14 +125,17 @@ class Peers:
                 self.servers.add(server)
                 # Greet a newcomer, so that it knows of this server too.
                 self._news.set()
-                self._siblings += server == self._server
-                if server == self._server and (venue := self._directory.local_venues.get(server)):
-                    venue.withdraw_invitations()
+                is_sibling = server == self._server
+                if is_sibling:
+                    self._siblings += 1
+                    if venue := self._directory.local_venues.get(server):
+                        venue.withdraw_invitations()
                 try:
                     while True:
                         self._heard(server, *_decode(await lines.receive_until(b"\n", MAX_LINE_BYTES)))
                 finally:
-                    self._siblings -= server == self._server
+                    if is_sibling:
+                        self._siblings -= 1
 
     def _heard(self, server: str, identity: Identity, context: Context) -> None:
         # Without a name, nothing says which of the siblings it is meant for.

@@ -57,10 +57,11 @@ class Relocated:
             return [self._inward(part) for part in value]
         if not isinstance(value, str):
             return value
-        if value.startswith("file://") and (moved := self._relocation.inward(unquote(value))) != unquote(
-            value
-        ):
-            return quote(moved, safe=":/")
+        if value.startswith("file://"):
+            address = unquote(value)
+            moved = self._relocation.inward(address)
+            if moved != address:
+                return quote(moved, safe=":/")
         return self._relocation.inward(value)
 
 
@@ -99,15 +100,17 @@ class ServerRunner:
         instance = self._instance
         if not instance or instance.origin != self._origin(run) or instance.settled.is_set():
             self.reset()
-            self._instance = instance = self._start(run)
+            instance = self._start(run)
+            self._instance = instance
         await instance.settled.wait()
         if instance.upstream is None and instance is self._instance:
             raise Unavailable(f"the server does not start in the sandbox: {instance.problem}")
 
     async def call(self, run: Run, call: Call, meta: JsonObject) -> Reply:
         instance = self._instance
-        if not instance or not (upstream := instance.upstream):
+        if not instance or not instance.upstream:
             raise RunRefused("the second instance has ended")
+        upstream = instance.upstream
         await self._worker.do(run.note_state, instance.process)
         params = {"name": call.tool, "arguments": call.arguments}
         request = upstream.ask("tools/call", params, meta, progress=True)
@@ -200,7 +203,8 @@ class ServerRunner:
 
 
 def _spawn(run: Run) -> tuple[Process, Lines]:
-    (stdin, to_server), (from_server, stdout) = os.pipe(), os.pipe()
+    stdin, to_server = os.pipe()
+    from_server, stdout = os.pipe()
     lines = Lines(from_server, to_server).start()
     # Its log would pass for the real server's.
     with open(stdin), open(stdout, "wb"), open(os.devnull, "wb") as log:

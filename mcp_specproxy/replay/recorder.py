@@ -51,7 +51,8 @@ class Recorder(Observer):
         self._idle_since: float | None = None
         self._last_start = float("-inf")
         self._sees_agent = False
-        self._turn = self._held_chars = 0
+        self._turn = 0
+        self._held_chars = 0
         try:
             open(self._path, "ab", opener=private_opener).close()
         except OSError as error:

@@ -28,7 +28,7 @@ _UNRECORDED: JsonObject = {"content": []}
 _UNKNOWN_TOOLS: JsonObject = {"content": [{"type": "text", "text": "." * int(PRIOR_CHARS)}]}
 
 
-class Upstream(Protocol):
+class SimulatedServer(Protocol):
     """What speculations are sent to in a replay."""
 
     def answer(self, call: Call) -> tuple[JsonObject | None, float]:
@@ -43,8 +43,8 @@ class StandIns:
         self._results: dict[str, deque[JsonObject]] = defaultdict(lambda: deque(maxlen=STAND_INS))
 
     def note(self, turns: Sequence[Turn]) -> None:
-        for event in (event for turn in turns if isinstance(turn, Batch) for event in turn.calls):
-            if event.result and not event.result.get("isError"):
+        for event in _events(turns):
+            if isinstance(event, CallEvent) and event.result and not event.result.get("isError"):
                 self._results[event.tool].append(event.result)
 
     def typical(self, tool: str) -> JsonObject:
@@ -65,7 +65,7 @@ class RecordedUpstream:
         """How many have been played so far."""
         durations = defaultdict(list)
         barriers = 0
-        for event in (e for turn in turns for e in (turn.calls if isinstance(turn, Batch) else [turn])):
+        for event in _events(turns):
             if isinstance(event, ActionEvent):
                 barriers += event.writes
             elif isinstance(event, CallEvent):
@@ -82,6 +82,14 @@ class RecordedUpstream:
             stand_in = self._stand_ins.typical(call.tool) if self._stand_ins else _UNRECORDED
             return stand_in, self._usual.get(call.tool, PRIOR_DURATION_S)
         return event.result, duration(event)
+
+
+def _events(turns: Sequence[Turn]) -> Iterator[UserEvent | ActionEvent | CallEvent]:
+    for turn in turns:
+        if isinstance(turn, Batch):
+            yield from turn.calls
+        else:
+            yield turn
 
 
 def task_time(turns: Sequence[Turn]) -> float:
@@ -115,7 +123,7 @@ def perfect_savings(subject: Subject, turns: Sequence[Turn]) -> Iterator[tuple[s
 class VirtualDriver:
     """Carries out the engine's commands on a virtual clock, as the core does on the real one."""
 
-    def __init__(self, engine: Engine, upstream: Upstream, tally: Tally, now: float) -> None:
+    def __init__(self, engine: Engine, upstream: SimulatedServer, tally: Tally, now: float) -> None:
         self.engine = engine
         self.now = now
         self.verdicts: list[Verdict] = []

@@ -176,7 +176,9 @@ class _TranscriptBuilder:
             use.asked |= not use.journaled and use.ended - use.at > longest
         if use.is_timed:
             started = min(use.ended, max(use.at, started))
-            use.at, use.prompted_s, use.asked = started, started - use.at, False
+            use.prompted_s = started - use.at
+            use.at = started
+            use.asked = False
 
 
 def _answer(row: JsonObject, block: JsonObject) -> JsonObject | None:

@@ -97,7 +97,8 @@ def _correct_start_times(uses: Sequence[ToolUse]) -> None:
     A transcript stamps a use when the model wrote it. But a read waits for earlier writes, and a write for
     all earlier uses.
     """
-    any_ended = write_ended = 0.0
+    any_ended = 0.0
+    write_ended = 0.0
     for use in uses:
         earliest = any_ended if _runs_alone(use) else write_ended
         # One that ended sooner than that did not wait.
@@ -124,7 +125,9 @@ def _subtract_permission_waits(uses: Sequence[ToolUse]) -> None:
     for use, kind in zip(uses, kinds, strict=True):
         if use.asked:
             started = max(use.at, use.ended - medians.get(kind, 0.0))
-            use.at, use.prompted_s, use.asked = started, started - use.at, kind not in medians
+            use.prompted_s = started - use.at
+            use.at = started
+            use.asked = kind not in medians
 
 
 def _kind(use: ToolUse) -> Hashable:

@@ -31,6 +31,9 @@ class Scripted:
     def predict(self):
         return self._guesses if len(self.seen) == 1 else []
 
+    def consider(self, standing, effort):
+        pass
+
     def ask(self):
         return (Prediction(self._guesses, input_tokens=10), self._latency) if len(self.seen) == 1 else None
 
