@@ -59,17 +59,13 @@ def _parse_json(text: str) -> Any:
         return None
 
 
-def _json_key(call: Call) -> str:
-    return json.dumps([call.tool, call.arguments], sort_keys=True)
-
-
 class RulePredictor:
     """Makes guesses by the `rules` of the config and the profile."""
 
     name = "rules"
 
     def __init__(
-        self, server: str, rules: Callable[[], Sequence[HandRule]], key: Callable[[Call], str] = _json_key
+        self, server: str, rules: Callable[[], Sequence[HandRule]], key: Callable[[Call], str]
     ) -> None:
         self._server = server
         self._rules = rules
@@ -84,13 +80,7 @@ class RulePredictor:
         if isinstance(context, UserPrompt):
             self._prompt = context.text[:MAX_PROMPT_CHARS].lower()
         elif isinstance(context, CallStarted) and context.call.server == self._server:
-            self._recent_calls.append(key := self._key(context.call))
-            self._unguessed_calls += self._guesses.pop(key, None) is None
-            self._guesses = {
-                key: (at, guess)
-                for key, (at, guess) in self._guesses.items()
-                if not context.writes and self._unguessed_calls - at < MAX_UNGUESSED_CALLS
-            }
+            self._drop_outdated(context)
         elif isinstance(context, CallEnded) and context.succeeded and context.result:
             for rule in self._rules():
                 if fnmatchcase(self._tool_name(context.call), rule.after):
@@ -108,6 +98,20 @@ class RulePredictor:
     def finish(self) -> None:
         self._guesses.clear()
 
+    def _drop_outdated(self, started: CallStarted) -> None:
+        """Drop the guess that a real call fulfils, those that are too old, and at a write all."""
+        key = self._key(started.call)
+        self._recent_calls.append(key)
+        if key in self._guesses:
+            del self._guesses[key]
+        else:
+            self._unguessed_calls += 1
+        if started.writes:
+            self._guesses.clear()
+        for other, (made_at, _) in list(self._guesses.items()):
+            if self._unguessed_calls - made_at >= MAX_UNGUESSED_CALLS:
+                del self._guesses[other]
+
     def _tool_name(self, call: Call) -> str:
         return call.tool if call.server == self._server else f"{call.server}/{call.tool}"
 
@@ -120,9 +124,8 @@ class RulePredictor:
         if not isinstance(items, list):
             return
         calls = {}
-        for item in sorted(items[:MAX_MATCHES], key=lambda item: not self._is_in_prompt(item))[
-            :MAX_ITEMS_TRIED
-        ]:
+        named_first = sorted(items[:MAX_MATCHES], key=lambda item: not self._is_in_prompt(item))
+        for item in named_first[:MAX_ITEMS_TRIED]:
             taken = {name: _evaluate(path, {**variables, "item": item}) for name, path in rule.take.items()}
             if None not in taken.values():
                 guessed = Call(self._server, rule.call, rule.arguments | taken)

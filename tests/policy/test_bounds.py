@@ -52,7 +52,7 @@ def test_a_result_whose_failure_pattern_takes_too_long_is_not_served():
 
 def test_a_rule_whose_pattern_takes_too_long_guesses_nothing():
     rule = HandRule(after="get", call="get", each=f"matches(text, '{BACKTRACKS}')", take={"n": "item"})
-    predictor = RulePredictor("s", lambda: [rule])
+    predictor = RulePredictor("s", lambda: [rule], key=repr)
     predictor.observe(CallEnded(0, 1, Call("s", "get", {}), result(BAIT)))
     assert predictor.predict() == []
 

@@ -12,7 +12,7 @@ READ_LISTED = {
 
 
 def predictor_of(**changes):
-    return RulePredictor("s", lambda: [HandRule(**{**READ_LISTED, "limit": 2, **changes})])
+    return RulePredictor("s", lambda: [HandRule(**{**READ_LISTED, "limit": 2, **changes})], key=repr)
 
 
 def call(predictor, tool, writes=False, **arguments):

@@ -3,7 +3,9 @@
 import heapq
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from mcp_specproxy.predict.patterns.candidates import (
     ABSENT,
@@ -26,6 +28,9 @@ LEAST_ROOM = 4
 # A rare parameter is left out unsearched if its values together would come to only a few times the floor.
 RARE_SHARE = 0.25
 RARE_FLOORS = 3
+# Learning skips what would barely move a weight.
+NEGLIGIBLE_PROBABILITY = 1e-3
+MIN_GRADIENT = 0.02
 # For the four tables: any parameter, any with this name, this tool's, and that in this situation.
 PRIOR_PRECISIONS = (10.0, 14.0, 6.0, 14.0)
 
@@ -81,15 +86,15 @@ class ScoredCandidates:
                 joint[text] += sorted(features)
         for text in self._in_one_record(bound):
             joint[text].append("in one record with all")
-        odds = self._odds | {
-            text: self._odds[text] * math.exp(max(-MAX_SCORE, min(self._scorer.score(f), MAX_SCORE)))
-            for text, f in joint.items()
-        }
+        odds = dict(self._odds)
+        for text, features_of_text in joint.items():
+            score = self._scorer.score(features_of_text)
+            odds[text] *= math.exp(max(-MAX_SCORE, min(score, MAX_SCORE)))
         total = sum(odds.values())
         return {text: odd / total for text, odd in odds.items()}, joint
 
     def _in_one_record(self, bound: Binding) -> set[str]:
-        """The values under this parameter's name in records that hold the last two arguments likewise."""
+        """The candidates that share a record with the last two arguments, each under its own name."""
         given = {c.parameter.name: c.text for c in bound if c.text not in (ABSENT, UNKNOWN)}
         if len(given) < 2:
             return set()
@@ -102,50 +107,54 @@ class ScoredCandidates:
 
     def _joint_features(self, choice: Choice) -> dict[str, set[str]]:
         """By candidate, the features that relate it to one earlier choice, such as sharing a record."""
+        key = choice.parameter.name, choice.text
+        if key not in self._joint_cache:
+            joint: dict[str, set[str]] = defaultdict(set)
+            for text, feature in chain(self._relations_by_value(choice), self._relations_by_place(choice)):
+                if text in self.candidates:
+                    joint[text].add(feature)
+            self._joint_cache[key] = joint
+        return self._joint_cache[key]
+
+    def _relations_by_value(self, choice: Choice) -> Iterator[tuple[str, str]]:
+        """Yield values, each with a feature that relates it to the value of an earlier choice."""
+        name = self.parameter.name
         other = choice.parameter.name
-        if (other, choice.text) in self._joint_cache:
-            return self._joint_cache[other, choice.text]
-        joint: dict[str, set[str]] = defaultdict(set)
         if not choice.parameter.required:
-            joint[ABSENT].add(f"absent {'like' if choice.text == ABSENT else 'unlike'} {other}")
+            yield ABSENT, f"absent {'like' if choice.text == ABSENT else 'unlike'} {other}"
         if choice.text != ABSENT:
-            joint[choice.text].add("equals another")
-        for column, text in choice.candidate.occurrences:
-            record = column.values[text]
-            own = column.path.rpartition(".")[2].rpartition(" ")[2]
-            for key, sibling in record.fields.items():
-                if sibling in self.candidates and sibling != text:
-                    fitting = name_words(key)[-1:] == self.parameter.words[-1:]
-                    joint[sibling] |= {
-                        f"{column.kind} sibling {fitting}",
-                        f"{column.kind} {key} beside {own} as {other}",
-                    }
-            if column.kind == "prompt":
-                for option in self._constants:
-                    if record.type_words.intersection(name_words(option)):
-                        joint[option].add("written beside it")
-            else:
-                given = column.arguments.get(self.parameter.name, ABSENT)
-                joint[given].add(f"{column.kind} of a call with it {given == ABSENT}")
-        previous = self._history.latest.get(self.parameter.tool)
-        if previous and choice.text == previous.arguments.get(self.parameter.name):
-            joint[previous.arguments.get(other, ABSENT)].add("swapped")
-        if previous:
+            yield choice.text, "equals another"
+        if previous := self._history.latest.get(self.parameter.tool):
+            if choice.text == previous.arguments.get(name):
+                yield previous.arguments.get(other, ABSENT), "swapped"
             is_kept = choice.text == previous.arguments.get(other, ABSENT)
-            joint[previous.arguments.get(self.parameter.name, ABSENT)].add(
-                f"as before, {other} too {is_kept}"
-            )
-        for fields in self._history.records.get(self.parameter.name, ()):
+            yield previous.arguments.get(name, ABSENT), f"as before, {other} too {is_kept}"
+        for fields in self._history.records.get(name, ()):
             if fields.get(other) == choice.text:
-                joint[fields[self.parameter.name]].add("in one record")
+                yield fields[name], "in one record"
         for text, candidate in self.candidates.items():
             for column, _ in candidate.occurrences:
                 if column.kind == "result" and other in column.arguments:
-                    joint[text].add(f"found with the same {column.arguments[other] == choice.text}")
+                    yield text, f"found with the same {column.arguments[other] == choice.text}"
                     break
-        found = {text: features for text, features in joint.items() if text in self.candidates}
-        self._joint_cache[other, choice.text] = found
-        return found
+
+    def _relations_by_place(self, choice: Choice) -> Iterator[tuple[str, str]]:
+        """Yield values, each with a feature that says how it stood beside an earlier choice's value."""
+        for column, text in choice.candidate.occurrences:
+            record = column.values[text]
+            own_key = column.path.rpartition(".")[2].rpartition(" ")[2]
+            for key, sibling in record.fields.items():
+                if sibling in self.candidates and sibling != text:
+                    is_fitting = name_words(key)[-1:] == self.parameter.words[-1:]
+                    yield sibling, f"{column.kind} sibling {is_fitting}"
+                    yield sibling, f"{column.kind} {key} beside {own_key} as {choice.parameter.name}"
+            if column.kind == "prompt":
+                for constant in self._constants:
+                    if record.type_words.intersection(name_words(constant)):
+                        yield constant, "written beside it"
+            else:
+                given = column.arguments.get(self.parameter.name, ABSENT)
+                yield given, f"{column.kind} of a call with it {given == ABSENT}"
 
 
 class ArgumentModel:
@@ -182,11 +191,13 @@ class ArgumentModel:
         beam: list[tuple[float, Binding]] = [(1.0, ())]
         for parameter in self._parameters(tool):
             share = 1 if parameter.required else self._given_share(parameter)
-            if share < RARE_SHARE and beam[0][0] * share < RARE_FLOORS * floor:
+            best_so_far = beam[0][0]
+            if share < RARE_SHARE and best_so_far * share < RARE_FLOORS * floor:
                 beam = [(so_far * (1 - share), bound) for so_far, bound in beam]
                 continue
             # Only so many values can pass the floor, so a long shot gets a short search.
-            scored = self._score(parameter, min(MAX_CANDIDATES, int(beam[0][0] * share / floor) + LEAST_ROOM))
+            room = int(best_so_far * share / floor) + LEAST_ROOM
+            scored = self._score(parameter, min(MAX_CANDIDATES, room))
             grown = []
             for so_far, bound in beam:
                 probabilities, joint = scored.rank(bound)
@@ -209,18 +220,34 @@ class ArgumentModel:
             text = texts.get(parameter.name, ABSENT)
             chosen = text if text in scored.candidates else UNKNOWN
             probabilities, joint = scored.rank(bound)
-            rest = 1 - probabilities[chosen]
-            if rest > 1e-3:
-                gradient: dict[str, float] = defaultdict(float)
-                for other, p in probabilities.items():
-                    amount = 1 if other == chosen else -p / rest
-                    if abs(amount) > 1e-3:
-                        for feature in scored.candidates[other].features + joint[other]:
-                            gradient[feature] += amount
-                log_odds = math.log(max(probabilities[chosen], 1e-9) / rest)
-                self._knowledge.weights.update(
-                    scored.tables, {f: x for f, x in gradient.items() if abs(x) > 0.02}, log_odds
-                )
-            bound += (
-                Choice(parameter, text, scored.candidates[chosen], probabilities[chosen], 1, joint[chosen]),
+            self._reinforce(scored, chosen, probabilities, joint)
+            choice = Choice(
+                parameter,
+                text,
+                scored.candidates[chosen],
+                probability=probabilities[chosen],
+                ratio_to_best=1,
+                joint_features=joint[chosen],
             )
+            bound = (*bound, choice)
+
+    def _reinforce(
+        self,
+        scored: ScoredCandidates,
+        chosen: str,
+        probabilities: dict[str, float],
+        joint: dict[str, list[str]],
+    ) -> None:
+        """Raise the odds of the chosen candidate against the others."""
+        rest = 1 - probabilities[chosen]
+        if rest <= NEGLIGIBLE_PROBABILITY:
+            return
+        gradient: dict[str, float] = defaultdict(float)
+        for text, probability in probabilities.items():
+            amount = 1 if text == chosen else -probability / rest
+            if abs(amount) > NEGLIGIBLE_PROBABILITY:
+                for feature in scored.candidates[text].features + joint[text]:
+                    gradient[feature] += amount
+        notable = {feature: amount for feature, amount in gradient.items() if abs(amount) > MIN_GRADIENT}
+        log_odds = math.log(max(probabilities[chosen], 1e-9) / rest)
+        self._knowledge.weights.update(scored.tables, notable, log_odds)

@@ -54,6 +54,10 @@ class _RawGuess:
     """The probability of these arguments, if it does."""
     p_best_arguments: float
 
+    @property
+    def p_next(self) -> float:
+        return self.p_tool * self.p_arguments
+
 
 @dataclass(frozen=True, slots=True)
 class CalibratedGuess:
@@ -74,26 +78,36 @@ def likely_guesses(
     tools: Mapping[str, GuessableTool], evidence: Evidence, knowledge: Knowledge, scores: SessionScores
 ) -> list[CalibratedGuess]:
     """The likeliest next calls that fit their tools' schemas."""
-    by_tool = NextToolModel(tools, evidence, knowledge).probabilities()
-    arguments = ArgumentModel(evidence, knowledge)
-    raw_guesses = []
-    for name in heapq.nlargest(MAX_TOOLS_TRIED, by_tool, key=by_tool.__getitem__):
-        if by_tool[name] >= MIN_TOOL_PROBABILITY:
-            beam = arguments.best(tools[name], MIN_NEXT_PROBABILITY / by_tool[name])
-            raw_guesses += [
-                _RawGuess(tools[name], binding, by_tool[name], p, beam[0][0]) for p, binding in beam
-            ]
-    likeliest = heapq.nlargest(MAX_GUESSES, raw_guesses, key=lambda raw: raw.p_tool * raw.p_arguments)
     history = evidence.history
-    guesses = []
+    likeliest = _likeliest_next_calls(tools, evidence, knowledge)
     shared = {name: tool_traits(name, history, knowledge) for name in {raw.tool.name for raw in likeliest}}
     ranks: Counter[str] = Counter()
+    guesses = []
     for raw in likeliest:
-        if raw.tool.accepts(values := _values(raw.binding, knowledge)):
+        arguments = _values(raw.binding, knowledge)
+        if raw.tool.accepts(arguments):
             traits = shared[raw.tool.name] | {"rank in its tool": math.log1p(ranks[raw.tool.name])}
             ranks[raw.tool.name] += 1
-            guesses.append(_calibrate(raw, values, traits, history, knowledge, scores))
+            guesses.append(_calibrate(raw, arguments, traits, history, knowledge, scores))
     return guesses
+
+
+def _likeliest_next_calls(
+    tools: Mapping[str, GuessableTool], evidence: Evidence, knowledge: Knowledge
+) -> list[_RawGuess]:
+    """Combine the likeliest tools with their likeliest arguments, best first."""
+    by_tool = NextToolModel(tools, evidence, knowledge).probabilities()
+    arguments = ArgumentModel(evidence, knowledge)
+    guesses = []
+    for name in heapq.nlargest(MAX_TOOLS_TRIED, by_tool, key=by_tool.__getitem__):
+        p_tool = by_tool[name]
+        if p_tool >= MIN_TOOL_PROBABILITY:
+            beam = arguments.best(tools[name], MIN_NEXT_PROBABILITY / p_tool)
+            guesses += [
+                _RawGuess(tools[name], binding, p_tool, p_arguments=p, p_best_arguments=beam[0][0])
+                for p, binding in beam
+            ]
+    return heapq.nlargest(MAX_GUESSES, guesses, key=lambda raw: raw.p_next)
 
 
 def _calibrate(
@@ -104,41 +118,58 @@ def _calibrate(
     knowledge: Knowledge,
     scores: SessionScores,
 ) -> CalibratedGuess:
+    """Give a guess its probability of coming true within the horizon. `traits` is added to."""
     tool = raw.tool
-    binding = raw.binding
     key = tool.key(arguments)
-    made = history.called_at.get(key)
-    repeat = "new" if made is None else "made before a write" if made <= history.last_write else "made"
-    uncertain = [
-        c for c in binding if c.candidate.occurrences and (c.probability < CERTAIN or len(binding) == 1)
-    ]
-    details = [
-        feature for choice in uncertain for feature in choice.candidate.features + choice.joint_features
-    ]
-    features = dict.fromkeys([*details, *context_features(history)[1:]], DETAIL_AMOUNT) | {
+    made_at = history.called_at.get(key)
+    if made_at is None:
+        repeat = "new"
+    elif made_at <= history.last_write:
+        repeat = "made before a write"
+    else:
+        repeat = "made"
+
+    kinds = f"{tool.name} {source_of(raw.binding)} {repeat}", str(share_bucket(raw.p_next))
+    traits |= argument_traits(raw.binding)
+    traits |= call_traits(tool.name, key, history, knowledge)
+    traits |= scores.traits(kinds)
+    traits |= {
+        repeat: 1,
+        "sureness": -math.log(1.02 - raw.p_next),
+        "best argument odds": math.log(raw.p_best_arguments),
+    }
+
+    features = _call_features(raw, repeat, history)
+    if made_at is not None:
+        features[f"{repeat} ago {count_bucket(history.clock - made_at)}"] = 1
+    features["fitted"] = knowledge.weights.fitted_score(traits)
+    return CalibratedGuess(
+        tool=tool.name,
+        arguments=arguments,
+        key=key,
+        features=features,
+        probability=sigmoid(knowledge.weights.scorer(call_tables(tool.name)).dot(features)),
+        is_grounded=all(_is_grounded(choice, arguments, tool, history) for choice in raw.binding),
+        traits=traits,
+        kinds=kinds,
+    )
+
+
+def _call_features(raw: _RawGuess, repeat: str, history: History) -> dict[str, float]:
+    """The features of a whole call: its uncertain arguments', the moment's, and the two models' odds."""
+    details = []
+    for choice in raw.binding:
+        is_uncertain = choice.probability < CERTAIN or len(raw.binding) == 1
+        if is_uncertain and choice.candidate.occurrences:
+            details += choice.candidate.features + choice.joint_features
+    return dict.fromkeys([*details, *context_features(history)[1:]], DETAIL_AMOUNT) | {
         "base": 1,
         repeat: 2,
         "tool odds": math.log(raw.p_tool) / 2,
         "argument odds": math.log(raw.p_arguments + SMOOTHING * raw.p_best_arguments) / 2,
-        "lead": sum(math.log(choice.ratio_to_best) for choice in binding) / 2,
-        f"next {share_bucket(raw.p_tool * raw.p_arguments)}": 1,
+        "lead": sum(math.log(choice.ratio_to_best) for choice in raw.binding) / 2,
+        f"next {share_bucket(raw.p_next)}": 1,
     }
-    if made is not None:
-        features[f"{repeat} ago {count_bucket(history.clock - made)}"] = 1
-    is_grounded = all(_is_grounded(choice, arguments, tool, history) for choice in binding)
-    p_next = raw.p_tool * raw.p_arguments
-    kinds = f"{tool.name} {source_of(binding)} {repeat}", str(share_bucket(p_next))
-    traits |= (
-        argument_traits(binding) | call_traits(tool.name, key, history, knowledge) | scores.traits(kinds)
-    )
-    traits |= {
-        repeat: 1,
-        "sureness": -math.log(1.02 - p_next),
-        "best argument odds": math.log(raw.p_best_arguments),
-    }
-    features["fitted"] = knowledge.weights.fitted_score(traits)
-    probability = sigmoid(knowledge.weights.scorer(call_tables(tool.name)).dot(features))
-    return CalibratedGuess(tool.name, arguments, key, features, probability, is_grounded, traits, kinds)
 
 
 def _is_grounded(choice: Choice, arguments: JsonObject, tool: GuessableTool, history: History) -> bool:
@@ -158,14 +189,18 @@ def _is_grounded(choice: Choice, arguments: JsonObject, tool: GuessableTool, his
 
 
 def _values(binding: Binding, knowledge: Knowledge) -> JsonObject:
+    """A binding's texts as the arguments of a call."""
     values = {}
     for choice in binding:
+        if choice.text == ABSENT:
+            continue
         types = knowledge.counted(f"types {choice.parameter.full_name}")
         prefer_json = types.get("json", 0) > types.get("text", 0)
-        if choice.text != ABSENT and (value := choice.parameter.parse(choice.text, prefer_json)):
+        if value := choice.parameter.parse(choice.text, prefer_json):
             values[choice.parameter.name] = value[0]
     return values
 
 
 def call_tables(tool: str) -> Tables:
+    """The tables of weights that calibrate the guesses of a tool."""
     return list(zip(("call", f"call {tool}"), PRIOR_PRECISIONS, strict=True))

@@ -82,7 +82,10 @@ def _is_copied(sources: Mapping[str, float], path: str) -> bool:
 
 
 class CandidateSearch:
-    """Collects one parameter's candidates in `found`, keyed by their text; `room` of those seen."""
+    """Collects one parameter's candidates in `found`, keyed by their text.
+
+    `room` is the most that are taken from the session's columns. Constants and templates come on top.
+    """
 
     def __init__(self, parameter: Parameter, evidence: Evidence, knowledge: Knowledge, room: int) -> None:
         self._parameter = parameter
@@ -91,14 +94,18 @@ class CandidateSearch:
         self._history = evidence.history
         self._knowledge = knowledge
         self._origins: dict[str, str] = {}
+        last_call = self._history.latest.get(parameter.tool)
+        self._previous = last_call.arguments.get(parameter.name, ABSENT) if last_call else None
+        """The argument in the tool's last call; None if the tool has not been called."""
         self.found: dict[str, Candidate] = {}
         if self._is_stable():
             self._add_seen({f"argument {parameter.name}": 1})
         else:
             self._add_seen(_rank_sources(parameter, evidence, knowledge))
             self._add_constants()
-            self._add_templates(self._history.templates.get(parameter.full_name, ()))
-        self._finish()
+            self._add_templates()
+        self._add_value_features()
+        self._add_placeholders()
 
     def _is_stable(self) -> bool:
         """Whether the parameter has been given already, and usually stays the same through a session."""
@@ -107,6 +114,7 @@ class CandidateSearch:
         return steady and self._history.last_given(self._parameter.name) is not None
 
     def _add(self, text: str, *features: str) -> Candidate | None:
+        """Add features to a candidate, which may be new. None if the parameter cannot take this value."""
         if text not in self.found:
             if text == self._parameter.default or self._parameter.parse(text) is None:
                 return None
@@ -123,14 +131,14 @@ class CandidateSearch:
                 return
 
     def _add_seen(self, ranks: dict[str, float]) -> None:
+        """Add the values that the session has seen at these paths, more from those that rank higher."""
         counts = self._knowledge.counted(f"sources {self._parameter.full_name}")
         total = sum(counts.values()) + 1
         best = max(ranks.values(), default=0)
         for path, rank in ranks.items():
             source_feature = f"source share {share_bucket(counts.get(path, 0) / total)}"
-            for column, text in self._values_at(
-                path, math.ceil(SOURCE_SHARE * self._room * (rank / best) ** 0.5)
-            ):
+            limit = math.ceil(SOURCE_SHARE * self._room * (rank / best) ** 0.5)
+            for column, text in self._values_at(path, limit):
                 if text not in self.found and len(self.found) >= self._room:
                     continue
                 candidate = self._add(text)
@@ -173,39 +181,41 @@ class CandidateSearch:
         flags = ["true", "false"] if "boolean" in parameter.types else []
         for text in list(parameter.choices)[:MAX_CHOICES] or flags:
             self._add(text, "choice")
-        previous = self._history.latest.get(parameter.tool)
-        if previous and parameter.name in previous.arguments:
-            self._add(previous.arguments[parameter.name])
+        if self._previous is not None and self._previous != ABSENT:
+            self._add(self._previous)
 
-    def _add_templates(self, of_session: tuple[str, ...]) -> None:
+    def _add_templates(self) -> None:
         """Add known templates, filled from the paths that have filled them before."""
         full_name = self._parameter.full_name
-        stored = sorted(
-            self._knowledge.literals_for(f"templates {full_name}", self._history.user),
-            key=lambda t: -t.sessions,
-        )
-        known = [*of_session, *[t.text for t in stored if t.text][:MAX_TEMPLATES]]
-        fillers = self._knowledge.counted(f"fillers {full_name}")
-        for template in dict.fromkeys(known):
-            name = f"template {VALUE_MARK}{value_digest(template)}"
-            paths = [
-                key for key in sorted(fillers, key=fillers.__getitem__, reverse=True) if key.startswith(name)
-            ]
-            for key in paths[:2]:
-                for column, text in self._values_at(key.removeprefix(f"{name} "), MAX_FILLINGS):
-                    filled = fill_template(template, text)
-                    if filled not in self.found and (candidate := self._add(filled)):
-                        candidate.features += [
-                            *self._occurrence_features(column, text),
-                            *self._evidence.value_features(text)[1:],
-                            name,
-                            key,
-                            "template of the session" if template in of_session else "template",
-                        ]
-                        candidate.occurrences.append((column, text))
+        of_session = self._history.templates.get(full_name, ())
+        literals = self._knowledge.literals_for(f"templates {full_name}", self._history.user)
+        literals.sort(key=lambda literal: -literal.sessions)
+        stored = [literal.text for literal in literals if literal.text][:MAX_TEMPLATES]
+        for template in dict.fromkeys([*of_session, *stored]):
+            self._add_fillings(template, "template of the session" if template in of_session else "template")
 
-    def _finish(self) -> None:
-        """Give each candidate the features of its value, and add "none of these" and "left out"."""
+    def _add_fillings(self, template: str, kind_feature: str) -> None:
+        """Add a template filled with the values at the two paths that have filled it most often."""
+        name = f"template {VALUE_MARK}{value_digest(template)}"
+        counts = self._knowledge.counted(f"fillers {self._parameter.full_name}")
+        fillers = sorted((key for key in counts if key.startswith(name)), key=lambda key: -counts[key])
+        for filler in fillers[:2]:
+            for column, text in self._values_at(filler.removeprefix(f"{name} "), MAX_FILLINGS):
+                filled = fill_template(template, text)
+                if filled in self.found:
+                    continue
+                if candidate := self._add(filled):
+                    candidate.features += [
+                        *self._occurrence_features(column, text),
+                        *self._evidence.value_features(text)[1:],
+                        name,
+                        filler,
+                        kind_feature,
+                    ]
+                    candidate.occurrences.append((column, text))
+
+    def _add_value_features(self) -> None:
+        """Give each candidate the features of its value, wherever that was found."""
         parameter = self._parameter
         history = self._history
         forms = self._knowledge.counted(f"forms {parameter.full_name}")
@@ -213,8 +223,6 @@ class CandidateSearch:
         seen = sum(forms.values())
         sessions = sum(literal.sessions for literal in known.values())
         task_cue, step_cue = history.cues
-        previous = history.latest.get(parameter.tool)
-        before = previous.arguments.get(parameter.name, ABSENT) if previous else None
         for text, candidate in self.found.items():
             features = candidate.features
             features += self._evidence.value_features(text)
@@ -222,23 +230,34 @@ class CandidateSearch:
                 features.append(f"form share {share_bucket(forms.get(form_of(text), 0) / seen)}")
             if clock := history.uses.get(text, {}).get((parameter.tool, parameter.name)):
                 features.append("taken before a write" if clock < history.last_write else "taken")
-            if text == before:
+            if text == self._previous:
                 features.append("as before")
-            if literal := known.get(name := value_digest(text)):
-                features.append(
-                    f"literal {share_bucket(literal.sessions / (sessions + 1))} {bool(candidate.occurrences)}"
-                )
+            digest = value_digest(text)
+            if literal := known.get(digest):
+                share = share_bucket(literal.sessions / (sessions + 1))
+                features.append(f"literal {share} {bool(candidate.occurrences)}")
                 features.append(f"cues {task_cue in literal.cues} {step_cue in literal.cues}")
                 if literal.text is not None or literal.sessions > 1:
-                    features.append(f"is {VALUE_MARK}{name}")
+                    features.append(f"is {VALUE_MARK}{digest}")
             if not candidate.occurrences:
                 features.append("unseen")
             candidate.features = list(dict.fromkeys(features))
+
+    def _add_placeholders(self) -> None:
+        """Add the candidate "none of these", and for an optional parameter "left out"."""
+        parameter = self._parameter
         self.found[UNKNOWN] = Candidate(["unknown", f"unknown among {count_bucket(len(self.found))}"])
-        if not parameter.required:
-            given = self._knowledge.counted(f"given {parameter.tool}")
-            usual = given.get(parameter.name, 0) / (given.get(EVERY_CALL, 0) + 0.3)
-            habit = "first" if before is None else "again" if before == ABSENT else "for once"
-            self.found[ABSENT] = Candidate(["absent", f"absent {habit}", f"given {share_bucket(usual)}"])
-            if before is None and history.last_given(parameter.name) is not None:
-                self.found[ABSENT].features.append("absent though given lately")
+        if parameter.required:
+            return
+        if self._previous is None:
+            repetition = "absent first"
+        elif self._previous == ABSENT:
+            repetition = "absent again"
+        else:
+            repetition = "absent for once"
+        given = self._knowledge.counted(f"given {parameter.tool}")
+        usual = given.get(parameter.name, 0) / (given.get(EVERY_CALL, 0) + 0.3)
+        features = ["absent", repetition, f"given {share_bucket(usual)}"]
+        if self._previous is None and self._history.last_given(parameter.name) is not None:
+            features.append("absent though given lately")
+        self.found[ABSENT] = Candidate(features)

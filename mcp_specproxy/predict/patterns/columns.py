@@ -8,10 +8,11 @@ from itertools import islice
 from typing import Any, Literal
 from urllib.parse import urljoin
 
-from mcp_specproxy.calls import JsonObject
+from mcp_specproxy.calls import JsonObject, as_list, as_object
 from mcp_specproxy.predict.patterns import documents
 from mcp_specproxy.predict.patterns.documents import MAX_ITEMS
 from mcp_specproxy.predict.patterns.text import (
+    TextSpan,
     form_of,
     name_words,
     prompt_spans,
@@ -169,18 +170,19 @@ class ColumnReader:
 
     def read_result(self, result: JsonObject) -> None:
         """Add the columns of a `tools/call` result: its structured content, texts and resources."""
-        found = (
-            [documents.truncated_copy(result["structuredContent"])] if result.get("structuredContent") else []
-        )
-        blocks = result.get("content")
+        found = []
+        if result.get("structuredContent"):
+            found.append(documents.truncated_copy(result["structuredContent"]))
         room = documents.MAX_JSON_CHARS
-        for block in blocks[:MAX_ITEMS] if isinstance(blocks, list) else ():
-            body = block.get("resource", block) if isinstance(block, dict) else None
-            if isinstance(body, dict) and isinstance(text := body.get("text"), str):
+        for block in as_list(result.get("content"))[:MAX_ITEMS]:
+            block = as_object(block)
+            body = as_object(block.get("resource", block))
+            text = body.get("text")
+            if isinstance(text, str):
                 if room > 0:
                     found.append(self._parse_text(text[:room]))
                 room -= max(len(text), documents.MAX_TEXT_CHARS // 4)
-            elif isinstance(body, dict) and "uri" in body:
+            elif "uri" in body:
                 found.append({key: body[key] for key in ("uri", "name", "title") if key in body})
         for document in found:
             if isinstance(document, dict):
@@ -206,8 +208,9 @@ class ColumnReader:
                 items = []
                 keyed = _is_keyed_by_data(node)
                 for name, value in islice(node.items(), MAX_FIELDS):
-                    items.append((value, key, "*" if keyed else field_name(name)))
-                    if items[-1][2] == "*":
+                    inner_key = "*" if keyed else field_name(name)
+                    items.append((value, key, inner_key))
+                    if inner_key == "*":
                         self._add(
                             f"{key}.key", name, SourceRecord(value) if isinstance(value, dict) else record
                         )
@@ -225,13 +228,16 @@ class ColumnReader:
                     queue.append((value, above, key, record))
                 elif value is not None and not isinstance(value, bool):
                     self._add(f"{above}.{key}" if above else key, text_of(value), record)
-                    if isinstance(value, str) and len(value) > 8 and (inner := self._parse_inner(key, value)):
+                    if inner := self._parse_inner(key, value):
                         queue.append((inner, above, key, record))
 
-    def _parse_inner(self, key: str, text: str) -> Any:
-        """Parse the JSON or prose inside a string value; None if there is neither."""
+    def _parse_inner(self, key: str, text: Any) -> Any:
+        """Parse the JSON or prose inside a value; None if it is no string, or has neither."""
+        if not isinstance(text, str) or len(text) <= 8:
+            return None
         self.size += len(text)
-        if text[:1] in ("{", "[") and (document := documents.parse_embedded(text)):
+        document = documents.parse_embedded(text) if text.startswith(("{", "[")) else None
+        if document:
             return document
         if self._text_room > 0 and key != "line" and ("\n" in text or (len(text) > 24 and " " in text)):
             text = text[: self._text_room]
@@ -244,9 +250,15 @@ class ColumnReader:
         if column is None:
             if len(self.columns) >= MAX_COLUMNS:
                 return
-            column = self.columns[path] = Column(
-                self._kind, self._origin, f"{self._kind} {path}", self._clock, self._arguments, self._asked
+            column = Column(
+                kind=self._kind,
+                origin=self._origin,
+                path=f"{self._kind} {path}",
+                clock=self._clock,
+                arguments=self._arguments,
+                argument_labels=self._asked,
             )
+            self.columns[path] = column
         if len(text) <= MAX_VALUE_CHARS and len(column.values) < MAX_ITEMS:
             column.values.setdefault(text, record)
 
@@ -257,7 +269,9 @@ class ColumnReader:
                 continue
             for path, column in list(self.columns.items()):
                 key = path.rpartition(".")[2]
-                for text, record in column.values.items() if key in _RELATIVE_KEYS else ():
+                if key not in _RELATIVE_KEYS:
+                    continue
+                for text, record in column.values.items():
                     if resolved := _resolve(base, text, key):
                         self._add(f"{key}.within_{name}", resolved, record)
 
@@ -266,11 +280,10 @@ class ColumnReader:
         text = text[:MAX_PROMPT_CHARS]
         spans = prompt_spans(text, year)
         notable = [span for span in spans if span.kind != "word"]
-        neighbours: dict[Any, JsonObject] = {span: {} for span in spans}
+        neighbours: dict[TextSpan, JsonObject] = {span: {} for span in spans}
         for index, span in enumerate(notable):
             for other in (*notable[index + 1 : index + 5], *reversed(notable[max(index - 4, 0) : index])):
-                side = "after" if other.start > span.start else "before" if other.start < span.start else "in"
-                neighbours[span].setdefault(f"{other.kind}_{side}", other.text)
+                neighbours[span].setdefault(f"{other.kind}_{_side(other, span)}", other.text)
         for span in spans:
             lead = spaced_words(text[max(span.start - 30, 0) : span.start]).split()[-3:]
             trail = spaced_words(text[span.end : span.end + 20]).split()[:1]
@@ -278,6 +291,12 @@ class ColumnReader:
             record.categories = dict(zip(("before", "earlier"), reversed(lead), strict=False))
             record.categories |= dict(zip(("after",), trail, strict=False))
             self._add(span.kind, span.text, record)
+
+
+def _side(neighbour: TextSpan, span: TextSpan) -> str:
+    if neighbour.start > span.start:
+        return "after"
+    return "before" if neighbour.start < span.start else "in"
 
 
 def _shortened(document: Any, depth: int = 3) -> Any:
@@ -300,6 +319,7 @@ def _is_keyed_by_data(node: JsonObject) -> bool:
 
 
 def _resolve(base: str, entry: str, key: str) -> str | None:
+    """An entry of a folder as a full path, or a page's link as a full URL; None for any other."""
     if "://" not in base:
         return None if entry.startswith("/") else f"{base.rstrip('/')}/{entry}"
     try:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from mcp_specproxy.calls import JsonObject, as_object
+from mcp_specproxy.calls import JsonObject, as_list, as_object
 from mcp_specproxy.predict.patterns.text import name_words
 
 SEPARATOR = ":"
@@ -27,12 +27,11 @@ class Dispatcher:
 
     @classmethod
     def of(cls, definition: JsonObject) -> "Dispatcher | None":
-        """None for an ordinary tool."""
+        """The dispatcher for a tool's definition; None for an ordinary tool."""
         tool = definition["name"]
         schema = as_object(definition.get("inputSchema"))
         properties = as_object(schema.get("properties"))
-        required = schema.get("required")
-        required = required if isinstance(required, list) else []
+        required = as_list(schema.get("required"))
         selector = next((name for name in properties if name in required and _selects(name, tool)), None)
         if selector is None:
             return None
@@ -46,7 +45,7 @@ class Dispatcher:
     def declared_actions(self) -> list[str]:
         """The names, as tools, of the actions that the schema lists."""
         choices = as_object(self.schema["properties"][self.selector]).get("enum")
-        names = map(self._name, choices[:MAX_ACTIONS] if isinstance(choices, list) else ())
+        names = map(self._name, as_list(choices)[:MAX_ACTIONS])
         return [name for name in names if name]
 
     def definition(self, name: str) -> JsonObject:
@@ -77,7 +76,11 @@ class Dispatcher:
 
 
 def _selects(parameter: str, tool: str) -> bool:
-    """An action's name is stored like a tool's, so a plain `name`, which may be anybody's data, is none."""
+    """Whether a parameter names the action to take.
+
+    A plain `name` counts only in a tool such as `call_tool`. Elsewhere it may be somebody's data, and an
+    action's name is stored.
+    """
     words = [word for word in name_words(parameter) if word not in ("name", "slug")]
     if not words:
         return parameter == "name" and not {"tool", "function"}.isdisjoint(name_words(tool))

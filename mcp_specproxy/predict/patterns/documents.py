@@ -76,6 +76,7 @@ def _python_literal(text: str) -> Any:
 
 
 def _as_json(found: re.Match[str]) -> str:
+    """One token of a Python literal as JSON writes it."""
     if found["single"] is not None and not found["closed"]:
         return '"'
     if found.lastgroup:
@@ -94,9 +95,10 @@ def parse_lines(text: str, vocabulary: frozenset[str]) -> list[JsonObject]:
     records: list[JsonObject] = []
     block: JsonObject = {}
     separator = ""
-    headings = list[str]()
+    headings: list[str] = []
     for line, following in zip(kept, [*kept[1:], ""], strict=False):
-        if headings and len(cells := _cells(line, separator)) == len(headings):
+        cells = _cells(line, separator) if headings else []
+        if headings and len(cells) == len(headings):
             records.append(dict(zip(headings, cells, strict=True)) | _spans_by_kind(line))
         elif separator := _table_separator(line, following):
             headings = [_key(cell, vocabulary) for cell in _cells(line, separator)]
@@ -104,7 +106,8 @@ def parse_lines(text: str, vocabulary: frozenset[str]) -> list[JsonObject]:
             key = _key(labelled[1], vocabulary)
             headings = []
             if not block or key in block:
-                records.append(block := {})
+                block = {}
+                records.append(block)
             block |= _spans_by_kind(labelled[2]) | block | {key: labelled[2].strip("'\"`* ")}
         else:
             block = {}
@@ -118,6 +121,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _table_separator(line: str, following: str) -> str:
+    """The separator of a table's cells, if this line is its heading; else empty."""
     for separator in _SEPARATORS:
         cells = _cells(line, separator)
         if 1 < len(cells) == len(_cells(following, separator)) and all(

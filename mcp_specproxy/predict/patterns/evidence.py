@@ -63,13 +63,15 @@ class Evidence:
         return self._shortlists[column]
 
     def _position_features(self, column: Column) -> dict[str, list[str]]:
+        """Describe where values stand in a column, and how far the client has walked through it."""
         history = self.history
         kind = column.kind
         texts = list(column.values)
         used = {i: max(history.uses[text].values()) for i, text in enumerate(texts) if text in history.uses}
         since = {i: clock for i, clock in used.items() if clock > column.clock}
         last_used = max(since, key=since.__getitem__, default=-1)
-        walk = f"{count_bucket(len(since))} {count_bucket(history.clock - since[last_used]) if since else ''}"
+        pause = count_bucket(history.clock - since[last_used]) if since else ""
+        walk = f"{count_bucket(len(since))} {pause}"
         shared = [
             f"from {column.origin} {column.path}",
             f"{kind} age {count_bucket(history.clock - column.clock)}",
@@ -78,16 +80,12 @@ class Evidence:
         ]
         shortlist = {}
         unused = 0
+        last = len(texts) - 1
         for index, text in enumerate(texts):
             ahead = index - last_used - 1
-            if (
-                index < WINDOW
-                or 0 <= ahead < WINDOW
-                or index == len(texts) - 1
-                or self._stands_out(column, text)
-            ):
-                shortlist[text] = features = [*shared, f"{kind} place {count_bucket(index)}"]
-                if index == len(texts) - 1 > 0:
+            if index < WINDOW or 0 <= ahead < WINDOW or index == last or self._stands_out(column, text):
+                features = [*shared, f"{kind} place {count_bucket(index)}"]
+                if index == last and index > 0:
                     features.append(f"{kind} last")
                 if index not in used:
                     features += [f"{kind} unused {count_bucket(unused)}", f"{kind} walked {walk}"]
@@ -95,7 +93,9 @@ class Evidence:
                     features.append(f"{kind} ahead {count_bucket(ahead) if ahead >= 0 else 'no'}")
                     alike = column.values[text].categories == column.values[texts[last_used]].categories
                     features.append(f"{kind} like the last used {alike}")
-            unused += index not in used
+                shortlist[text] = features
+            if index not in used:
+                unused += 1
         return shortlist
 
     def _stands_out(self, column: Column, text: str) -> bool:
@@ -166,7 +166,8 @@ class Evidence:
         if not prompts.text:
             return []
         features = ["linked"] if text in self.history.linked else []
-        if count := prompts.count_mentions(words := value_words(text)):
+        words = value_words(text)
+        if count := prompts.count_mentions(words):
             features += [
                 "in last prompt" if words in prompts.last else "in earlier prompt",
                 f"mentions {count_bucket(count)}",
@@ -176,15 +177,14 @@ class Evidence:
         return features
 
     def _write_features(self, text: str) -> list[str]:
-        """Agents read back what they have written, also where it was named inside a statement."""
+        """Features for whether a write named the value, even inside a statement. Agents read those back."""
         written = self.history.written
-        if (
-            not written.text
-            or len(text) > MAX_NAME_CHARS
-            or not written.count_mentions(words := value_words(text))
-        ):
+        if not written.text or len(text) > MAX_NAME_CHARS:
             return []
-        return ["in a write", *["in the last write"] * (words in written.last)]
+        words = value_words(text)
+        if not written.count_mentions(words):
+            return []
+        return ["in a write", "in the last write"] if words in written.last else ["in a write"]
 
     def _use_features(self, text: str) -> list[str]:
         uses = self.history.uses.get(text)

@@ -65,9 +65,9 @@ def impersonal(table: TableName, rows: Rows) -> Rows:
 
 def value_free(table: TableName, rows: Rows) -> Rows:
     """A table's rows that hold only tool, parameter and field names: no value, and no digest of one."""
-    return (
-        {} if table[0] == "literals" else {name: row for name, row in rows.items() if VALUE_MARK not in name}
-    )
+    if table[0] == "literals":
+        return {}
+    return {name: row for name, row in rows.items() if VALUE_MARK not in name}
 
 
 def combined(table: TableName, ours: Rows, theirs: Rows) -> Rows:

@@ -73,7 +73,8 @@ class History:
         """Whether an earlier session had the same first prompt."""
         self.known_digests: frozenset[str] = frozenset()
         """Digests of the values that earlier sessions used."""
-        self.last = self.before_last = _START
+        self.last = _START
+        self.before_last = _START
         self.streak = 0
         """How many steps in a row have had the last one's name."""
         self.last_write = -1
@@ -132,6 +133,7 @@ class History:
         return next(iter(columns[0].values), None) if columns else None
 
     def add_prompt(self, text: str) -> None:
+        """Record a prompt, and link the names in it to the ids in recent results."""
         reader = ColumnReader("prompt", "prompt", self.clock, {}, self.vocabulary)
         reader.read_prompt(text, self._year())
         self._add_columns(reader)
@@ -143,7 +145,8 @@ class History:
     def begin(self, name: str, arguments: JsonObject, key: str, writes: bool) -> HistoryStep:
         """Record the start of a step."""
         self.clock += 1
-        texts = {p: text for p, value in arguments.items() if len(text := text_of(value)) <= MAX_VALUE_CHARS}
+        given = {parameter: text_of(value) for parameter, value in arguments.items()}
+        texts = {parameter: text for parameter, text in given.items() if len(text) <= MAX_VALUE_CHARS}
         reader = ColumnReader("argument", name, self.clock, texts, self.vocabulary)
         reader.read(arguments)
         self._add_columns(reader)
@@ -155,12 +158,14 @@ class History:
         remember(self.followed, (self.last.name, name), self.clock, MAX_REMEMBERED)
         remember(self.times_called, name, self.times_called.get(name, 0) + 1, MAX_REMEMBERED)
         self.streak = self.streak + 1 if name == self.last.name else 1
-        self.before_last, self.last = self.last, HistoryStep(name, texts, self.clock, writes)
+        self.before_last = self.last
+        self.last = HistoryStep(name, texts, self.clock, writes)
         remember(self.latest, name, self.last, MAX_REMEMBERED)
         if writes:
             self.written = PromptText(" ".join(islice(texts_in(arguments), MAX_RECORDS)), self.written)
-        self.last_write = self.clock if writes else self.last_write
-        self.last_read = self.last_read if writes else self.last
+            self.last_write = self.clock
+        else:
+            self.last_read = self.last
         self.prompts_since_step = 0
         return self.last
 
@@ -181,6 +186,7 @@ class History:
             self.last = ended
 
     def _add_records(self, records: Iterable[SourceRecord]) -> None:
+        """Keep the records that have fields named like two or more parameters."""
         named = (
             {
                 key: text
@@ -225,4 +231,4 @@ class History:
     def _year(self) -> str | None:
         """The latest year among the dates in sight, which a date in words most likely means."""
         texts = (text for columns in self.columns.values() for text in islice(columns[0].values, 1))
-        return max((found[1] for text in texts if (found := _YEAR.match(text))), default=None)
+        return max((date[1] for date in map(_YEAR.match, texts) if date), default=None)

@@ -16,6 +16,7 @@ Rows: TypeAlias = dict[str, Any]
 MAX_LITERALS = 80
 MAX_LITERAL_CHARS = 300
 MAX_CUES = 12
+MAX_UNSAVED_USES = 20 * MAX_LITERALS
 # A literal's count decays whenever a session first uses another value. It halves in about 140 such uses.
 LITERAL_DECAY = 0.995
 MIN_LITERAL_SESSIONS = 0.1
@@ -112,7 +113,7 @@ class Knowledge:
         _record_literal(self.literals.setdefault(table, {}), use)
         uses = self._unsaved_literals.setdefault(table, [])
         uses.append(use)
-        del uses[: -20 * MAX_LITERALS]
+        del uses[:-MAX_UNSAVED_USES]
 
     def changed(self) -> list[TableName]:
         """The tables that differ from the store."""
@@ -167,8 +168,10 @@ def _record_literal(table: dict[str, KnownLiteral], use: _Use) -> None:
     """Record one use of a value in a table of literals, whose keys are digests."""
     literal = table.pop(use.digest, None) or KnownLiteral()
     if literal.users or (use.user and literal.text is None):
-        # Its earlier uses may have been by a user with no name.
-        earlier = literal.users or [""] * bool(literal.sessions)
+        earlier = literal.users
+        if not earlier and literal.sessions:
+            # Its earlier uses were by a user with no name.
+            earlier = [""]
         literal.users = list(dict.fromkeys([*earlier, use.user]))[:COMMON_USERS]
     if use.first_in_session:
         if literal.sessions and use.text is not None:
@@ -189,10 +192,14 @@ def _literals_from_rows(rows: Rows) -> dict[str, KnownLiteral]:
 
 
 def _literal_rows(table: dict[str, KnownLiteral]) -> Rows:
-    return {name: astuple(literal)[: 4 if literal.users else 3] for name, literal in table.items()}
+    """A table of literals as it is stored. A row has a fourth field only if it has users."""
+    return {
+        name: astuple(literal) if literal.users else astuple(literal)[:3] for name, literal in table.items()
+    }
 
 
 def _count(table: dict[str, float], name: str, amount: float) -> None:
+    """Add to a count. A full table drops its smallest count, and a large total is halved."""
     if name not in table and len(table) >= MAX_COUNTS:
         del table[min(table, key=table.__getitem__)]
     table[name] = table.get(name, 0) + amount

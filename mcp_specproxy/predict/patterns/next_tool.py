@@ -24,20 +24,18 @@ _NAME_MATCH_RANK = {"same": 3, "qualified": 3, "loose": 1}
 def context_features(history: History) -> list[str]:
     """The features of the last few steps, which are the same for every tool. The first is the bias."""
     last = history.last
-    return [
+    features = [
         "always",
         f"after {history.situation}",
         f"after {history.before_last.name} and {history.situation}",
         f"after {last.name} times {count_bucket(history.streak)}",
         f"after a write {last.writes}, prompts {count_bucket(history.prompts_since_step)}",
         f"steps {count_bucket(history.clock)}, written {history.last_write > 0}",
-        *(
-            [f"writes {count_bucket(history.clock - history.last_read.clock)} since {history.last_read.name}"]
-            if last.writes
-            else []
-        ),
-        *(f"after {last.name} with {feature}" for feature in last.result_features),
     ]
+    if last.writes:
+        writes = count_bucket(history.clock - history.last_read.clock)
+        features.append(f"writes {writes} since {history.last_read.name}")
+    return features + [f"after {last.name} with {feature}" for feature in last.result_features]
 
 
 def task_features(tool: str, history: History, knowledge: Knowledge) -> list[str]:
@@ -48,7 +46,9 @@ def task_features(tool: str, history: History, knowledge: Knowledge) -> list[str
     calls = [call for call in knowledge.literals.get(f"calls {tool}", {}).values() if task in call.cues]
     if not calls:
         return ["not called in this task"]
-    return ["called in this task", *["called at this point"] * any(point in call.cues for call in calls)]
+    if any(point in call.cues for call in calls):
+        return ["called in this task", "called at this point"]
+    return ["called in this task"]
 
 
 class NextToolModel:
@@ -57,7 +57,8 @@ class NextToolModel:
     def __init__(self, tools: Mapping[str, GuessableTool], evidence: Evidence, knowledge: Knowledge) -> None:
         self._tools = tools
         self._evidence = evidence
-        self._history = history = evidence.history
+        history = evidence.history
+        self._history = history
         self._knowledge = knowledge
         self._shared = dict.fromkeys(context_features(history), 1.0)
         if history.prompts_since_step:
@@ -66,6 +67,7 @@ class NextToolModel:
         self._matches: dict[tuple[str, frozenset[str]], int] = {}
 
     def probabilities(self) -> dict[str, float]:
+        """By name, the probability of each tool that is worth scoring."""
         weights = self._knowledge.weights
         return {t.name: sigmoid(weights.scorer(_tables(t)).dot(self._features(t))) for t in self._shortlist()}
 
@@ -80,6 +82,7 @@ class NextToolModel:
         self._knowledge.count("calls", called)
 
     def _shortlist(self) -> list[GuessableTool]:
+        """The most called tools, and those that fit the newest result or prompt."""
         frequency: dict[str, float] = {}
         for table in (f"after {self._history.situation}", "calls"):
             counts = self._knowledge.counted(table)
@@ -119,7 +122,8 @@ class NextToolModel:
         """What speaks for a tool in the server's descriptions and output schemas."""
         history = self._history
         features = []
-        if history.prompts_since_step and (words := tool.telling_words & history.prompts.last_words):
+        words = tool.telling_words & history.prompts.last_words
+        if history.prompts_since_step and words:
             features.append(f"described {min(len(words), 3)}")
         if history.last.name in tool.neighbours and tool.name not in history.latest:
             features.append("described as next")

@@ -39,20 +39,20 @@ class Parameter:
 
     def __init__(self, tool: str, name: str, schema: Any, required: bool) -> None:
         schema = as_object(schema)
-        branches = [
-            schema,
-            *(b for key in ("anyOf", "oneOf") for b in _as_list(schema.get(key)) if isinstance(b, dict)),
-        ]
+        alternatives = _one_or_many(schema.get("anyOf")) + _one_or_many(schema.get("oneOf"))
+        branches = [schema, *(branch for branch in alternatives if isinstance(branch, dict))]
         self.tool = tool
         self.name = name
         self.full_name = f"{tool}({name})"
         """How table names refer to it."""
         self.required = required
         self.default = text_of(schema["default"]) if "default" in schema and not required else None
-        self.types = {str(kind) for branch in branches for kind in _as_list(branch.get("type"))}
-        self.choices = {
-            text_of(c): c for b in branches for key in ("enum", "const") for c in _as_list(b.get(key))
-        }
+        self.types = {str(kind) for branch in branches for kind in _one_or_many(branch.get("type"))}
+        self.choices: dict[str, Any] = {}
+        """The values that its schema lists, by their text."""
+        for branch in branches:
+            for value in _one_or_many(branch.get("enum")) + _one_or_many(branch.get("const")):
+                self.choices[text_of(value)] = value
         self.words = name_words(name) or ("",)
         self.wants_url = self.words[-1] == "url" or schema.get("format") in ("uri", "url")
         self.topic_words = frozenset(self.words) - _IDENTIFIER_WORDS or frozenset(name_words(tool)[1:])
@@ -65,10 +65,12 @@ class Parameter:
         self.quoted_fields = frozenset(_QUOTED_FIELD.findall(self.description))
         self.named_tools: set[str] = set()
         """The tools that its description mentions."""
-        quoted = [word for field in self.quoted_fields for word in name_words(field)[-1:]]
-        self.path_endings = sorted(
-            {self.words[-1], *self.topic_words, *quoted, "name", *(["url"] if self.wants_url else [])}
-        )
+        endings = {self.words[-1], *self.topic_words, "name"}
+        for field in self.quoted_fields:
+            endings.update(name_words(field)[-1:])
+        if self.wants_url:
+            endings.add("url")
+        self.path_endings = sorted(endings)
         """A path whose name matches the parameter's ends in one of these words."""
         self.constrained = not _PLAIN_KEYWORDS.issuperset(schema)
         """Whether its schema demands more than a type."""
@@ -99,7 +101,7 @@ class GuessableTool:
         self._schema = as_object(definition.get("inputSchema"))
         self.name: str = definition["name"]
         self.words = frozenset(name_words(self.name))
-        required = [name for name in _as_list(self._schema.get("required")) if isinstance(name, str)]
+        required = [name for name in _one_or_many(self._schema.get("required")) if isinstance(name, str)]
         schemas = dict.fromkeys(required) | as_object(self._schema.get("properties"))
         first = islice(schemas.items(), MAX_PARAMETERS)
         self.parameters = [Parameter(self.name, name, part, name in required) for name, part in first]
@@ -109,6 +111,7 @@ class GuessableTool:
         self.neighbours: set[str] = set()
         """The tools that its descriptions mention, or whose descriptions mention it."""
         self.supplies_others = False
+        """Whether it needs nothing, and returns what another tool needs."""
 
     def add_undeclared(self, names: Iterable[str]) -> None:
         """Add parameters that clients give although the schema does not list them."""
@@ -190,9 +193,13 @@ def name_match(parameter: Parameter, path: str, origin: str) -> str | None:
 
 
 def description_of(definition: JsonObject) -> str:
+    """The start of a tool's or a parameter's description; empty if it has none."""
     text = definition.get("description")
     return text[:MAX_DESCRIPTION_CHARS] if isinstance(text, str) else ""
 
 
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
+def _one_or_many(value: Any) -> list[Any]:
+    """The values of a schema keyword that may be missing, single or a list."""
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]

@@ -34,6 +34,7 @@ class PendingGuesses:
         self._turn = 0
 
     def add(self, guess: CalibratedGuess, at: float) -> None:
+        """Follow a guess that was made at this time."""
         self._pending[guess.key, self._turn] = _Entry(at, guess)
         if len(self._pending) > MAX_PENDING:
             self._learn(self._pending.pop(next(iter(self._pending))))
@@ -54,8 +55,12 @@ class PendingGuesses:
                 self.scores.note(entry.guess.kinds, entry.guess.probability, came_true=True)
 
     def forget(self, key: str) -> None:
-        """Nothing will show whether the open guesses of this call were right."""
-        self._pending = {at: one for at, one in self._pending.items() if at[0] != key or one.came_true}
+        """Drop the open guesses of this call unlearned, as nothing will show whether they were right."""
+        self._pending = {
+            place: entry
+            for place, entry in self._pending.items()
+            if entry.guess.key != key or entry.came_true
+        }
 
     def settle_all(self) -> None:
         """Learn from every pending guess now, as at a write or at the end of the session."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from mcp_specproxy.bounded import remember
 from mcp_specproxy.calls import Branch, Call, Guess, JsonObject
 from mcp_specproxy.context import (
     CallEnded,
@@ -70,7 +71,8 @@ class PatternPredictor:
             return
         self._guesses = None
         self._speculated = []
-        self._now = self._now if isinstance(context, ToolsListed) else context.at
+        if not isinstance(context, ToolsListed):
+            self._now = context.at
         with self._knowledge.lock:
             match context:
                 case ToolsListed():
@@ -124,7 +126,7 @@ class PatternPredictor:
 
     def _add_prompt(self, text: str) -> None:
         history = self._history
-        is_first = not self._history.first_prompt_digest
+        is_first = not history.first_prompt_digest
         history.add_prompt(text)
         if is_first:
             known = (literal for table in self._knowledge.literals.values() for literal in table.values())
@@ -132,23 +134,23 @@ class PatternPredictor:
 
     def _start(self, started: CallStarted) -> None:
         name, arguments = self._toolbox.step_of(started.call, may_run_ahead=not started.writes)
-        self._in_flight[started.call_id] = self._begin(name, arguments, started.writes, started.is_attached)
-        if len(self._in_flight) > MAX_IN_FLIGHT:
-            del self._in_flight[next(iter(self._in_flight))]
+        begun = self._begin(name, arguments, writes=started.writes, is_attached=started.is_attached)
+        remember(self._in_flight, started.call_id, begun, MAX_IN_FLIGHT)
 
     def _end(self, ended: CallEnded) -> None:
         if begun := self._in_flight.pop(ended.call_id, None):
-            self._history.end(begun, ended.result, not ended.succeeded)
+            self._history.end(begun, ended.result, failed=not ended.succeeded)
             self._knowledge.count(f"outcomes {begun.name}", "succeeded" if ended.succeeded else "failed")
 
     def _add_client_action(self, action: ClientAction) -> None:
         arguments = action.input if isinstance(action.input, dict) else {"input": action.input}
         output = action.output
         result = {"content": [{"text": output}]} if isinstance(output, str) else {"structuredContent": output}
-        self._history.end(self._begin(f"client/{action.tool}", arguments, action.writes), result, False)
+        begun = self._begin(f"client/{action.tool}", arguments, writes=action.writes)
+        self._history.end(begun, result, failed=False)
 
     def _begin(
-        self, name: str, arguments: JsonObject, writes: bool, is_attached: bool = False
+        self, name: str, arguments: JsonObject, *, writes: bool, is_attached: bool = False
     ) -> HistoryStep:
         """Learn from a call or client action, and then add it to the history."""
         name = name if is_storable_name(name) else "another tool"
@@ -177,6 +179,7 @@ class PatternPredictor:
         return history.begin(name, arguments, key, writes)
 
     def _guess(self) -> list[Guess]:
+        """Guess from the history. Nothing is guessed during a write, and only follow-ups during a read."""
         if any(step.writes for step in self._in_flight.values()):
             return []
         for call_id, begun in self._in_flight.items():
@@ -199,7 +202,7 @@ class PatternPredictor:
         for succeeds, chance in ((True, 1 - failure), (False, failure)):
             if chance >= MIN_BRANCH_PROBABILITY:
                 imagined = self._history.fork()
-                imagined.end(begun, None, not succeeds)
+                imagined.end(begun, None, failed=not succeeds)
                 branch = Branch(call_id, succeeds)
                 guesses += [
                     Guess(self._call(guess), chance * guess.probability, self.name, branch, depth=1)
@@ -219,12 +222,14 @@ class PatternPredictor:
         if self._history.called_at.get(key) == self._history.clock:
             return []
         imagined = self._history.fork()
-        imagined.end(imagined.begin(name, arguments, key, False), speculated.result, False)
-        return [
-            Guess(self._call(guess), joint, self.name, parent.branch, parent.depth + 1)
-            for guess in self._guesses_after(imagined)
-            if (joint := parent.probability * guess.probability) >= MIN_EARLY_PROBABILITY
-        ]
+        begun = imagined.begin(name, arguments, key, writes=False)
+        imagined.end(begun, speculated.result, failed=False)
+        guesses = []
+        for guess in self._guesses_after(imagined):
+            joint = parent.probability * guess.probability
+            if joint >= MIN_EARLY_PROBABILITY:
+                guesses.append(Guess(self._call(guess), joint, self.name, parent.branch, parent.depth + 1))
+        return guesses
 
     def _guesses_after(self, history: History) -> list[CalibratedGuess]:
         return likely_guesses(self._toolbox.tools, Evidence(history), self._knowledge, self._pending.scores)

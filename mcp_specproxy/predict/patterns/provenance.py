@@ -17,7 +17,7 @@ MAX_SESSION_TEMPLATES = 2
 class Provenance:
     """Updates the counts and literals in `Knowledge` from one session's real calls."""
 
-    def __init__(self, knowledge: Knowledge, user: str = "") -> None:
+    def __init__(self, knowledge: Knowledge, user: str) -> None:
         self._knowledge = knowledge
         self._user = user
         self._used_literals: dict[str, set[str]] = {}
@@ -26,14 +26,16 @@ class Provenance:
     def count_sources(self, history: History, tool: GuessableTool, texts: dict[str, str]) -> None:
         """Count the paths and tools in which each argument had been seen before the call."""
         for parameter in tool.parameters:
-            if parameter.name in texts:
-                paths = _paths_of(texts[parameter.name], history)
-                for origin in _origins_of(texts[parameter.name], paths, history):
-                    self._knowledge.count(f"origins {parameter.full_name}", origin)
-                paths = paths or [NOWHERE]
-                for path in paths:
-                    for table in (parameter.full_name, parameter.name):
-                        self._knowledge.count(f"sources {table}", path, len(paths) ** -0.5)
+            text = texts.get(parameter.name)
+            if text is None:
+                continue
+            paths = _paths_of(text, history)
+            if origin := _origin_of(text, paths, history):
+                self._knowledge.count(f"origins {parameter.full_name}", origin)
+            paths = paths or [NOWHERE]
+            for path in paths:
+                for table in (parameter.full_name, parameter.name):
+                    self._knowledge.count(f"sources {table}", path, len(paths) ** -0.5)
 
     def record_arguments(
         self, history: History, tool: GuessableTool, texts: dict[str, str], arguments: JsonObject
@@ -100,11 +102,12 @@ class Provenance:
         self._used_literals[table] = {*used, value_digest(text)} & self._knowledge.literals[table].keys()
 
 
-def _origins_of(text: str, paths: list[str], history: History) -> list[str]:
-    """The tool whose result first held the value, as a list of at most one."""
+def _origin_of(text: str, paths: list[str], history: History) -> str | None:
+    """The tool whose result first held the value, if any did."""
     found = [c for path in paths for c in history.columns[path] if c.kind == "result" and text in c.values]
-    return [min(found, key=lambda column: column.clock).origin] if found else []
+    return min(found, key=lambda column: column.clock).origin if found else None
 
 
 def _paths_of(text: str, history: History) -> list[str]:
+    """The paths at which the session has seen this value."""
     return [path for path, columns in history.columns.items() if any(text in c.values for c in columns)]

@@ -56,7 +56,8 @@ def open_patterns(
         if knowledge is None:
             if share:
                 store.absorb(store.common.tables())
-            knowledge = _loaded[store] = store.load()
+            knowledge = store.load()
+            _loaded[store] = knowledge
     return PatternPredictor(server, knowledge, store.save, user=user)
 
 
@@ -96,7 +97,9 @@ class PatternStore:
         merged = self._update(changed, knowledge.merged_into)
         try:
             if self.share:
-                self.common._update(changed, lambda t, rows: value_free(t, knowledge.merged_into(t, rows)))
+                self.common._update(
+                    changed, lambda table, rows: value_free(table, knowledge.merged_into(table, rows))
+                )
         finally:
             knowledge.adopt(merged)
 
@@ -107,6 +110,7 @@ class PatternStore:
     def _update(
         self, tables: list[TableName], change: Callable[[TableName, Rows], Rows]
     ) -> dict[TableName, Rows]:
+        """Apply a change to each table's stored rows in one transaction, and return the new rows."""
         if not tables:
             return {}
         with self.database.begin() as connection:
@@ -160,6 +164,6 @@ class PatternStore:
         self._delete(connection, dropped)
 
     def _delete(self, connection: sa.Connection, tables: list[TableName]) -> None:
-        one = (patterns.c.kind == sa.bindparam("its_kind")) & (patterns.c.name == sa.bindparam("its_name"))
+        named = (patterns.c.kind == sa.bindparam("its_kind")) & (patterns.c.name == sa.bindparam("its_name"))
         names = [{"its_kind": kind, "its_name": name} for kind, name in tables]
-        connection.execute(patterns.delete().where(self._own, one), names)
+        connection.execute(patterns.delete().where(self._own, named), names)

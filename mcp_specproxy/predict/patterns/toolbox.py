@@ -62,6 +62,7 @@ class Toolbox:
         return name, arguments
 
     def call_of(self, name: str, arguments: JsonObject) -> Call:
+        """The call to send for a name in `tools`: the inverse of `step_of`."""
         if dispatcher := self._actions.get(name):
             return Call(self._server, dispatcher.tool, dispatcher.wrap(name, arguments))
         return Call(self._server, name, arguments)

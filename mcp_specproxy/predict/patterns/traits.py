@@ -7,6 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
+from mcp_specproxy.bounded import remember
 from mcp_specproxy.predict.patterns.arguments import Binding, Choice
 from mcp_specproxy.predict.patterns.candidates import ABSENT
 from mcp_specproxy.predict.patterns.documents import MAX_ITEMS
@@ -29,7 +30,6 @@ _PRESENT = (
 )
 _KINDS = ("result", "argument", "prompt")
 
-
 MAX_KINDS = 512
 # Per outcome, so that about the last hundred count.
 MEMORY = 0.99
@@ -43,12 +43,12 @@ class SessionScores:
 
     def note(self, kinds: Sequence[str], probability: float, *, came_true: bool) -> None:
         for kind in kinds:
-            true, expected = self._scores.pop(kind, (0, 0))
-            self._scores[kind] = MEMORY * true + came_true, MEMORY * expected + probability
-        while len(self._scores) > MAX_KINDS:
-            del self._scores[next(iter(self._scores))]
+            true, expected = self._scores.get(kind, (0, 0))
+            score = MEMORY * true + (1 if came_true else 0), MEMORY * expected + probability
+            remember(self._scores, kind, score, MAX_KINDS)
 
     def traits(self, kinds: Sequence[str]) -> dict[str, float]:
+        """By how much guesses of these kinds have beaten their probabilities, as logarithms."""
         scores = (self._scores.get(kind, (0, 0)) for kind in kinds)
         return {
             f"beats expectation by {name}": math.log((true + 1) / (expected + 1))
@@ -57,7 +57,7 @@ class SessionScores:
 
 
 def tool_traits(tool: str, history: History, knowledge: Knowledge) -> dict[str, float]:
-    """What holds for every guess of this tool, at this moment."""
+    """The traits that all guesses of this tool share at this moment."""
     last = history.last
     latest = history.latest.get(tool)
     return {
@@ -97,7 +97,11 @@ def argument_traits(binding: Binding) -> dict[str, float]:
     }
     if choice := _main_choice(binding):
         traits |= {f"from a {column.kind}": 1 for column, _ in choice.candidate.occurrences}
-        traits.update(filter(None, map(_trait, reversed(choice.candidate.features + choice.joint_features))))
+        # Of two features for one trait, the first counts.
+        for feature in reversed(choice.candidate.features + choice.joint_features):
+            if trait := _trait(feature):
+                name, amount = trait
+                traits[name] = amount
     return traits
 
 
@@ -112,20 +116,24 @@ def _main_choice(binding: Binding) -> Choice | None:
     """The least certain argument, with a preference for one that was seen in the session."""
     return min(
         (choice for choice in binding if choice.text != ABSENT),
-        key=lambda choice: choice.probability + 0.5 * (not choice.candidate.occurrences),
+        key=lambda choice: choice.probability + (0 if choice.candidate.occurrences else 0.5),
         default=None,
     )
 
 
 @lru_cache(maxsize=8192)
 def _trait(feature: str) -> tuple[str, float] | None:
-    """Buckets count from one, since a trait that is missing is zero."""
+    """The trait that an argument's feature stands for, with its amount; None if it stands for none.
+
+    Buckets count from one, since a trait that is missing is zero.
+    """
     kind, _, rest = feature.partition(" ")
     feature = rest if kind in _KINDS else feature
     if feature in _PRESENT:
         return feature, 1
     for name in _GRADED:
-        if feature.startswith(f"{name} ") and (bucket := feature[len(name) + 1 :][:1]).isdecimal():
+        bucket = feature.removeprefix(f"{name} ")[:1]
+        if feature.startswith(f"{name} ") and bucket.isdecimal():
             return name, int(bucket) + 1
     return None
 

@@ -180,6 +180,7 @@ class Weights:
         self._scorers.clear()
 
     def fitted_score(self, traits: Mapping[str, float]) -> float:
+        """The score of a guess's traits under the fitted weights."""
         return float(sum(map(mul, map(self.fitted.get, traits, repeat(0)), traits.values())))
 
     def scorer(self, tables: Tables) -> Scorer:
@@ -206,25 +207,24 @@ class Weights:
         self._scorers.pop(tables[0][0], None)
         for name, _ in reversed(tables):
             self.tables[name] = self.tables.pop(name, {})
-        # A weight's gain is how far it moves for each unit of error: less, the more precise it is.
-        entries = [
-            (name, feature, amount, weight, amount / (prior * PRECISION_FACTORS.get(feature, 1) + weight[1]))
-            for name, prior in tables
-            for table in [self.tables[name]]
-            for feature, amount in gradient.items()
-            for weight in [table.get(feature, _UNSEEN)]
-        ]
-        error = _remaining_error(log_odds, sum(entry[2] * entry[4] for entry in entries))
+        moves = []
+        for name, prior in tables:
+            table = self.tables[name]
+            for feature, amount in gradient.items():
+                weight = table.get(feature, _UNSEEN)
+                # How far the weight moves for each unit of error: less, the more precise it is.
+                gain = amount / (prior * PRECISION_FACTORS.get(feature, 1) + weight[1])
+                moves.append((name, feature, amount, weight, gain))
+        error = _remaining_error(log_odds, sum(amount * gain for _, _, amount, _, gain in moves))
         curvature = error * (1 - error)
         before = {name: self.last_saved.setdefault(name, {}) for name, _ in tables}
-        for name, feature, amount, weight, gain in entries:
+        for name, feature, amount, weight, gain in moves:
             if weight is not _UNSEEN or abs(error * gain) >= MIN_STEP:
                 before[name].setdefault(feature, weight)
                 precision = weight[1] + curvature * amount * amount
-                self.tables[name][feature] = (
-                    weight[0] + error * gain,
-                    precision if precision < MAX_PRECISION else MAX_PRECISION,
-                )
+                if precision > MAX_PRECISION:
+                    precision = MAX_PRECISION
+                self.tables[name][feature] = (weight[0] + error * gain, precision)
         for name, _ in tables:
             if len(self.tables[name]) > MAX_FEATURES:
                 self.tables[name] = trim_weights(self.tables[name])
@@ -237,7 +237,10 @@ def _remaining_error(log_odds: float, gain: float) -> float:
     high = sigmoid(-log_odds)
     for _ in range(10):
         middle = (low + high) / 2
-        low, high = (middle, high) if middle < sigmoid(-log_odds - middle * gain) else (low, middle)
+        if middle < sigmoid(-log_odds - middle * gain):
+            low = middle
+        else:
+            high = middle
     return (low + high) / 2
 
 
