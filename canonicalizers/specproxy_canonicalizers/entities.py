@@ -58,8 +58,6 @@ class Link:
     entity: Entity
     score: float
     """In (0, 1]; 1 where the words are the same."""
-    position: int = 0
-    """For a mention, how many words of the text come before it."""
 
 
 class EntityIndex:
@@ -141,11 +139,9 @@ class EntityIndex:
         Another entity whose name differs only in case or punctuation is a doubt; so is an id that is spelt
         like the name, and so is a namesake that the index may have dropped.
         """
-        seen: list[Entity] = []
-        declared: list[Entity] = []
-        for entity in self._index().get(_words(name), ()):
-            if kind in (None, entity.kind):
-                (declared if entity in self._declared else seen).append(entity)
+        namesakes = [entity for entity in self._index().get(_words(name), ()) if kind in (None, entity.kind)]
+        declared = [entity for entity in namesakes if entity in self._declared]
+        seen = [entity for entity in namesakes if entity not in declared]
         rivals = declared + seen
         if len({str(entity.id) for entity in rivals}) != 1 or not (declared or self._nothing_dropped):
             return None
@@ -171,6 +167,7 @@ class EntityIndex:
         return _best(self._named_in(text, self._index()))
 
     def _named_in(self, text: str, index: dict[str, list[Entity]]) -> list[Link]:
+        """Link each name in the index to the phrase of the text that is most like it."""
         words = _words(text[: MAX_PROMPT_WORDS * 20]).split()[:MAX_PROMPT_WORDS]
         by_length: dict[int, list[str]] = {}
         for name in index:
@@ -183,12 +180,12 @@ class EntityIndex:
             phrases = {" ".join(words[start : start + length]): start for start in starts}
             choices = list(phrases)
             for name in names:
-                for phrase, score in [(name, 1.0)] if name in phrases else _similar(name, choices, limit=1):
+                matches = [(name, 1.0)] if name in phrases else _similar(name, choices, limit=1)
+                for phrase, score in matches:
                     start = phrases[phrase]
                     beside = words[max(start - 1, 0) : start + length + 1]
-                    links += [
-                        Link(e, score * _kind_weight(e, beside, index[name]), start) for e in index[name]
-                    ]
+                    for entity in index[name]:
+                        links.append(Link(entity, score * _kind_weight(entity, beside, index[name])))
         return links
 
     def _index(self) -> dict[str, list[Entity]]:
@@ -208,6 +205,7 @@ def _words(text: str) -> str:
 
 
 def _similar(words: str, choices: list[str], limit: int = 5) -> Iterator[tuple[str, float]]:
+    """Yield the choices that are spelt nearly like the words and have the same numbers, with scores."""
     if len(words) < MIN_MISSPELT_CHARS:
         yield from ((choice, 1.0) for choice in choices if choice == words)
         return

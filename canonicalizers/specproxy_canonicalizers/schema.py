@@ -135,7 +135,8 @@ class _ShapeBuilder:
         identity = tuple(map(id, parts))
         if identity in self.shapes:
             return self.shapes[identity]
-        shape = self.shapes[identity] = Shape()
+        shape = Shape()
+        self.shapes[identity] = shape
         properties: dict[str, list[Any]] = {}
         for part in parts:
             if isinstance(part.get("properties"), dict):
@@ -167,7 +168,8 @@ class _ShapeBuilder:
             if isinstance(schema, dict) and id(schema) not in parts:
                 parts[id(schema)] = schema
                 queue += [self._target(schema.get("$ref")), *_listed(schema, "allOf")]
-                if choose and len(branches := self._compound_branches(schema)) == 1:
+                branches = self._compound_branches(schema) if choose else []
+                if len(branches) == 1:
                     queue += branches
         return list(parts.values())
 

@@ -35,12 +35,14 @@ FILLERS = frozenset(
 def words(text: str) -> list[str]:
     """The text's words as written, without the punctuation of a sentence."""
     tokens = _TOKEN.findall(text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
-    stripped = (token.rstrip("?!,.") if token[0].isalnum() else token for token in tokens)
-    return [
-        part
-        for token in stripped
-        for part in (token.removesuffix("'s").split("-") if _PLAIN_WORD.fullmatch(token) else [token])
-    ]
+    found = []
+    for token in tokens:
+        word = token.rstrip("?!,.") if token[0].isalnum() else token
+        if _PLAIN_WORD.fullmatch(word):
+            found += word.removesuffix("'s").split("-")
+        else:
+            found.append(word)
+    return found
 
 
 def may_match(text: str, other: str) -> bool:
@@ -77,12 +79,12 @@ def _logic(tokens: list[str]) -> list[tuple[str, str]]:
 
 def _names(tokens: list[str]) -> set[str]:
     """Words with a capital that does not just begin the text, and lone letters, as in "vitamin d"."""
-    return {
-        token.lower()
-        for index, token in enumerate(tokens)
-        if (len(token) == 1 or not (token if index else "a" + token[1:]).islower())
-        and token.lower() not in FILLERS
-    }
+    names = set()
+    for index, token in enumerate(tokens):
+        without_opening_capital = token if index else "a" + token[1:]
+        if len(token) == 1 or not without_opening_capital.islower():
+            names.add(token.lower())
+    return names - FILLERS
 
 
 def _reverses(ours: list[str], theirs: list[str]) -> bool:
@@ -90,10 +92,8 @@ def _reverses(ours: list[str], theirs: list[str]) -> bool:
     only_theirs = set(theirs) - set(ours)
     for word in set(ours) - FILLERS:
         stems = {word.removeprefix(prefix) for prefix in ("", *_NEGATING_PREFIXES)}
-        opposites = {word + "less", *(prefix + stem for prefix in _NEGATING_PREFIXES for stem in stems)} - {
-            word
-        }
-        if not only_theirs.isdisjoint(opposites):
+        opposites = {word + "less", *(prefix + stem for prefix in _NEGATING_PREFIXES for stem in stems)}
+        if not only_theirs.isdisjoint(opposites - {word}):
             return True
     return any((target, source) in _moves(theirs) for source, target in _moves(ours))
 

@@ -64,12 +64,14 @@ def read_rules(declared: Mapping[str, Any], context: Context) -> list[Rule]:
     Raises:
         ValueError: a rule is unknown, or has options that it does not take.
     """
-    rules = [
-        _rule(argument, name, options, context)
-        for argument, written in declared.items()
-        for item in (written if isinstance(written, list | tuple) else [written])
-        for name, options in (item.items() if isinstance(item, Mapping) else [(item, None)])
-    ]
+    rules = []
+    for argument, written in declared.items():
+        items = written if isinstance(written, list | tuple) else [written]
+        for item in items:
+            if isinstance(item, Mapping):
+                rules += [_rule(argument, name, options, context) for name, options in item.items()]
+            else:
+                rules.append(_rule(argument, item, None, context))
     # A list is sorted once its items have their final spelling.
     return sorted(rules, key=lambda rule: (-rule.argument.count("."), rule.name == "unordered"))
 

@@ -26,6 +26,7 @@ def ignore(context: Context) -> Rewrite:
 
 def absent(context: Context, values: Any = None) -> Rewrite:
     """Treat some values as if the argument were left out: null, unless others are given."""
+    listed = values if isinstance(values, list) else [values]
     # Compared as JSON, because Python holds that 0 equals False.
-    spellings = {json.dumps(normalize(value)) for value in (values if isinstance(values, list) else [values])}
+    spellings = {json.dumps(normalize(value)) for value in listed}
     return lambda value: ABSENT if json.dumps(normalize(value)) in spellings else value

@@ -28,7 +28,8 @@ def url(
     keep_escapes = choice("escapes", escapes, "normalize", "keep") == "keep"
 
     def rewrite(text: str) -> str:
-        if _MALFORMED.search(text) or not (found := _URL.fullmatch(text)):
+        found = None if _MALFORMED.search(text) else _URL.fullmatch(text)
+        if not found:
             return text
         parts = found.groupdict("")
         if not keep_escapes and "%" in text:
@@ -61,7 +62,9 @@ def _without_dots(path: str) -> str:
             del kept[-1:]
         elif segment != ".":
             kept.append(segment)
-    return "/".join(["", *kept, *([""] if segments[-1] in (".", "..") else [])])
+    if segments[-1] in (".", ".."):
+        kept.append("")
+    return "/".join(["", *kept])
 
 
 def _without_tracking(query: str) -> str:

@@ -40,25 +40,28 @@ def portable_layout(sql: str) -> str:
     parts: list[str] = []
     end = 0
     depth = 0
+    # Inside a list of result columns, the depth of brackets at which it began.
     list_depth = None
     for before, piece in pairwise([found[0], *found]):
         word = " ".join(piece.text.lower().split())
-        ends_list = (
-            list_depth == depth and word in ("from", ")") and before.text.lower() not in ("distinct", ".")
-        )
-        list_depth = None if ends_list else list_depth
-        if list_depth is not None:
-            is_first = before.text.lower() in _LIST_OPENINGS and depth == list_depth
-            gap = sql[end : piece.token.start]
+        gap = sql[end : piece.token.start]
+        word_before = before.text.lower()
+        ends_list = list_depth == depth and word in ("from", ")") and word_before not in ("distinct", ".")
+        if list_depth is not None and not ends_list:
+            is_first = word_before in _LIST_OPENINGS and depth == list_depth
             parts += [" " if is_first and gap.isspace() else gap, piece.text]
         else:
-            gap = sql[end : piece.token.start] if ends_list else ""
+            if (ends_list and gap.strip()) or before.text[-1] == piece.text[0] == "'":
+                parts.append(gap)
+            elif parts and piece.after_gap:
+                parts.append(" ")
             is_keyword = word in _RESERVED and before.text not in (".", "@", ":")
-            keeps_gap = gap.strip() or before.text[-1] == piece.text[0] == "'"
-            parts += [sql[end : piece.token.start] if keeps_gap else " " * bool(parts and piece.after_gap)]
-            parts += [word if is_keyword else piece.text]
+            parts.append(word if is_keyword else piece.text)
             list_depth = depth if word in _LIST_OPENINGS else None
-        depth += (piece.text == "(") - (piece.text == ")")
+        if piece.text == "(":
+            depth += 1
+        elif piece.text == ")":
+            depth -= 1
         end = piece.token.end + 1
     # SQLite takes a comment after the last column into that column's name.
     rest = sql[end:].strip(" \t\r\n;") if list_depth is not None else ""
