@@ -86,6 +86,7 @@ def _names_a_secret_file(path: str) -> bool:
 
 
 def _url_problem(url: str, allowed: Sequence[str]) -> str | None:
+    """What makes one URL unsafe to guess, or None."""
     try:
         parts = urlsplit(re.sub(r"(?i)^(https?):/*", r"\1://", url.replace("\\", "/")))
     except ValueError:
@@ -98,11 +99,11 @@ def _url_problem(url: str, allowed: Sequence[str]) -> str | None:
     host = unquote(parts.hostname or "").rstrip(".")
     if matches_any(host, allowed) or matches_any(parts.netloc, allowed):
         return None
-    address = _ip_address(host)
-    private = (
-        not address.is_global if address else parts.scheme in _NETWORK_SCHEMES and _LOCAL_NAME.fullmatch(host)
-    )
-    return "a loopback, private or link-local URL" if private else None
+    if address := _ip_address(host):
+        is_private = not address.is_global
+    else:
+        is_private = parts.scheme in _NETWORK_SCHEMES and _LOCAL_NAME.fullmatch(host) is not None
+    return "a loopback, private or link-local URL" if is_private else None
 
 
 def _ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

@@ -51,7 +51,7 @@ def _doubt_from_text(name: str, description: str, takes_position: bool) -> Doubt
         return Doubt(f'its description states an effect: "{words}"', writes=True)
     if found := _MOMENTARY_NAME.search(name):
         return Doubt(f'"{found[0]}" in its name suggests an answer of the moment', writes=False)
-    if sentences and (found := _MOMENTARY_PURPOSE.match(sentences[0])):
+    if found := _MOMENTARY_PURPOSE.match(sentences[0] if sentences else ""):
         return Doubt(f'its description suggests an answer of the moment: "{found[0]}"', writes=False)
     return None
 
@@ -117,9 +117,11 @@ def _effects_in_name(name: str, takes_position: bool) -> Iterator[str]:
             continue
         if found["verb"] or not _ABOUT_A_NOUN.search(part, found.end()):
             yield found[0]
-    if not takes_position and "next" in name.split():
+    if takes_position:
+        return
+    if "next" in name.split():
         yield "next"
-    if not takes_position and (found := _USES_UP.search(name)):
+    if found := _USES_UP.search(name):
         yield found[0]
 
 
@@ -273,11 +275,14 @@ def _effects_in_description(sentences: list[str], takes_position: bool) -> Itera
         phrases += [*_NEW_EACH_TIME.finditer(affirmed), *_TELLTALES.finditer(affirmed)]
         phrases += _NOT_AGAIN.finditer(sentence)
         yield from (phrase[0].strip(", ") for phrase in phrases)
-    if sentences and not takes_position and (found := _GIVES_THE_NEXT.match(sentences[0])):
+    if takes_position or not sentences:
+        return
+    if found := _GIVES_THE_NEXT.match(sentences[0]):
         yield found[0]
 
 
 def _is_done_by_the_call(passive: re.Match[str]) -> bool:
+    """Whether a passive, such as "are removed", tells of an effect of the call itself."""
     sentence = passive.string
     if _CONDITION.search(sentence[: passive.start()]):
         return False

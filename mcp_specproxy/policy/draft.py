@@ -75,7 +75,8 @@ def _tool_lines(policy: Policy, tool: JsonObject) -> list[str]:
     if "sql" in arguments:
         notes.append("To run PostgreSQL reads ahead: {mode: full, when: {sql: {sql: read}}}")
     formats = {name: _RULE_FOR_FORMAT.get(str(as_object(s).get("format"))) for name, s in arguments.items()}
-    if proposal.mode == "full" and (keys := {name: rule for name, rule in formats.items() if rule}):
+    keys = {name: rule for name, rule in formats.items() if rule}
+    if proposal.mode == "full" and keys:
         notes.append(f"If the server takes other spellings alike, add `keys: {_yaml_value(keys)}`")
     return [*(f"# {note}" for note in notes if note), f"{key}: {_yaml_value(proposal.rule)}"]
 

@@ -46,9 +46,10 @@ def explain(policy: Policy, call: Call) -> JsonObject:
 
 def _fix(policy: Policy, call: Call, decision: Decision, refusal: str | None) -> str | None:
     """A line for the config that would let this call run ahead, where that is the user's to say."""
+    guarded = [text for text in texts_in(call.arguments) if refusal and forbidden_address(text, ())]
     if decision.reason == UNDECLARED or policy.tool(call.tool).ruling(call.arguments).doubt:
         setting: JsonObject = {"tools": {call.tool: "full"}}
-    elif refusal and (guarded := [text for text in texts_in(call.arguments) if forbidden_address(text, ())]):
+    elif guarded:
         setting = {"allow_addresses": [*policy.settings.allow_addresses, *map(glob.escape, guarded)]}
     else:
         return None

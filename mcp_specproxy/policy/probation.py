@@ -108,6 +108,7 @@ class Probation:
         return decision.key in self._answers
 
     def forget_answers(self) -> None:
+        """Forget the real answers so far, as a write may have changed any."""
         self._answers.clear()
 
     def _verdict(self, now: float, decision: Decision, family: str = "") -> Verdict:

@@ -73,9 +73,8 @@ def locate_files(
         _CHANGES_FOLDER.fullmatch(word) or " " in os.path.basename(word) for word in argv[: named[-1] + 1]
     )
     start = None if moved else os.path.abspath(cwd or "")
-    return FileLocation(
-        True, True, start if roots is None else _first_root(roots, argv[named[0] + 1 :], start)
-    )
+    folder = start if roots is None else _first_root(roots, argv[named[0] + 1 :], start)
+    return FileLocation(local=True, certain=True, folder=folder)
 
 
 def _first_root(uris: Sequence[str], arguments: Sequence[str], start: str | None) -> str | None:
@@ -83,12 +82,14 @@ def _first_root(uris: Sequence[str], arguments: Sequence[str], start: str | None
     for uri in uris:
         from urllib.request import url2pathname
 
-        if os.path.isdir(folder := url2pathname(urlsplit(uri).path)):
+        folder = url2pathname(urlsplit(uri).path)
+        if os.path.isdir(folder):
             return os.path.realpath(folder)
     for folder in map(os.path.expanduser, arguments):
         if start is None and not os.path.isabs(folder):
             return None
-        if os.path.isdir(folder := os.path.normpath(os.path.join(start or "", folder))):
+        folder = os.path.normpath(os.path.join(start or "", folder))
+        if os.path.isdir(folder):
             return folder
     return None
 

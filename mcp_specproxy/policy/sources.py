@@ -41,12 +41,12 @@ class PolicySources:
         self.invalidations = configured.invalidations
         self.per_call_meta = facts.per_call_meta
         self.names = facts.names
-        self._program = program = facts.program
-        self.profile = profile = (
-            choose_profile(facts.identity, tools, program.env if program else {})
-            if configured.profile
-            else None
-        )
+        program = facts.program
+        self._program = program
+        profile = None
+        if configured.profile:
+            profile = choose_profile(facts.identity, tools, program.env if program else {})
+        self.profile = profile
         self.trusted = {tool["name"] for tool in tools if profile and profile.vouches_for(tool)}
         """The tools whose definitions the profile was checked against."""
         known = {tool["name"] for tool in tools if profile and tool["name"] in profile.fingerprints}
@@ -65,9 +65,8 @@ class PolicySources:
         if self.profile is None:
             return self.configured
         rules = tuple(rule for rule in self.profile.rules if rule.call in self.trusted)
-        offered = (
-            _SERVER_CAUTIONS | _SERVER_SETTINGS if self.trusted and not self.changed else _SERVER_CAUTIONS
-        )
+        is_unchanged = self.trusted and not self.changed
+        offered = _SERVER_CAUTIONS | _SERVER_SETTINGS if is_unchanged else _SERVER_CAUTIONS
         inherited = (self.profile.model_fields_set & offered) - self.configured.model_fields_set
         update = {name: getattr(self.profile, name) for name in inherited}
         return self.configured.model_copy(update={**update, "rules": self.configured.rules + rules})
@@ -75,23 +74,23 @@ class PolicySources:
     def clauses(self, tool: str) -> list[Clause]:
         """The rules for a tool, highest priority first."""
         found = [
-            Clause(r, f"the config's rule for {g}", False)
-            for g, r in _matching_rules(self.configured.tools, tool)
+            Clause(rule, f"the config's rule for {glob}", from_profile=False)
+            for glob, rule in _matching_rules(self.configured.tools, tool)
         ]
         if self.profile:
             for _, rule in _matching_rules(self.profile.tools, tool):
                 kept = rule if tool in self.trusted else _restrictions_only(rule)
-                found.append(Clause(kept, f"the {self.profile.name} profile", True))
+                found.append(Clause(kept, f"the {self.profile.name} profile", from_profile=True))
         return found
 
     def rate_limits(self, tool: str, rule: ToolRule) -> tuple[RateLimit, ...]:
         """The limits on a tool's calls, each with its group, and with `calls` as the server was started."""
         shared = self.profile.rate_limit if self.profile and "rate_limit" not in rule.model_fields_set else ()
-        return tuple(
-            limit.model_copy(update={"calls": calls, "group": limit.group or tool})
-            for limit in (*rule.rate_limit, *shared)
-            if (calls := _calls_allowed(limit, self._program))
-        )
+        limits = []
+        for limit in (*rule.rate_limit, *shared):
+            if calls := _calls_allowed(limit, self._program):
+                limits.append(limit.model_copy(update={"calls": calls, "group": limit.group or tool}))
+        return tuple(limits)
 
     def workspace(self, tool: str) -> str | None:
         """The folder against which the server resolves this tool's relative paths, if that is known."""
@@ -101,6 +100,7 @@ class PolicySources:
 
 
 def _calls_allowed(limit: RateLimit, program: Program | None) -> int:
+    """A limit's calls, or the number that the server is started with in one of its `set_by` settings."""
     if program is None:
         return limit.calls
     words = [part for word in program.argv for part in word.split("=", 1)]

@@ -44,7 +44,7 @@ class Ruling:
     rule: ToolRule
     """The rules whose conditions hold, merged into one."""
     keys: Canonicalizer
-    witness_from_profile: bool
+    witness_from_profile: bool = False
     rate_limits: tuple[RateLimit, ...] = ()
     doubt: Doubt | None = None
     """The evidence against the tool's hint, where that has set the mode."""
@@ -72,7 +72,7 @@ class ToolPolicy:
 
     @cached_property
     def _definition_digest(self) -> str:
-        # What passed its checks with a `_meta` key has yet to pass them without it.
+        """A digest of what probation's verdicts are about: the definition, and the `_meta` keys left out."""
         return _digest(json.dumps(self.definition, sort_keys=True) + "".join(self._sources.per_call_meta))
 
     @property
@@ -110,13 +110,14 @@ class ToolPolicy:
             holding = tuple(_all_hold(clause.rule.when, arguments) for clause in self.clauses)
         except (TooSlow, TooCostly) as problem:
             # It is not guessed, and counts as a write.
-            return Ruling("never", str(problem), ToolRule.model_construct(), self.schema_canonicalizer, False)
+            return Ruling("never", str(problem), ToolRule.model_construct(), self.schema_canonicalizer)
         if holding not in self._rulings:
             clauses = [clause for clause, holds in zip(self.clauses, holding, strict=True) if holds]
             self._rulings[holding] = self._merge(clauses)
         return self._rulings[holding]
 
     def _merge(self, clauses: list[Clause]) -> Ruling:
+        """Merge the clauses that hold, which come highest priority first, into one ruling."""
         sources = self._sources
         rule = ToolRule.model_construct()
         mode, reason = self._mode(clauses)
@@ -124,17 +125,30 @@ class ToolPolicy:
         if doubt and not doubt.writes and all(clause.rule.read_only is None for clause in clauses):
             rule = ToolRule.model_construct(read_only=True)
         for clause in clauses:
-            # What the config says of the whole server outranks what a profile says of one tool.
-            for name in sources.configured.model_fields_set & {"ttl", "price"} if clause.from_profile else ():
-                if getattr(rule, name) is None:
-                    rule = rule.model_copy(update={name: getattr(sources.configured, name)})
+            if clause.from_profile:
+                rule = self._with_server_settings(rule)
             rule = rule.over(clause.rule)
         keys = self.schema_canonicalizer
         if rule.keys and mode != "never":
             schema = self.definition.get("inputSchema")
             keys = Canonicalizer(schema, rule.keys, sources.workspace(self.name), sources.entities)
         from_profile = next((clause.from_profile for clause in clauses if clause.rule.witness), False)
-        return Ruling(mode, reason, rule, keys, from_profile, sources.rate_limits(self.name, rule), doubt)
+        return Ruling(
+            mode,
+            reason,
+            rule,
+            keys,
+            witness_from_profile=from_profile,
+            rate_limits=sources.rate_limits(self.name, rule),
+            doubt=doubt,
+        )
+
+    def _with_server_settings(self, rule: ToolRule) -> ToolRule:
+        """Fill in the `ttl` and `price` that the config gives the whole server, which outrank a profile's."""
+        configured = self._sources.configured
+        missing = [name for name in ("ttl", "price") if getattr(rule, name) is None]
+        given = {name: getattr(configured, name) for name in missing if name in configured.model_fields_set}
+        return rule.model_copy(update=given)
 
     def _mode(self, holding: list[Clause]) -> tuple[Mode, str]:
         """The mode that these clauses give, and the reason in words for the user."""
@@ -186,13 +200,13 @@ class ToolPolicy:
         rule = ruling.rule
         settings = self._sources.configured
         key = f"{self.name} {ruling.keys.key(arguments)}"
-        usual_checks = 1 if mode == "sandbox" else 0 if rule.mode else settings.probation
-        checks = usual_checks if rule.probation is None else rule.probation
         usual_timeout = SQL_TIMEOUT_S if any(test.sql for test in rule.when.values()) else None
-        subject = f"{self.name} {_digest(key)}" if mode == "sandbox" else self.name
+        subject = self.name
         family = ""
         if mode == "sandbox" and self._sources.names:
             subject, family = self._sources.names(arguments)
+        elif mode == "sandbox":
+            subject = f"{self.name} {_digest(key)}"
         writes = mode != "full" and not rule.read_only
         return Decision(
             mode,
@@ -202,7 +216,7 @@ class ToolPolicy:
             writes=writes,
             definition=self._definition_digest,
             ttl=settings.ttl if rule.ttl is None else rule.ttl,
-            comparisons=max(checks, 1) if self._sources.per_call_meta else checks,
+            comparisons=self._comparisons(ruling),
             volatile=rule.volatile,
             serve_errors=rule.serve_errors and mode == "sandbox",
             price=settings.price if rule.price is None else rule.price,
@@ -217,7 +231,20 @@ class ToolPolicy:
             topics=self._topics(rule, arguments, writes=writes),
         )
 
+    def _comparisons(self, ruling: Ruling) -> int:
+        """How many comparisons a tool must pass on probation before its guesses are served."""
+        if ruling.rule.probation is not None:
+            needed = ruling.rule.probation
+        elif ruling.mode == "sandbox":
+            needed = 1
+        elif ruling.rule.mode:
+            needed = 0
+        else:
+            needed = self._sources.configured.probation
+        return max(needed, 1) if self._sources.per_call_meta else needed
+
     def _topics(self, rule: ToolRule, arguments: JsonObject, *, writes: bool) -> frozenset[str] | None:
+        """A call's topics under `invalidates`; None if it may bear on any other call."""
         declared = self._sources.invalidations
         if declared is None:
             return None
@@ -293,13 +320,17 @@ def describe_failures(when: Mapping[str, Condition], arguments: JsonObject) -> I
 
 
 def _argument(arguments: JsonObject, name: str) -> Any:
+    """The argument with this name or dotted path, or `_ABSENT`."""
+    if name in arguments:
+        return arguments[name]
     value: Any = arguments
-    for step in [name] if name in arguments else name.split("."):
+    for step in name.split("."):
         value = value.get(step, _ABSENT) if isinstance(value, dict) else _ABSENT
     return value
 
 
 def _holds(condition: Condition, value: Any) -> bool:
+    """Whether a value meets a condition. A list does if it has items, and each is a text that does."""
     if value is _ABSENT or condition.absent:
         return value is _ABSENT and bool(condition.absent)
     if condition.one_of is not None and not any(_same(value, choice) for choice in condition.one_of):

@@ -1,4 +1,4 @@
-"""Topics, which tie a write to the reads that its `invalidates` names: it bears on those that share one."""
+"""Topics, which apply `invalidates`: a write discards only the reads with which it shares a topic."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,8 +10,11 @@ from mcp_specproxy.config.tools import Invalidation
 
 def topics_of_read(tool: str, arguments: JsonObject, declared: Iterable[Invalidation]) -> frozenset[str]:
     """A read's topics, given all the `invalidates` of its server."""
-    narrow = (one.same for one in declared if one.same and matches_any(tool, [one.tool]))
-    return frozenset([tool, *(_topic(tool, same, _values(arguments, same)) for same in narrow)])
+    topics = {tool}
+    for invalidation in declared:
+        if invalidation.same and matches_any(tool, [invalidation.tool]):
+            topics.add(_topic(tool, invalidation.same, _values(arguments, invalidation.same)))
+    return frozenset(topics)
 
 
 def topics_of_write(
@@ -22,10 +25,15 @@ def topics_of_write(
     Where the write or the read lacks a value to compare, the two are taken to meet.
     """
     topics = set()
-    for one in invalidates:
-        values = _values(arguments, one.same.values())
-        for tool in {one.tool, *(name for name in tools if matches_any(name, [one.tool]))}:
-            topics |= {_topic(tool, one.same, values), _topic(tool, one.same, None)} if values else {tool}
+    for invalidation in invalidates:
+        same = invalidation.same
+        values = _values(arguments, same.values())
+        matching = [name for name in tools if matches_any(name, [invalidation.tool])]
+        for tool in {invalidation.tool, *matching}:
+            if values:
+                topics |= {_topic(tool, same, values), _topic(tool, same, None)}
+            else:
+                topics.add(tool)
     return frozenset(topics)
 
 
@@ -38,7 +46,8 @@ def _values(arguments: JsonObject, names: Iterable[str]) -> list[str] | None:
     values = []
     for name in names:
         value = arguments.get(name)
-        if not isinstance(value, str | int | float) or not (text := str(value).strip().casefold()):
+        text = str(value).strip().casefold() if isinstance(value, str | int | float) else ""
+        if not text:
             return None
         values.append(text.removesuffix(".0").lstrip("#0"))
     return values

@@ -39,7 +39,9 @@ def keep_secret(values: Iterable[str], argv: Sequence[str] = ()) -> None:
     A path is no secret. Of a header such as `Bearer x`, the `x` alone is one too.
     """
     global _configured
-    words = [part for word in argv for part in (word.split("=", 1) if word.startswith("-") else [word])]
+    words = []
+    for word in argv:
+        words += word.split("=", 1) if word.startswith("-") else [word]
     flagged = [value for flag, value in pairwise(words) if flag.startswith("-") and _may_be_secret(flag)]
     _configured = tuple(sorted({*_configured, *_spellings([*values, *flagged])}, key=len, reverse=True))
 
@@ -54,7 +56,8 @@ def _may_be_secret(name: str) -> bool:
     return kind_of(name) != "ordinary" or _HOLDS_SECRETS.search(name) is not None
 
 
-def _is_a_place(path: str) -> bool:
+def _is_a_path(path: str) -> bool:
+    """Whether a value is an absolute path that exists, or is in a folder that does."""
     if not os.path.isabs(path):
         return False
     return os.path.exists(path) or (path.count(os.sep) > 1 and os.path.isdir(os.path.dirname(path)))
@@ -65,7 +68,7 @@ def _spellings(values: Iterable[str]) -> tuple[str, ...]:
     found = set()
     for value in values:
         for part in (value, re.sub(r"(?i)^(?:bearer|basic|token) +", "", value)):
-            if len(part) >= MIN_SECRET_CHARS and not _is_a_place(part):
+            if len(part) >= MIN_SECRET_CHARS and not _is_a_path(part):
                 found |= {part, json.dumps(part, ensure_ascii=False)[1:-1]}
     return tuple(sorted(found, key=len, reverse=True))
 

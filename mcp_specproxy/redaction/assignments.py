@@ -57,7 +57,10 @@ def by_assignment(text: str, lines: str) -> Iterator[tuple[int, int]]:
 
 
 def _name_to_judge(found: re.Match[str]) -> str:
-    """A program's constant, as in `STATE_KEY = "state"`, is in capitals without being in an environment."""
+    """The assigned name, in lower case if it is a program's constant, as in `STATE_KEY = "state"`.
+
+    Names in capitals are otherwise judged more strictly, as environment variables.
+    """
     is_constant = found["name"].isupper() and found["sign"].startswith(" ")
     return found["name"].lower() if is_constant else found["name"]
 
@@ -88,6 +91,7 @@ class _UnquotedValue:
         return found[0].rstrip()
 
     def _whole_value(self) -> str:
+        """The text to blank, which may end before the word does, or run to the end of the line."""
         if self._before.endswith(("?", "&")) and "&" in self._word:
             return self._word.partition("&")[0]
         if self._before.endswith(";") and ";" in self._word:

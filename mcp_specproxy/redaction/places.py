@@ -88,15 +88,18 @@ def by_place(text: str, lines: str) -> Iterator[tuple[int, int]]:
                 continue
             if quoted := QUOTED.match(text, found.end()):
                 yield from _if_secret(found, quoted, "value")
-            elif pattern in _BEFORE_ANY_WORD and (word := WORD.match(lines, found.end())):
-                yield from _if_secret(found, word, 0)
+            elif pattern in _BEFORE_ANY_WORD:
+                yield from _if_secret(found, WORD.match(lines, found.end()), 0)
     for pattern in _AROUND_A_VALUE:
         for found in pattern.finditer(lines):
             yield from _if_secret(found, found, "value")
 
 
-def _if_secret(place: re.Match[str], value: re.Match[str], group: str | int) -> Iterator[tuple[int, int]]:
-    if is_secret(_name_at(place), value[group]):
+def _if_secret(
+    place: re.Match[str], value: re.Match[str] | None, group: str | int
+) -> Iterator[tuple[int, int]]:
+    """Yield the span of a group of `value`, if that is a secret under the name in `place`."""
+    if value and is_secret(_name_at(place), value[group]):
         yield value.span(group)
 
 

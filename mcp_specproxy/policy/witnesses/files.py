@@ -122,10 +122,10 @@ class Witness:
     def follow(self, path: str) -> str:
         """Resolve a path, and observe each symlink on the way."""
         target = str(self.observe(os.path.realpath, path))
-        while target != path and (parent := os.path.dirname(path)) != path:
+        while path not in (target, os.path.dirname(path)):
             if os.path.islink(path):
                 self.watch(path)
-            path = parent
+            path = os.path.dirname(path)
         return target
 
     def settle(self) -> None:

@@ -44,7 +44,7 @@ def _refuse_drivers(root: str, names: list[str]) -> None:
     settings = _git(root, "config", "--list", "--name-only", "-z")
     if "diff.external" in settings or os.environ.get("GIT_EXTERNAL_DIFF"):
         raise Unwitnessable("git runs an external diff program")
-    drivers = {found.groups() for setting in settings if (found := _DRIVER.fullmatch(setting))}
+    drivers = {found.groups() for found in map(_DRIVER.fullmatch, settings) if found}
     if not drivers:
         return
     # A staged removal is in a diff too. Before the first commit there is no HEAD, and git fails.
@@ -57,6 +57,7 @@ def _refuse_drivers(root: str, names: list[str]) -> None:
 
 
 def _work_tree(witness: Witness, root: str) -> None:
+    """Observe the tracked files, and the names in each folder that is not ignored."""
     names = _git(root, "ls-files", "-z")
     _refuse_drivers(root, names)
     tracked = {os.path.join(root, name) for name in names}
@@ -75,7 +76,8 @@ def _work_tree(witness: Witness, root: str) -> None:
         for path in folders:
             if path in ignored:
                 continue
-            if os.path.lexists(os.path.join(path, ".git")) and _repository(witness, path, True) == path:
+            has_git_folder = os.path.lexists(os.path.join(path, ".git"))
+            if has_git_folder and _repository(witness, path, with_index=True) == path:
                 _work_tree(witness, path)
             else:
                 level.append(path)
@@ -89,7 +91,8 @@ def _repository(witness: Witness, path: str, with_index: bool) -> str:
         root, own, common = (os.path.realpath(os.path.join(path, line)) for line in answer[0].splitlines())
     except ValueError:
         raise Unwitnessable(f"git does not say where the repository of {path} is") from None
-    if os.path.isfile(pointer := witness.follow(os.path.join(root, ".git"))):
+    pointer = witness.follow(os.path.join(root, ".git"))
+    if os.path.isfile(pointer):
         witness.watch(pointer)
     others = [
         other for other, is_folder in files.children(witness, os.path.join(common, "worktrees")) if is_folder

@@ -170,6 +170,6 @@ class Agreement:
         pending = self._pending.pop(key)
         gained, possible = self._outcomes.get(pending.kind, (0.0, 0.0))
         self._outcomes[pending.kind] = (
-            gained * MEMORY + hit - pending.base,
+            gained * MEMORY + (1 if hit else 0) - pending.base,
             possible * MEMORY + pending.agreement * (1 - pending.base),
         )

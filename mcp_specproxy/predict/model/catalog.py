@@ -64,7 +64,8 @@ def fits_limits(schema: JsonObject, optional_fields: int, unions: int) -> bool:
         fields = part.get("properties", {})
         parts += [*fields.values(), *part.get("anyOf", ()), *([part["items"]] if "items" in part else [])]
         optional_fields -= len(fields.keys() - set(part.get("required", ())))
-        unions -= "anyOf" in part or isinstance(part.get("type"), list)
+        if "anyOf" in part or isinstance(part.get("type"), list):
+            unions -= 1
     return optional_fields >= 0 and unions >= 0
 
 

@@ -179,7 +179,7 @@ class ModelPredictor:
             warn_once(part, self._redact(str(failure)) + outlook)
             return
         limit = speculator.settings.calls
-        depth = int(round_.moment is not Moment.THINKING)
+        depth = 0 if round_.moment is Moment.THINKING else 1
         kind: Kind = "ahead" if depth else "new"
         round_.answers.append(await run_sync(self._reader.parse_answer, text, limit, question, kind))
         round_.unanswered -= 1

@@ -170,7 +170,8 @@ class Question:
         options = options_among(known, visible, redact)
         if not options:
             return self
-        turns, schema = [*session, _offer(list(options))], catalog.choice_schema(len(options))
+        turns = [*session, _offer(list(options))]
+        schema = catalog.choice_schema(len(options))
         return replace(self, turns=turns, schema=schema, options=list(options.values()))
 
     @property

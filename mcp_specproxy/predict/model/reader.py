@@ -64,10 +64,12 @@ class SessionReader:
         if isinstance(context, ToolsListed):
             self._tools = {t["name"]: _Tool(t) for t in context.tools if t.get("name") in context.eligible}
             return
-        if isinstance(context, CallEnded) and context.result and (text := result_text(context.result)):
-            context = context.with_text(text[:MAX_RESULT_CHARS])
-        elif isinstance(context, CallEnded) and context.result:
-            context = replace(context, result={**context.result, "content": []})
+        if isinstance(context, CallEnded) and context.result:
+            result = context.result
+            if text := result_text(result):
+                context = context.with_text(text[:MAX_RESULT_CHARS])
+            else:
+                context = replace(context, result={**result, "content": []})
         self._unread.append(context)
         if len(self._unread) > MAX_UNREAD:
             oldest = self._unread.popleft()
