@@ -34,13 +34,15 @@ def examples_in(folder):
 
 
 def fit(folders):
-    found, priors = [examples_in(folder) for folder in folders], {}
+    found = [examples_in(folder) for folder in folders]
+    priors = {}
     for name in ("when", "which"):
         examples = [example for its in found for example in its[name]]
         counts = Counter(feature for features, _ in examples for feature in features)
         spread = Counter(f for its in found for f in {f for features, _ in its[name] for f in features})
         kept = {f for f in counts if counts[f] >= MIN_EXAMPLES and spread[f] > 1 and " after ." not in f}
-        model, shuffler = knowledge.LogisticModel({}), random.Random(0)
+        model = knowledge.LogisticModel({})
+        shuffler = random.Random(0)
         with mock.patch.object(knowledge, "LEARNING_RATE", 0.15):
             for _ in range(EPOCHS):
                 shuffler.shuffle(examples)
@@ -58,7 +60,8 @@ def measure(folders):
     rows = {}
     for folder in folders:
         began = time.monotonic()
-        report = estimate_checks(transcripts := read_transcripts([folder]), Config())
+        transcripts = read_transcripts([folder])
+        report = estimate_checks(transcripts, Config())
         slow = [report["checks"][name] for name in ("waited_s", "perfect_s", "saved_s", "wasted_s")]
         quick = [report["quick_checks"][name] for name in ("saved_s", "wasted_s")]
         rows[folder.name] = [len(transcripts), *slow, *quick, time.monotonic() - began]

@@ -45,9 +45,11 @@ async def main(options):
         config = {"servers": {"notes": guessing_notes(Path(name), stateless=True)}}
         with deployment.gateway(Path(name), config) as (origin, process):
             print("| Conversations | Open | Memory | Hits | Seconds |\n|---|---|---|---|---|")
-            started, done = time.monotonic(), 0
+            started = time.monotonic()
+            done = 0
             for share in 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 1:
-                numbers, done = itertools.count(done + 1), int(share * options.conversations)
+                numbers = itertools.count(done + 1)
+                done = int(share * options.conversations)
                 async with anyio.create_task_group() as tasks:
                     for _ in range(options.at_once):
                         tasks.start_soon(converse, f"{origin}/servers/notes/mcp", numbers, done)

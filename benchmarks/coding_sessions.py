@@ -25,7 +25,8 @@ from tests.clients.claude_code import User, turn
 from tests.support.programs import ROOT
 
 # In recorded sessions, a check that directly follows an edit comes after 4.4 s at the median.
-MEDIAN_PAUSE_S, PAUSE_SPREAD = 4.4, 0.5
+MEDIAN_PAUSE_S = 4.4
+PAUSE_SPREAD = 0.5
 WRITTEN_CHARS_PER_S = 200
 # Without the proxy nothing happens in a pause, so it is cut short.
 IDLE_PAUSE_S = 1.0
@@ -78,14 +79,18 @@ def git(folder, *arguments):
 
 def edits_between(old, new):
     """Pairs of texts for the Edit tool, each with enough lines around it to be found once."""
-    lines, wanted = old.splitlines(keepends=True), new.splitlines(keepends=True)
+    lines = old.splitlines(keepends=True)
+    wanted = new.splitlines(keepends=True)
     for group in reversed(list(difflib.SequenceMatcher(None, lines, wanted, False).get_grouped_opcodes(3))):
-        start, end = group[0][1], group[-1][2]
+        start = group[0][1]
+        end = group[-1][2]
         replacement = wanted[group[0][3] : group[-1][4]]
         while "".join(lines).count("".join(lines[start:end])) > 1:
-            before, after = lines[max(0, start - 1) : start], lines[end : end + 1]
+            before = lines[max(0, start - 1) : start]
+            after = lines[end : end + 1]
             replacement = [*before, *replacement, *after]
-            start, end = start - len(before), end + len(after)
+            start = start - len(before)
+            end = end + len(after)
         yield "".join(lines[start:end]), "".join(replacement)
         lines[start:end] = replacement
 
@@ -154,13 +159,13 @@ def play(root, clone, commits, project, backend):
         user.config.write_text(f"defaults: {{sandbox: {{backend: {backend}}}}}")
         user.run(["specproxy", *INSTALL]).check_returncode()
     else:
-        turns = [one | {"think_s": IDLE_PAUSE_S} for one in turns]
+        turns = [turn | {"think_s": IDLE_PAUSE_S} for turn in turns]
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     session = user.session("Make the changes", turns, "--allowedTools", "Bash", "Edit", "Write")
     processor_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
     if backend:
         print(user.run(["specproxy", "stats"]).stdout, user.run(["specproxy", "log"]).stdout)
-    lines = (text for one, text in zip(turns, session.texts, strict=True) if one["calls"][0][0] == "Bash")
+    lines = (text for turn, text in zip(turns, session.texts, strict=True) if turn["calls"][0][0] == "Bash")
     texts = [text.replace(str(root), "") for text in lines]
     return sum(session.waits), processor_s, texts
 

@@ -15,7 +15,8 @@ from statistics import median, quantiles
 from benchmarks.agents import deployment
 from examples.scripted_model import scripted_model
 
-ONE, TWO = ["shop"], ["orders", "parcels"]
+ONE = ["shop"]
+TWO = ["orders", "parcels"]
 SCOPED = {"barrier_scope": "conversation"}
 TICKETS = {"tools": {"create_ticket": {"invalidates": []}}}
 DEPLOYMENTS = {
@@ -41,7 +42,8 @@ def measure(options, model, shop, framework, names, settings, flags):
             for urls in ([f"{base}/{name}/mcp" for name in names] for base in (shop, f"{origin}/servers"))
         )
         direct([0]), proxied(range(16))
-        before, times = deployment.follow_up_hits(origin), {direct: [], proxied: []}
+        before = deployment.follow_up_hits(origin)
+        times = {direct: [], proxied: []}
         for first in range(16, 16 + options.tasks, 32):
             results = {run: run(range(first, first + 32)) for run in times}
             assert [answer for answer, _ in results[direct]] == [answer for answer, _ in results[proxied]]
@@ -49,7 +51,7 @@ def measure(options, model, shop, framework, names, settings, flags):
                 times[run] += [seconds for _, seconds in results[run]]
         hits = (deployment.follow_up_hits(origin) - before) / (3 * len(times[proxied]))
         unused = deployment.total(origin, "tool_unused_speculations_total") / (16 + len(times[proxied]))
-    spans = [f"{median(one):.2f}, {quantiles(one, n=20)[-1]:.2f}" for one in times.values()]
+    spans = [f"{median(seconds):.2f}, {quantiles(seconds, n=20)[-1]:.2f}" for seconds in times.values()]
     return [f"{hits:.0%}", *spans, f"{median(times[direct]) / median(times[proxied]):.2f}", f"{unused:.1f}"]
 
 

@@ -47,8 +47,11 @@ def knowledge_with(fitted):
 @contextmanager
 def outcomes():
     """Collects each guess of the pattern predictor, once it is known whether it came true."""
-    found, settle = [], PendingGuesses._learn
-    with patch.object(PendingGuesses, "_learn", lambda self, one: (found.append(one), settle(self, one))):
+    found = []
+    settle = PendingGuesses._learn
+    with patch.object(
+        PendingGuesses, "_learn", lambda self, entry: (found.append(entry), settle(self, entry))
+    ):
         yield found
 
 
@@ -60,7 +63,7 @@ def examples(folder):
     with outcomes() as found:
         for left_out in (tasks[n::3] for n in range(3)):
             learn(declared(folder), [s for s in sessions if s.task not in left_out], knowledge_with({}))
-    return [(one.guess.traits, one.guess.probability, one.came_true) for one in found]
+    return [(entry.guess.traits, entry.guess.probability, entry.came_true) for entry in found]
 
 
 def fit(folders):
@@ -72,9 +75,11 @@ def fit(folders):
     came_true = np.array([row[2] for row in rows])
     shares = np.array([row[3] * (REPEAT_WEIGHT if row[0]["task is known"] else 1) for row in rows])
     shares /= shares.sum()
-    mean, spread = traits.mean(0), traits.std(0) + 0.05
+    mean = traits.mean(0)
+    spread = traits.std(0) + 0.05
     design = np.column_stack([(traits - mean) / spread, np.ones(len(rows))])
-    penalties, weights = np.append(np.full(len(names), PENALTY), 0), np.zeros(len(names) + 1)
+    penalties = np.append(np.full(len(names), PENALTY), 0)
+    weights = np.zeros(len(names) + 1)
     for _ in range(NEWTON_STEPS):
         p = 1 / (1 + np.exp(-learned - design @ weights))
         curvature = (design.T * (shares * p * (1 - p))) @ design + np.diag(penalties)
@@ -90,7 +95,8 @@ def main():
     )
     parser.add_argument("traces", type=Path)
     traces = parser.parse_args().traces
-    if not (folders := [tools.parent for tools in sorted(traces.glob("*/tools.json"))]):
+    folders = [tools.parent for tools in sorted(traces.glob("*/tools.json"))]
+    if not folders:
         parser.error(f"no folder in {traces} has a tools.json")
     FITTED_FILE.write_text(json.dumps(fit(folders), indent=1) + "\n")
 

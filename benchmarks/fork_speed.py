@@ -18,7 +18,8 @@ from specproxy_sandbox.backends.interface import Command, observes
 from specproxy_sandbox.capture import capture
 from specproxy_sandbox.run import Run
 
-TRACKED, DEPENDENCIES = 5_000, 30_000
+TRACKED = 5_000
+DEPENDENCIES = 30_000
 FILES_PER_FOLDER = 10
 # Ten of the folders hold 5,000 files.
 READ_AND_WRITE = (

@@ -46,7 +46,8 @@ def main():
     print(f"{len(groups)} queries, {len(same)} rewordings, {len(other)} hard negatives\n")
     print("| Method | Right | Wrong | Precision | Recall |\n|---|---|---|---|---|")
     for name, rules in METHODS.items():
-        right, wrong = len(matched(rules, same)), matched(rules, other)
+        right = len(matched(rules, same))
+        wrong = matched(rules, other)
         precision = f"{right / (right + len(wrong)):.0%}" if right or wrong else "none matched"
         print(f"| {name} | {right} | {len(wrong)} | {precision} | {right / len(same):.0%} |")
         if options.errors:

@@ -78,7 +78,8 @@ async def opened(port, path, options):
 
 async def drive(sessions, goes_on, numbers):
     """The latencies of the right answers, and the count of wrong or lost ones."""
-    latencies, bad = [], []
+    latencies = []
+    bad = []
 
     async def work(session):
         while goes_on(len(latencies) + len(bad)):
@@ -97,9 +98,11 @@ async def drive(sessions, goes_on, numbers):
 
 async def speed(port, process, path, options):
     async with opened(port, path, options) as sessions:
-        numbers, warm_at = itertools.count(), time.perf_counter() + WARM_UP_S
+        numbers = itertools.count()
+        warm_at = time.perf_counter() + WARM_UP_S
         _, bad_early = await drive(sessions, lambda _: time.perf_counter() < warm_at, numbers)
-        started, cpu = time.perf_counter(), sum(process.cpu_times()[:2])
+        started = time.perf_counter()
+        cpu = sum(process.cpu_times()[:2])
         latencies, bad = await drive(
             sessions, lambda _: time.perf_counter() < started + options.seconds, numbers
         )
@@ -114,7 +117,9 @@ async def speed(port, process, path, options):
 
 async def memory(port, process, path, options):
     async with opened(port, path, options) as sessions:
-        numbers, sizes, wrong = itertools.count(), [], 0
+        numbers = itertools.count()
+        sizes = []
+        wrong = 0
         for _ in range(10):
             wrong += (await drive(sessions, lambda done: done < options.memory / 10, numbers))[1]
             sizes.append(process.memory_info().rss // 10**6)

@@ -55,7 +55,8 @@ class Workload:
         return {table: knowledge.merged_into(table, {}) for table in knowledge.changed()}
 
     def _replay(self, *, trained=True, unseen=False, declared=True, repeats=True, attach=False, **options):
-        tally, guesses = None, []
+        tally = None
+        guesses = []
         for split, (_, sessions) in enumerate(self.splits):
             if unseen:
                 knowledge = knowledge_with(fit(self.others) if self.others else {})
@@ -70,7 +71,7 @@ class Workload:
                 for session in sessions:
                     if repeats or session is first_runs[session.task]:
                         replay.play(session)
-            guesses += [(one.guess.probability, one.came_true) for one in found]
+            guesses += [(entry.guess.probability, entry.came_true) for entry in found]
         return tally.report() | {"guesses": guesses}
 
 
@@ -138,9 +139,12 @@ def plot_reliability(workloads, path):
         for workload in workloads:
             guesses = workload.replayed()["guesses"]
             bins = [
-                [one for one in guesses if low <= one[0] < high] for low, high in itertools.pairwise(BINS)
+                [guess for guess in guesses if low <= guess[0] < high]
+                for low, high in itertools.pairwise(BINS)
             ]
-            points = [list(map(fmean, zip(*one, strict=True))) for one in bins if len(one) >= LEAST_IN_BIN]
+            points = [
+                list(map(fmean, zip(*group, strict=True))) for group in bins if len(group) >= LEAST_IN_BIN
+            ]
             axes.plot(*zip(*points, strict=True), marker=".", label=workload.name)
 
 

@@ -66,7 +66,8 @@ def run(workload, rounds, proxied):
         with server.proxied(SETTINGS) if proxied else Client(server.command) as client:
             time.sleep(SETTLE_S)
             with saturated(workload.busy_cores):
-                started, refused = time.perf_counter(), 0
+                started = time.perf_counter()
+                refused = 0
                 for _ in range(rounds):
                     *listed, wanted = (f"{draw.getrandbits(40):x}" for _ in range(6))
                     for tool, arguments in (("list", {"ids": listed}), ("get", {"id": wanted})):

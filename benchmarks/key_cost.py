@@ -36,7 +36,8 @@ def microseconds(work):
 
 
 def row(name, arguments, work):
-    cost, baseline = microseconds(work), microseconds(partial(json.dumps, arguments, sort_keys=True))
+    cost = microseconds(work)
+    baseline = microseconds(partial(json.dumps, arguments, sort_keys=True))
     print(f"| {name} | {cost:.0f} | {cost / baseline:.1f} |")
 
 

@@ -36,7 +36,10 @@ def replies(size):
         "text": text_result(("A line of prose, with one \N{GRINNING FACE} in it. " * (size // 30)), size),
         "JSON in a text": text_result(f"[{rows}]", size),
     }
-    return {shape: b'{"result":%b,"jsonrpc":"2.0","id":@ID}' % one.encode() for shape, one in results.items()}
+    return {
+        shape: b'{"result":%b,"jsonrpc":"2.0","id":@ID}' % result.encode()
+        for shape, result in results.items()
+    }
 
 
 def text_result(text, size):

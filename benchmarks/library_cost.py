@@ -26,7 +26,8 @@ async def unguessed(proxy, calls):
         for _ in range(calls):
             key = random.getrandbits(60)
             started = time.perf_counter()
-            if asyncio.iscoroutine(result := function(key)):
+            result = function(key)
+            if asyncio.iscoroutine(result):
                 await result
             times.append(1000 * (time.perf_counter() - started))
             await asyncio.sleep(0.002)
@@ -45,9 +46,10 @@ async def unguessed(proxy, calls):
     for number, (name, (function, read_only, run)) in enumerate(cases.items()):
         tool = proxy.tool(read_only=read_only, name=f"tool{number}")(function)
         async with proxy.conversation():
-            bare, ours = median(await run(function)), await run(tool)
+            bare = median(await run(function))
+            ours = await run(tool)
         figures = median(ours), mean(ours), quantiles(ours, n=100)[-1]
-        print(f"| {name} |", " | ".join(f"{one - bare:.2f}" for one in figures), "|")
+        print(f"| {name} |", " | ".join(f"{figure - bare:.2f}" for figure in figures), "|")
 
 
 async def crowd(proxy, conversations, seconds, think):
@@ -60,9 +62,13 @@ async def crowd(proxy, conversations, seconds, think):
 
         return proxy.tool(read_only=True, name=name)(call) if proxy else call
 
-    find, orders = tool(shop.customer, "find_customer"), tool(shop.order_ids, "list_orders")
-    order, track = tool(shop.order, "get_order"), tool(shop.whereabouts, "track_shipment")
-    hits, late, end = [], [], time.monotonic() + seconds
+    find = tool(shop.customer, "find_customer")
+    orders = tool(shop.order_ids, "list_orders")
+    order = tool(shop.order, "get_order")
+    track = tool(shop.whereabouts, "track_shipment")
+    hits = []
+    late = []
+    end = time.monotonic() + seconds
 
     async def step(function, key):
         await asyncio.sleep(random.uniform(0.5 * think, 1.5 * think))
@@ -113,7 +119,7 @@ async def main(options):
             for name, used in ("Direct", None), ("With the library", proxy):
                 late, hits = await crowd(used, options.conversations, options.seconds, options.think)
                 figures = median(late), quantiles(late, n=100)[-1], max(late)
-                print(f"| {name} |", " | ".join(f"{one:.1f}" for one in figures), f"| {hits:.0%} |")
+                print(f"| {name} |", " | ".join(f"{figure:.1f}" for figure in figures), f"| {hits:.0%} |")
 
 
 if __name__ == "__main__":

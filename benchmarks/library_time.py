@@ -54,20 +54,19 @@ def eager_tools(tools):
         idempotent = True
 
         def __init__(self, function):
-            self.name, self._function = function.__name__, function
+            self.name = function.__name__
+            self._function = function
 
         async def __call__(self, arguments):
             return await self._function(**arguments)
 
-    return eager_middleware({one.__name__: Eager(one) for one in tools})
+    return eager_middleware({tool.__name__: Eager(tool) for tool in tools})
 
 
 async def measure(options, url, predict, middleware):
     runs = []
-    tools, model = (
-        shop_tools(options.tool, runs),
-        ChatOpenAI(model="m", base_url=url, api_key="-", streaming=True),
-    )
+    tools = shop_tools(options.tool, runs)
+    model = ChatOpenAI(model="m", base_url=url, api_key="-", streaming=True)
     with tempfile.TemporaryDirectory() as state:
         async with SpecProxy(state_dir=state, predict=predict) as proxy:
             agent = create_agent(model, tools, middleware=middleware(proxy, tools))

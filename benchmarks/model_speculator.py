@@ -32,7 +32,9 @@ class Answers:
     """Stands between the predictor and the model's server, and notes each request's form and time."""
 
     def __init__(self, path):
-        self._path, self._post, self.requests = path, ModelClient.post, []
+        self._path = path
+        self._post = ModelClient.post
+        self.requests = []
         lines = path.read_text().splitlines() if path and path.exists() else []
         self._kept = {key: (reply, seconds) for key, reply, seconds in map(json.loads, lines)}
 
@@ -58,8 +60,12 @@ class Timed:
     """A replay's model whose answers take as long as when they were first given, or else `latency_s`."""
 
     def __init__(self, model, answers, latency_s):
-        self.name, self.observe, self.consider = model.name, model.observe, model.consider
-        self._model, self._answers, self._latency_s = model, answers, latency_s
+        self.name = model.name
+        self.observe = model.observe
+        self.consider = model.consider
+        self._model = model
+        self._answers = answers
+        self._latency_s = latency_s
 
     def ask(self):
         before = len(self._answers.requests)
@@ -87,15 +93,18 @@ def windows(workload):
 
 
 def row(workload, trained, models, answers, latency_s):
-    outcomes, answers.requests = {}, []
+    outcomes = {}
+    answers.requests = []
     budget = ModelBudget()
 
     def play(replay, session):
         with timed_model(SERVER, models, outcomes=outcomes, budget=budget) as model:
             replay.play(session, slow=Timed(model, answers, latency_s))
 
-    alone, both = replayed(workload, trained), replayed(workload, trained, play)
-    use, asked = both["model"], both["model"]["requests"] or 1
+    alone = replayed(workload, trained)
+    both = replayed(workload, trained, play)
+    use = both["model"]
+    asked = both["model"]["requests"] or 1
     times = [[s for form, s in answers.requests if form == wanted] for wanted in ("calls", "choice")]
     return [
         workload.name,
@@ -133,7 +142,8 @@ def main():
     parser.add_argument("--store", choices=STORES, help="only with trained patterns, or an empty store")
     parser.add_argument("--always", action="store_true", help="ask even once the model has stopped paying")
     options = parser.parse_args()
-    models, answers = load_config(options.config).speculator, Answers(options.answers)
+    models = load_config(options.config).speculator
+    answers = Answers(options.answers)
     if len(models) != 1:
         parser.error("the config must have one speculator")
     headings = "Workload,Store,Reads,Patterns,+ model,Windows asked,Calls / choices,Late,Median s,Tokens,Cost"

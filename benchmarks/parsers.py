@@ -42,7 +42,8 @@ from specproxy_canonicalizers.sql import layout, reads
 SIZES = (2_000, 8_000, 18_000, 30_000, 200_000)
 # Four times the size may take four times as long, and some more for noise. A quadratic cost takes sixteen.
 MOST_GROWTH = 9
-NEGLIGIBLE_S, NEGLIGIBLE_BYTES = 0.1, 100 * 2**20
+NEGLIGIBLE_S = 0.1
+NEGLIGIBLE_BYTES = 100 * 2**20
 
 OPENINGS = [
     "",
@@ -105,7 +106,8 @@ def tools(schema=STRING):
 
 
 def predict(*, schema=STRING, prompt="", argument="x", text="a1"):
-    predictor, call = PatternPredictor("s", Knowledge()), Call("s", "t", {"a": argument})
+    predictor = PatternPredictor("s", Knowledge())
+    call = Call("s", "t", {"a": argument})
     events = [UserPrompt(0, prompt), CallStarted(1, 1, call, False), CallEnded(2, 1, call, result(text))]
     for context in [ToolsListed(tools(schema), frozenset("t")), *events]:
         predictor.observe(context)
@@ -115,7 +117,8 @@ def predict(*, schema=STRING, prompt="", argument="x", text="a1"):
 def judge(argument, rule="full", schema=STRING):
     reads.why_not_a_read.cache_clear()
     policy = Policy("s", ServerSettings(tools={"t": rule}), tools(schema))
-    policy.decide(call := Call("s", "t", {"a": argument}))
+    call = Call("s", "t", {"a": argument})
+    policy.decide(call)
     policy.candidates([Guess(call, 1, "fuzzer")])
 
 
@@ -128,7 +131,8 @@ def make_keys(text):
 
 def relay(text):
     for raw in (text, json.dumps({"id": "x", "x": "x", "result": text})):
-        if (message := Message.parse(raw.encode())).is_reply:
+        message = Message.parse(raw.encode())
+        if message.is_reply:
             message.with_id(1)
     with suppress(HttpError):
         check_nesting(text.encode(), 128)
@@ -137,7 +141,8 @@ def relay(text):
 
 
 def read_events(text):
-    reader, data = EventReader(), text.encode()
+    reader = EventReader()
+    data = text.encode()
     for start in range(0, len(data), 100):
         list(reader.feed(data[start : start + 100]))
 
@@ -201,7 +206,8 @@ TEXT_READERS = {
 
 def random_text(draw):
     """A function from a size to a text of that size."""
-    opening, unit = draw.choice(OPENINGS), "".join(draw.choices(PIECES, k=draw.randint(1, 3)))
+    opening = draw.choice(OPENINGS)
+    unit = "".join(draw.choices(PIECES, k=draw.randint(1, 3)))
     ending = draw.choice(["", "", *PIECES])
     return lambda size: opening + unit * (size // len(unit)) + ending
 
@@ -247,15 +253,20 @@ def peak_bytes(reader, given):
 
 
 def fuzz(name, reader, source, plain, options):
-    draw, worst, tried = random.Random(options.seed), [], 0
+    draw = random.Random(options.seed)
+    worst = []
+    tried = 0
     reader(plain(100))
     until = time.monotonic() + options.seconds
     while time.monotonic() < until:
-        make, size, tried = source(draw), draw.choice(SIZES), tried + 1
+        make = source(draw)
+        size = draw.choice(SIZES)
+        tried = tried + 1
         worst = sorted([*worst, (seconds(reader, make(size)), tried, make, size)])[-5:]
     holds = True
     for took, _, make, size in worst:
-        growth, peak = took / max(seconds(reader, make(size // 4)), 1e-6), peak_bytes(reader, make(size))
+        growth = took / max(seconds(reader, make(size // 4)), 1e-6)
+        peak = peak_bytes(reader, make(size))
         if (took > NEGLIGIBLE_S and growth > MOST_GROWTH) or peak > NEGLIGIBLE_BYTES:
             holds = False
             print(f"  too costly at {size}: {took:.2f} s, {peak >> 20} MiB: {json.dumps(make(60))[:300]}")

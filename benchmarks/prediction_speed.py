@@ -28,14 +28,16 @@ def tools(count):
 
 def session(calls=200, result_bytes=1000, tool_count=10, written=json.dumps, structured=False):
     """The median seconds of the last steps, and the bytes by which the process grew."""
-    chance, listed = random.Random(0), tools(tool_count)
+    chance = random.Random(0)
+    listed = tools(tool_count)
     filler = [{"item_id": f"old{n}", "title": "x" * 60} for n in range(result_bytes // ROW_BYTES)]
     rest = written(filler)[1:]
     before = psutil.Process().memory_info().rss
     predictor = PatternPredictor("s", Knowledge())
     predictor.observe(ToolsListed(listed, frozenset(tool["name"] for tool in listed)))
     predictor.observe(UserPrompt(0, "Look through the open items."))
-    item, times = "first", []
+    item = "first"
+    times = []
     for number in range(calls):
         call = Call("s", chance.choice(listed[:5])["name"], {"item_id": item})
         item = f"new{number}"

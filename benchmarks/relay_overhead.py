@@ -40,9 +40,8 @@ def contenders(folder):
     def wrap(name, rule=None):
         words = [Path(sys.executable).with_name("specproxy"), "wrap", "--name", name, "--state-dir", folder]
         if rule:
-            (config := folder / f"{name}.yaml").write_text(
-                json.dumps({"servers": {name: {"tools": {"echo": rule}}}})
-            )
+            config = folder / f"{name}.yaml"
+            config.write_text(json.dumps({"servers": {name: {"tools": {"echo": rule}}}}))
             words += ["--config", config]
         return [*words, "--", *UPSTREAM]
 

@@ -11,7 +11,8 @@ from statistics import median
 
 from tests.clients.claude_code import User, turn
 
-ROUNDS, LINES = 3, 30
+ROUNDS = 3
+LINES = 30
 CLOCK = "date +%s.%N"
 CASES = {"no check": f"ls | head -1 >/dev/null; {CLOCK}", "a check that misses": f"./test.sh; {CLOCK}"}
 

@@ -34,7 +34,8 @@ def run(options, scratch):
     for number, workload in enumerate([SearchFetch(), EditTest(), *(Recorded(f, scratch) for f in folders)]):
         with closing(workload):
             if not options.only or any(word in workload.name for word in options.only):
-                (folder := scratch / str(number)).mkdir()
+                folder = scratch / str(number)
+                folder.mkdir()
                 yield from measure(workload, options.repeats, folder)
 
 
@@ -54,7 +55,8 @@ def main():
     )
     options = parser.parse_args()
     install_peers()
-    started, load = time.monotonic(), os.getloadavg()[0]
+    started = time.monotonic()
+    load = os.getloadavg()[0]
     with tempfile.TemporaryDirectory(prefix="task-time-") as scratch:
         if options.keep:
             options.keep.mkdir()

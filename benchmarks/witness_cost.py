@@ -26,7 +26,8 @@ FILES_IN_A_FOLDER = 20
 def repository_of(folder, files):
     make_repository(folder)
     for number in range(files):
-        (package := folder / f"package{number // FILES_IN_A_FOLDER}").mkdir(exist_ok=True)
+        package = folder / f"package{number // FILES_IN_A_FOLDER}"
+        package.mkdir(exist_ok=True)
         (package / f"module{number}.py").write_text(f"value = {number}\n" * 300)
     # Files as old as a working session's are compared by their stamps.
     time.sleep(COARSEST_TICK_NS / 1e9)
@@ -42,7 +43,8 @@ def milliseconds(work):
 def row(client, tool, note, kind, argument, path):
     arguments = {argument: str(path)}
     witness = WitnessPlan(WitnessSettings(kind=kind, argument=argument), arguments, None).take()
-    check, call = milliseconds(witness.intact), milliseconds(partial(client.call, tool, **arguments))
+    check = milliseconds(witness.intact)
+    call = milliseconds(partial(client.call, tool, **arguments))
     assert witness.intact()
     print(f"| `{tool}`{note} | {check:.1f} | {call:.1f} | {check / call:.2f} |", flush=True)
 

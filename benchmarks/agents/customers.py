@@ -84,7 +84,8 @@ FRAMEWORKS = {"agents-sdk": agents_sdk, "langchain": langchain, "pydantic-ai": p
 
 async def main(options):
     async with AsyncExitStack() as stack:
-        task, room = await FRAMEWORKS[options.framework](options, stack), asyncio.Semaphore(options.at_once)
+        task = await FRAMEWORKS[options.framework](options, stack)
+        room = asyncio.Semaphore(options.at_once)
 
         async def timed(number):
             async with room:

@@ -67,7 +67,7 @@ def total(origin, metric, **labels):
     """The sum of a gateway's series whose labels match these regular expressions."""
     lines = re.findall(rf"^specproxy_{metric}{{(.*)}} (\S+)$", httpx2.get(f"{origin}/metrics").text, re.M)
     wanted = [f'{label}="({value})"' for label, value in labels.items()]
-    return sum(float(value) for given, value in lines if all(re.search(one, given) for one in wanted))
+    return sum(float(value) for given, value in lines if all(re.search(pattern, given) for pattern in wanted))
 
 
 def follow_up_hits(origin):

@@ -13,9 +13,12 @@ class Session:
     """One keep-alive connection, with one request at a time."""
 
     def __init__(self, port, path, name, stateless):
-        self._port, self._path, self._name = port, path, name
+        self._port = port
+        self._path = path
+        self._name = name
         self._ids = itertools.count()
-        self._headers, self._meta = {}, {}
+        self._headers = {}
+        self._meta = {}
         if stateless:
             fields = {"protocolVersion": "2026-07-28", "clientCapabilities": {}, "clientInfo": INFO}
             self._meta = {"_meta": {f"io.modelcontextprotocol/{key}": value for key, value in fields.items()}}
@@ -63,9 +66,12 @@ class Session:
         )
         head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
         self._writer.write(f"POST {self._path} HTTP/1.1\r\n{head}\r\n{body}".encode())
-        self._body, self._is_complete, parser = b"", False, httptools.HttpResponseParser(self)
+        self._body = b""
+        self._is_complete = False
+        parser = httptools.HttpResponseParser(self)
         while not self._is_complete:
-            if not (data := await self._reader.read(2**16)):
+            data = await self._reader.read(2**16)
+            if not data:
                 raise ConnectionError("the proxy closed the connection")
             parser.feed_data(data)
         return self._body

@@ -34,10 +34,12 @@ def answer(raw):
 
 
 async def app(scope, receive, send):
-    body, more = b"", True
+    body = b""
+    more = True
     while more:
         event = await receive()
-        body, more = body + event.get("body", b""), event.get("more_body")
+        body = body + event.get("body", b"")
+        more = event.get("more_body")
     reply = answer(body) if body else b""
     status = 200 if reply else 202 if body else 405
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]

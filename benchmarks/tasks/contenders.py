@@ -10,7 +10,9 @@ from benchmarks.relay_overhead import FASTMCP
 from mcp_specproxy.config.servers import Behaviour
 from tests.support.programs import ROOT, SPECPROXY
 
-DIRECT, OURS, PERFECT = "direct", "specproxy", "perfect guesser"
+DIRECT = "direct"
+OURS = "specproxy"
+PERFECT = "perfect guesser"
 CONTENDERS = (DIRECT, OURS, PERFECT, "FastMCP", "toolcall-cache")
 PEERS = ROOT / ".tools" / "peers"
 PEER_PACKAGES = ("fastmcp==4.2.10", "toolcall-cache==0.4.0")
@@ -61,6 +63,7 @@ def _ours(name, server, folder, scale):
     usual = Behaviour()
     times = {"ttl": f"{usual.ttl * scale:f}", "min_duration": f"{usual.min_duration * scale:f}"}
     settings = {**times, **server.settings, "env": server.env, "cwd": server.cwd}
-    (config := folder / f"{name}.yaml").write_text(json.dumps({"servers": {name: settings}}))
+    config = folder / f"{name}.yaml"
+    config.write_text(json.dumps({"servers": {name: settings}}))
     flags = ["--name", name, "--config", config, "--state-dir", folder / "state"]
     return [*SPECPROXY, "wrap", *flags, "--", *server.command]

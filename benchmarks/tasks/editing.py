@@ -17,7 +17,11 @@ PYTEST_START_S = 0.3
 
 class EditTest(Workload):
     # A fork and a server's start do not shrink with the clock, so this one runs in real time.
-    name, step_s, scale, usual_ratio, at_once = "edit → test", 7.0, 1.0, 1.0, 4
+    name = "edit → test"
+    step_s = 7.0
+    scale = 1.0
+    usual_ratio = 1.0
+    at_once = 4
 
     def __init__(self):
         self._unused_before = {}

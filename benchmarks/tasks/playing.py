@@ -27,9 +27,15 @@ def copy_learned(state, destination):
 class Player:
     def __init__(self, trial, contender, folder, earlier):
         """`earlier` is the player whose stored state this one starts from."""
-        self.trial, self.contender, self.folder = trial, contender, folder
-        self.seconds, self.answers, self.upstream_calls = None, [], None
-        self._clients, self._open, self._sent = {}, ExitStack(), {}
+        self.trial = trial
+        self.contender = contender
+        self.folder = folder
+        self.seconds = None
+        self.answers = []
+        self.upstream_calls = None
+        self._clients = {}
+        self._open = ExitStack()
+        self._sent = {}
         folder.mkdir()
         if earlier and (earlier.folder / "state").exists():
             copy_learned(earlier.folder / "state", folder / "state")

@@ -15,10 +15,15 @@ from tests.support.programs import SPECPROXY
 
 
 class Recorded(Workload):
-    step_s, scale, usual_ratio, at_once = 4.0, 1 / 8, RATIOS[0], 7
+    step_s = 4.0
+    scale = 1 / 8
+    usual_ratio = RATIOS[0]
+    at_once = 7
 
     def __init__(self, folder, scratch):
-        self.name, self._folder, self._learned = folder.name, folder, scratch / f"{folder.name}-learned"
+        self.name = folder.name
+        self._folder = folder
+        self._learned = scratch / f"{folder.name}-learned"
         self._tools = read_tools(folder / "tools.json")
         self._reads = [tool["name"] for tool in self._tools if tool["annotations"]["readOnlyHint"]]
         self._settings = {"tools": dict.fromkeys(self._reads, "full")}
@@ -36,7 +41,8 @@ class Recorded(Workload):
         return [*firsts, *news, *(self._trial(REPEATED, new.ratio, task[-1], new) for task, new in again)]
 
     def servers(self, trial, folder):
-        answers, writes = {}, 0
+        answers = {}
+        writes = 0
         for event in (event for event in trial.data.events if isinstance(event, CallEvent)):
             answer = event.result or recorded_server.UNRECORDED
             answers.setdefault(recorded_server.key(writes, event.tool, event.arguments), answer)

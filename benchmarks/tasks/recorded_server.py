@@ -27,7 +27,9 @@ def calls_received(folder):
 
 
 def serve(folder):
-    job, lock, writes = json.loads((folder / "job.json").read_text()), threading.Lock(), 0
+    job = json.loads((folder / "job.json").read_text())
+    lock = threading.Lock()
+    writes = 0
     reads = {tool["name"] for tool in job["tools"] if tool["annotations"]["readOnlyHint"]}
 
     def reply(request, **fields):
@@ -35,7 +37,8 @@ def serve(folder):
             print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **fields}), flush=True)
 
     for request in map(json.loads, sys.stdin.buffer):
-        method, params = request.get("method"), request.get("params") or {}
+        method = request.get("method")
+        params = request.get("params") or {}
         if method == "tools/call":
             with open(folder / "calls", "ab") as log:
                 log.write(b".")

@@ -41,7 +41,8 @@ class Cell:
         if self.finished:
             low, high = self.spread
             parts += [f"{self.speedup:.2f}x ({low:.2f} to {high:.2f})", f"{self.total('extra'):+} calls"]
-        wrong, broke = sum(row["wrong"] for row in self.rows), len(self.rows) - len(self.finished)
+        wrong = sum(row["wrong"] for row in self.rows)
+        broke = len(self.rows) - len(self.finished)
         parts.append(f"**{wrong} wrong**" if wrong else "0 wrong")
         return ", ".join([*parts, *([f"**{broke} broke off**"] if broke else [])])
 
@@ -54,7 +55,8 @@ def cells(rows):
 
 
 def table(rows):
-    found, lines = cells(rows), []
+    found = cells(rows)
+    lines = []
     heads = [
         "Workload",
         "Tool : think",
@@ -69,7 +71,8 @@ def table(rows):
         for workload in _workloads(rows):
             for ratio in (ratio for ratio in RATIOS if (workload, phase, ratio) in found):
                 cell = found[workload, phase, ratio]
-                ours, best = cell[OURS], cell[PERFECT]
+                ours = cell[OURS]
+                best = cell[PERFECT]
                 share = f"{ours.saved_s / best.saved_s:.0%}" if best.saved_s > 0 else "-"
                 size = f"{len(ours.rows)}, {ours.total('calls')}", f"{ours.total('direct_s'):.1f} s"
                 others = (str(cell[name]) for name in CONTENDERS[2:])
@@ -84,7 +87,8 @@ def picture(rows, path):
     from matplotlib.figure import Figure
 
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "specproxy", "font.family": "sans-serif"})
-    found, workloads = cells(rows), _workloads(rows)
+    found = cells(rows)
+    workloads = _workloads(rows)
     figure = Figure(figsize=(13, 1.6 + 0.55 * len(workloads)), layout="constrained")
     for panel, ratio in zip(figure.subplots(1, len(RATIOS), sharey=True), RATIOS, strict=True):
         for line, workload in enumerate(workloads):
@@ -103,7 +107,8 @@ def picture(rows, path):
 
 
 def _bar(panel, at, cell, colour, label):
-    speedup, wrong = cell.speedup or 1, sum(row["wrong"] for row in cell.rows)
+    speedup = cell.speedup or 1
+    wrong = sum(row["wrong"] for row in cell.rows)
     panel.barh(at, speedup - 1, 0.2, left=1, color=colour, label=label)
     note = f" {speedup:.2f}x" if cell.finished else " broke off"
     note += f", {wrong} wrong" if wrong else ""

@@ -67,7 +67,11 @@ class Pages(BaseHTTPRequestHandler):
 
 
 class SearchFetch(Workload):
-    name, step_s, scale, usual_ratio, at_once = "search → fetch", 7.0, 1 / 4, 1.0, 4
+    name = "search → fetch"
+    step_s = 7.0
+    scale = 1 / 4
+    usual_ratio = 1.0
+    at_once = 4
 
     def __init__(self):
         self._site = Site()
@@ -118,4 +122,5 @@ class SearchFetch(Workload):
                 while draw.random() < chance:
                     yield Turn((Call("fetch", "fetch", {"url": url}, True),))
                     path = url[url.index("/articles") :]
-                    url, chance = draw.choice(self._site.links(path, LINKS)), FOLLOWS_LINK
+                    url = draw.choice(self._site.links(path, LINKS))
+                    chance = FOLLOWS_LINK

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-FIRST, NEW, REPEATED = "first session", "new tasks", "repeated tasks"
+FIRST = "first session"
+NEW = "new tasks"
+REPEATED = "repeated tasks"
 PHASES = (FIRST, NEW, REPEATED)
 # Tool time over think time. The first is what has been published for real MCP tasks: 0.5 s to 3.5 s.
 RATIOS = (1 / 7, 1 / 4, 1.0, 3.0)
@@ -105,4 +107,8 @@ class Workload:
             for ratio in RATIOS
             for seed, first in enumerate(firsts)
         ]
-        return [*firsts, *news, *(Trial(self, REPEATED, one.ratio, one.turns, after=one) for one in firsts)]
+        return [
+            *firsts,
+            *news,
+            *(Trial(self, REPEATED, first.ratio, first.turns, after=first) for first in firsts),
+        ]

@@ -14,13 +14,16 @@ from benchmarks.tasks.playing import Player
 
 STARTING_AT_ONCE = 4
 # Start-up is over when our processes together use less than this share of one core.
-QUIET_SHARE, QUIET_S, MAX_SETTLE_S = 0.15, 1.0, 60
+QUIET_SHARE = 0.15
+QUIET_S = 1.0
+MAX_SETTLE_S = 60
 
 
 def measure(workload, repeats, scratch):
     """Yields one row for each trial and contender."""
     waiting = sorted(workload.trials(repeats), key=lambda trial: -len(trial.turns))
-    played, numbers = {}, itertools.count()
+    played = {}
+    numbers = itertools.count()
     while waiting:
         ready = [trial for trial in waiting if trial.after is None or (trial.after, DIRECT) in played]
         # Those that others wait for go first, so that no wave is left nearly empty.
@@ -49,7 +52,8 @@ def _play(players):
         try:
             list(few.map(Player.connect, players))
             _settle()
-            before, started = _processor_s(), time.monotonic()
+            before = _processor_s()
+            started = time.monotonic()
             psutil.cpu_percent()
             list(many.map(play, players, offsets))
             ours = (_processor_s() - before) / (time.monotonic() - started) / psutil.cpu_count()
