@@ -21,7 +21,7 @@ from specproxy_sandbox.observing.harmless import is_bytecode
 from specproxy_sandbox.observing.record import AccessRecord, Read
 from specproxy_sandbox.observing.view import tick_left
 from specproxy_sandbox.paths import ancestors, remove, within
-from specproxy_sandbox.promotion import promote, require_unshared
+from specproxy_sandbox.promotion import promoting, require_unshared
 from specproxy_sandbox.relocation import Relocation
 from specproxy_sandbox.snapshot import (
     Difference,
@@ -401,13 +401,23 @@ class Fork:
                 for c in changes
                 if not (self._ignores(c) or is_bytecode(c.path)) or Stamp.at(c.path) == c.old
             ]
-            with alongside or nullcontext():
-                promote(kept, self.prefix, self._journal, self.relocation, *self._identities(kept), answer)
+            replaced, linked = self._identities(kept)
+            promotion = promoting(
+                kept,
+                self.prefix,
+                self._journal,
+                relocation=self.relocation,
+                replaced=replaced,
+                linked=linked,
+                answer=answer,
+            )
+            with alongside or nullcontext(), promotion as commit:
+                commit()
         if self._record:
             self._record.claimed.clear()
 
     def _identities(self, changes: Sequence[Difference]) -> tuple[set[str] | None, dict[int, str]]:
-        """The `kept_alive` and `linked` of a promotion, as far as the record shows them."""
+        """The `replaced` and `linked` of a promotion, as far as the record shows them."""
         if not self._record:
             return None, {}
         writes = self._record.writes
@@ -416,7 +426,7 @@ class Fork:
         replaced = {path for path, how in first.items() if how == "replaced"}
         linked = [path for path, how in first.items() if how is None and path not in paths]
         inodes = {stamp.inode: path for path in linked if (stamp := Stamp.at(self.prefix + path))}
-        return paths - replaced, inodes
+        return replaced, inodes
 
     def check_disk(self, *other_folders: str) -> None:
         """Check that the run has not written too much, here and in any `other_folders` that it has.

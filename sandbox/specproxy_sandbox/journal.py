@@ -87,20 +87,16 @@ class Journal:
         """Where the file for the step with this number is staged."""
         return f"{self.staging}/{number}.new"
 
-    def commit(self, planned: Sequence[PromotionStep], answer: Answer | None = None) -> None:
-        """Record the steps, take them, and mark the promotion as done."""
-        self.take(planned, answer)
-        if answer:
-            answer.file.write_bytes(answer.content)
-        self.mark_done()
-
-    def take(self, planned: Sequence[PromotionStep], answer: Answer | None = None) -> None:
-        """Record the steps and take them. Until `mark_done`, `unwind` undoes them."""
+    def take(self, planned: Sequence[PromotionStep], answer: Answer | None) -> None:
+        """Record the steps, take them, and write the answer. Until `commit`, `unwind` undoes all that."""
         self._write(planned, answer)
         for number, step in enumerate(planned):
             steps.apply(step, self.workspace, self.new_file(number), self._old_file(number))
+        if answer:
+            answer.file.write_bytes(answer.content)
 
-    def mark_done(self) -> None:
+    def commit(self) -> None:
+        """Make the steps final."""
         self._write([])
 
     def unwind(self) -> None:

@@ -4,7 +4,7 @@ import os
 import signal
 import stat
 import sys
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -13,54 +13,51 @@ from specproxy_sandbox.errors import RunRefused
 from specproxy_sandbox.journal import Answer, Journal
 from specproxy_sandbox.mirror import copy_file
 from specproxy_sandbox.relocation import Relocation
-from specproxy_sandbox.snapshot import Difference, Stamp, is_folder
+from specproxy_sandbox.snapshot import Difference, Stamp, is_file, is_folder
 from specproxy_sandbox.steps import PromotionStep
 
 
-def promote(
+@contextmanager
+def promoting(
     changes: Sequence[Difference],
     prefix: str,
     journal: Journal,
-    relocation: Relocation | None,
-    kept_alive: Container[str] | None = None,
+    *,
+    relocation: Relocation | None = None,
+    replaced: Container[str] | None = None,
     linked: Mapping[int, str] | None = None,
     answer: Answer | None = None,
-) -> None:
-    """Apply the sorted `changes` to the workspace, all or none. The caller holds `journal.turn()`.
+) -> Iterator[Callable[[], None]]:
+    """Apply the sorted `changes` to the workspace, and yield the function that commits them.
 
-    Files are replaced. `kept_alive` are those that a direct run would instead have written into, or moved;
-    by default, all that have changed. `linked` has unchanged files to which the run made hard links, by their
-    inodes in the fork.
+    They are undone unless the block calls it. No other promotion may be under way in that workspace.
+
+    A promotion replaces files. `replaced` are those that a direct run would have replaced too, and not
+    written into or moved; if that is unknown, only removed files count as such. `linked` has unchanged files
+    to which the run made hard links, by their inodes in the fork.
 
     Raises:
         RunRefused: nothing was applied.
     """
     if not changes:
+        yield lambda: None
         return
-    with _undone_on_failure(journal):
-        _require_replaceable(changes, kept_alive)
-        journal.commit(_stage(changes, prefix, journal, relocation, linked or {}), answer)
-
-
-@contextmanager
-def promoting(changes: Sequence[Difference], prefix: str, journal: Journal) -> Iterator[None]:
-    """As `promote`, for changes that stand or fall with the block: if that fails, they are undone."""
-    if not changes:
-        yield
-        return
-    with _undone_on_failure(journal):
-        _require_replaceable(changes, None)
-        journal.take(_stage(changes, prefix, journal, None, {}))
-        yield
-        # What the block did cannot be taken back any more.
-        with suppress(OSError):
-            journal.mark_done()
-
-
-def _require_replaceable(changes: Sequence[Difference], kept_alive: Container[str] | None) -> None:
-    for path, old, new in changes:
-        if old and stat.S_ISREG(old.mode) and (bool(new) if kept_alive is None else path in kept_alive):
-            require_unshared(path)
+    if replaced is None:
+        replaced = {change.path for change in changes if not change.new}
+    try:
+        for change in changes:
+            if is_file(change.old) and change.path not in replaced:
+                require_unshared(change.path)
+        journal.take(_stage(changes, prefix, journal, relocation, linked or {}), answer)
+        yield journal.commit
+    except BaseException as error:
+        journal.unwind()
+        if isinstance(error, OSError):
+            raise RunRefused(f"the promotion failed and was undone: {error}") from error
+        raise
+    # Once the changes are committed, the result must be served. The next turn tidies what this cannot.
+    with suppress(OSError):
+        journal.unwind()
 
 
 def _stage(
@@ -85,20 +82,6 @@ def _stage(
                 _keep_owner(path, file)
             planned[number] = step._replace(new=Stamp.at(file))
     return [_without_shared_time(step, journal.workspace) for step in planned]
-
-
-@contextmanager
-def _undone_on_failure(journal: Journal) -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        journal.unwind()
-        if isinstance(error, OSError):
-            raise RunRefused(f"the promotion failed and was undone: {error}") from error
-        raise
-    # The changes are in, so the result must be served. The next turn tidies what this cannot.
-    with suppress(OSError):
-        journal.unwind()
 
 
 def copy_out(source: str, target: str, path: str, relocation: Relocation | None) -> None:

@@ -7,7 +7,7 @@ before a guess, checked before it is served, and promoted with it.
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from specproxy_sandbox.errors import Stale, Unavailable
@@ -71,8 +71,11 @@ class PrivateCopy:
         """
         if why := self.why_stale():
             raise Stale(why)
-        with promoting(self._changes, self._copy.prefix, self._journal):
+        with promoting(self._changes, self._copy.prefix, self._journal) as commit:
             yield
+            # What the block did cannot be taken back any more.
+            with suppress(OSError):
+                commit()
 
     def _scan_copy(self) -> Snapshot:
         return Snapshot(self._copy.prefix).scan(self._original)
