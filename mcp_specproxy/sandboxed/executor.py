@@ -242,8 +242,7 @@ class _ForkedCall(Execution):
     def _check(self, runner: Runner, thorough: bool) -> None:
         run = self._run
         if thorough:
-            run.check_disk()
-            run.fork.check_writes()
+            run.check_files()
         if process := runner.process():
             run.check_progress(process, thorough=thorough and self._is_joined and run.observed)
         if self._is_joined and (why := runner.why_unfit()):

@@ -135,7 +135,7 @@ class HeldFork:
             if self._released:
                 return
             if self.runner.command(None) is None:
-                await self.worker.do(lambda: self._acquired().level())
+                await self.worker.do(lambda: self._acquired().sync())
                 return
             run = await self.worker.do(self._level, None)
             if not self._released and not self.runner.is_ready(run):

@@ -11,7 +11,7 @@ from specproxy_sandbox.fork import Fork
 from specproxy_sandbox.observing.harmless import is_bytecode
 from specproxy_sandbox.observing.record import AccessRecord
 from specproxy_sandbox.paths import ancestors
-from specproxy_sandbox.snapshot import Difference, is_file, is_folder
+from specproxy_sandbox.snapshot import Difference, is_file
 
 _HEAD_BYTES = 8192
 _CONTROL_BYTE = re.compile(rb"[\0-\x06]")
@@ -26,9 +26,7 @@ def differing_paths(fork: Fork, changes: Sequence[Difference], record: AccessRec
     Build products do not count, as tools name them at random, and nor do the digits in a name. A path that an
     observed run never looked at was changed by somebody else.
     """
-    ours = {
-        path for path, old, new in changes if not fork.workspace.ignores(path, folder=is_folder(new or old))
-    }
+    ours = {change.path for change in changes if not fork.workspace.ignores_change(change)}
     theirs = set(fork.outside_changes())
     only_ours = _unmatched(ours, theirs)
     only_theirs = _unmatched(theirs, ours)

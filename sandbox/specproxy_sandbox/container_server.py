@@ -123,7 +123,7 @@ class ContainerRun(Run):
         if why := self._difference_from_real():
             raise Unusable(why)
 
-    def check_disk(self) -> None:
+    def check_files(self) -> None:
         self.fork.check_disk(self._private.path)
 
     def check_state(self, process: Process) -> None:

@@ -6,22 +6,19 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from specproxy_sandbox import repository
-from specproxy_sandbox.errors import RunRefused, Stale, Unavailable
-from specproxy_sandbox.journal import Answer, Journal
+from specproxy_sandbox.errors import RunRefused, Unavailable
+from specproxy_sandbox.journal import Journal
 from specproxy_sandbox.mirror import mirror, touched_folders
-from specproxy_sandbox.observing.harmless import is_bytecode
 from specproxy_sandbox.observing.record import AccessRecord, Read
-from specproxy_sandbox.observing.view import tick_left
-from specproxy_sandbox.paths import ancestors, remove, within
-from specproxy_sandbox.promotion import promoting, require_unshared
+from specproxy_sandbox.paths import folders_above, remove, within
 from specproxy_sandbox.relocation import Relocation
 from specproxy_sandbox.snapshot import (
     Difference,
@@ -32,7 +29,6 @@ from specproxy_sandbox.snapshot import (
     differences,
     is_folder,
     outlast_tick,
-    same_file,
 )
 from specproxy_sandbox.uv_installs import adjust_notes
 from specproxy_sandbox.workspace import Survey, Workspace
@@ -40,7 +36,7 @@ from specproxy_sandbox.workspace import Survey, Workspace
 # A fork must not be what fills the user's disk.
 DISK_RESERVE = 500_000_000
 # Files that change while they are copied are copied again, but a busy workspace is not chased for ever.
-LEVEL_ROUNDS = 3
+SYNC_ROUNDS = 3
 RETIRED = "retired"
 """A file of this name in a fork's folder asks its holder to remove the fork."""
 
@@ -54,9 +50,8 @@ class EarlierRun(NamedTuple):
 
 def short_scratch_of(folder: Path) -> str:
     """A relocated run's temporary folder. Its path is short, since that of a socket in it has a limit."""
-    return (
-        f"{os.path.realpath(tempfile.gettempdir())}/sp{hashlib.sha256(os.fsencode(folder)).hexdigest()[:8]}"
-    )
+    digest = hashlib.sha256(os.fsencode(folder)).hexdigest()[:8]
+    return f"{os.path.realpath(tempfile.gettempdir())}/sp{digest}"
 
 
 @dataclass(slots=True)
@@ -85,7 +80,8 @@ class _Baseline:
 class Fork:
     """A private copy of a workspace, on which one command runs at a time.
 
-    A `Pool` makes it. Call `level`, which syncs it, before any other method but `release`.
+    A `Pool` makes it. Call `sync` before any other method but `release`. The module `changes` has what
+    becomes of a run's writes.
     """
 
     survey: Survey
@@ -111,26 +107,27 @@ class Fork:
         self.wanted: set[str] = set()
         """Paths that the sandbox hid from earlier runs, and should show to later ones."""
         self.earlier_runs: dict[Hashable, EarlierRun] = {}
+        self.journal = journal
+        self.record: AccessRecord | None = None
+        """What its latest process has touched, if that is observed."""
         self._is_retired = False
-        self._journal = journal
         self._relocated = relocated
         self._max_disk = max_disk
         self._baseline = _Baseline()
         self._copy: Snapshot | None = None
-        """The fork at its last sync. With `_written` and `_record`, it spares a full scan."""
+        """The fork at its last sync. With `_written` and `record`, it spares a full scan."""
         self._written: set[str] = set()
-        self._record: AccessRecord | None = None
         self._is_loaded = False
         self._was_observed: bool | None = None
         self._released_at = 0
         self._mark = os.urandom(16)
         """Left in the folder by its latest user. The folder's time misses a use within one clock tick."""
         self._ignored_folders: frozenset[str] = frozenset()
-        self._free_disk = self._checked_at = 0
+        self._free_disk = 0
 
     def release(self) -> None:
         """Give the fork back to its pool. Unless it is retired its files stay, for a quick next sync."""
-        self.has_run(self._record)
+        self.has_run(self.record)
         self._replace_record(None)
         with suppress(OSError):
             remove(self.short_scratch)
@@ -165,19 +162,19 @@ class Fork:
 
     def will_run(self, record: AccessRecord | None) -> None:
         """A process is about to start on the fork. With no record, it may change any file."""
-        self.has_run(self._record)
+        self.has_run(self.record)
         self._replace_record(record)
         if record is None:
             self._copy = None
 
     def _replace_record(self, record: AccessRecord | None) -> None:
-        while self._record and self._record.claimed:
+        while self.record and self.record.claimed:
             with suppress(OSError):
-                remove(self._record.claimed.pop())
-        self._record = record
+                remove(self.record.claimed.pop())
+        self.record = record
 
     def has_run(self, record: AccessRecord | None) -> None:
-        """The process has gone."""
+        """Take note of what a process has written and looked for, once it has gone."""
         if record:
             self._written |= record.written_so_far()
             if record.hidden and (os.path.isdir(record.hidden) or os.path.isfile(record.hidden)):
@@ -195,8 +192,8 @@ class Fork:
             else:
                 os.makedirs(folder, exist_ok=True)
 
-    def level(self, *, observed: bool = False) -> None:
-        """Sync the fork: make it equal to the workspace, copying only what differs.
+    def sync(self, *, observed: bool = False) -> None:
+        """Make the fork equal to the workspace, copying only what differs.
 
         If the run is `observed`, a file that keeps changing is no obstacle: it matters only if it is read.
 
@@ -212,7 +209,7 @@ class Fork:
         if is_first:
             (self.folder / "user").write_bytes(self._mark)
             self._baseline = _Baseline.load(self.folder / "baseline")
-        for _ in range(LEVEL_ROUNDS):
+        for _ in range(SYNC_ROUNDS):
             self._sync_once(observed)
             if is_first:
                 # Later ones wait for `release`. After a kill, the next proxy copies a little more.
@@ -223,20 +220,18 @@ class Fork:
             raise RunRefused(
                 f"{self._baseline.unsynced[0]} keeps changing; list it under `ignore` if it does not matter"
             )
-        folders = self._baseline.source
-        self._ignored_folders = frozenset(f for f in folders if self.workspace.ignores(f, folder=True))
+        self._ignored_folders = frozenset(
+            folder for folder in self._baseline.source if self.workspace.ignores(folder, folder=True)
+        )
         self._free_disk = shutil.disk_usage(self.folder).free
 
     def _sync_once(self, observed: bool) -> None:
-        with self._journal.turn():
-            self.survey = survey = self.workspace.survey()
+        with self.journal.turn():
+            survey = self.workspace.survey()
+        self.survey = survey
         if self._relocated:
-            self.relocation = Relocation(
-                self.prefix,
-                survey.trees,
-                {self.workspace.given: self.workspace.path},
-                has_neighbours=observed,
-            )
+            aliases = {self.workspace.given: self.workspace.path}
+            self.relocation = Relocation(self.prefix, survey.trees, aliases, has_neighbours=observed)
         self.unlink_neighbours()
         copy = self._scan()
         baseline = self._baseline
@@ -247,7 +242,7 @@ class Fork:
             # A symlink that leads out of the workspace is written otherwise for an observed run.
             paths.update(survey.files.links)
         self._was_observed = observed
-        above = {"", *(folder for tree in survey.trees for folder in ancestors(tree))}
+        above = folders_above(survey.trees)
         # Nothing but a folder may lie on the way to a tree, or the copy would pass through it.
         paths.update(folder for folder in above if copy.stamp(folder) and not is_folder(copy.stamp(folder)))
         to_copy = sorted(path for path in paths if path not in above or not is_folder(copy.stamp(path)))
@@ -259,7 +254,11 @@ class Fork:
         for folder in {*above, *refreshed, *touched_folders(to_copy, survey.files)}:
             copy.read_folder(folder)
         baseline.source = survey.files.listings
-        baseline.copy = {f: held for f, held in copy.listings.items() if f in baseline.source or f in above}
+        baseline.copy = {
+            folder: listing
+            for folder, listing in copy.listings.items()
+            if folder in baseline.source or folder in above
+        }
         for folder, modified in survey.files.times.items() - copy.times.items():
             with suppress(OSError):
                 os.utime(self.prefix + folder, ns=(modified, modified), follow_symlinks=False)
@@ -268,7 +267,7 @@ class Fork:
         copy.size = survey.files.size
         self._copy = copy
         self._written = set()
-        if self._record and self._record.file.closed:
+        if self.record and self.record.file.closed:
             self._replace_record(None)
 
     def _check_room(self, copy: Snapshot) -> None:
@@ -278,155 +277,62 @@ class Fork:
         if size - copy.size > shutil.disk_usage(self.folder).free - DISK_RESERVE:
             raise Unavailable(f"the disk of {self.folder} has no room for a fork of {size:,} bytes")
 
-    def _sync_indexes(self, copied: Sequence[str]) -> Iterable[str]:
+    def _sync_indexes(self, copied: Sequence[str]) -> list[str]:
+        """Refresh the git indexes that the copying has outdated, and return their folders."""
         refreshed = []
         for work_tree in self.survey.files.work_trees:
-            for folder in repository.git_folders(work_tree)[:1]:
-                index = f"{folder}/index"
-                if index in copied:
-                    self._baseline.staged[index] = repository.staged(self.prefix + index)
-                if index in copied or any(within(path, work_tree) for path in copied):
-                    repository.refresh(self.prefix + index, self.prefix + work_tree)
-                    refreshed.append(folder)
+            git_folders = repository.git_folders(work_tree)
+            if not git_folders:
+                continue
+            index = f"{git_folders[0]}/index"
+            if index in copied:
+                self._baseline.staged[index] = repository.staged(self.prefix + index)
+            if index in copied or any(within(path, work_tree) for path in copied):
+                repository.refresh(self.prefix + index, self.prefix + work_tree)
+                refreshed.append(git_folders[0])
         return refreshed
 
     def _scan(self) -> Snapshot:
         if self._copy is None:
             return Snapshot(self.prefix).scan("")
-        return self._copy.rescan(self._written | (self._record.written_so_far() if self._record else set()))
+        written = self._written
+        if self.record:
+            written = written | self.record.written_so_far()
+        return self._copy.rescan(written)
+
+    def inside_changes(self) -> list[Difference]:
+        """How the fork differs from what it was after `sync`."""
+        if not self.record:
+            self._copy = None
+        return differences(self._baseline.copy, self._scan().listings)
 
     def outside_changes(self) -> list[str]:
-        """The paths that matter and have changed in the workspace, or in its inputs, since `level`."""
-        changed = os.stat(self.workspace.path).st_ctime_ns
-        # A promotion within the same tick would not move that time, so `promote` must check again.
-        self._checked_at = 0 if tick_left(changed) else changed
+        """The paths that matter and have changed in the workspace, or in its inputs, since `sync`."""
         skipped = self._ignored_folders | self.workspace.excluded
         then = {folder: listing for folder, listing in self._baseline.source.items() if folder not in skipped}
         now = Snapshot(skipped=skipped).scan(*self.survey.trees)
-        inputs = Snapshot(skipped=self.survey.input_files.skipped).scan(*self.survey.inputs)
-        found = differences(then, now.listings) + differences(
-            self.survey.input_files.listings, inputs.listings
-        )
-        return [d.path for d in found if not self._ignores(d) and not self.only_refreshed(d.path)]
-
-    def changes(self) -> list[Difference]:
-        """What the run changed. Each difference has the workspace's stamp as `old`, and the fork's as `new`.
-
-        Raises:
-            RunRefused: some change cannot be promoted.
-        """
-        if not self._record:
-            self._copy = None
-        found = [
-            Difference(path, self.survey.files.stamp(path), new)
-            for path, old, new in differences(self._baseline.copy, self._scan().listings)
-            if (not new or self.promotes(path))
-            and not self.only_refreshed(path, self.prefix)
-            and not self._only_linked(path, old, new)
+        inputs_then = self.survey.input_files
+        inputs_now = Snapshot(skipped=inputs_then.skipped).scan(*self.survey.inputs)
+        changes = differences(then, now.listings) + differences(inputs_then.listings, inputs_now.listings)
+        return [
+            change.path
+            for change in changes
+            if not self.workspace.ignores_change(change) and not self.only_refreshed(change.path)
         ]
-        for path, _, new in found:
-            if problem := self._why_not_promotable(path, new):
-                raise RunRefused(f"the run changed {path}, {problem}")
-            if self.relocation and new and stat.S_ISREG(new.mode):
-                self.relocation.needs_mapping(path, self.prefix + path)
-        return found
 
-    def check_writes(self) -> None:
-        """Raises RunRefused if an observed run has already written into a file that cannot be replaced."""
-        if not self._record or not self._copy:
-            return
-        for path, hows in self._record.writes.copy().items():
-            old = self._copy.stamp(path)
-            real = Stamp.at(path)
-            is_file = old and real and stat.S_ISREG(real.mode)
-            if is_file and hows[:1] == ["changed"] and old != Stamp.at(self.prefix + path):
-                require_unshared(path)
-
-    def _only_linked(self, path: str, old: Stamp | None, new: Stamp | None) -> bool:
-        """Whether a file's change time has moved only because the run gave it another name."""
-        hows = self._record.writes.get(path, ()) if self._record else ()
-        return same_file(old, new) and set(hows) == {"linked"}
+    def synced_stamp(self, path: str) -> Stamp | None:
+        """The stamp that the fork's copy of `path` had after `sync`. Known only while runs are observed."""
+        copy = self._copy
+        return copy.stamp(path) if copy else None
 
     def promotes(self, path: str) -> bool:
         """Whether a promotion would carry this path over to the workspace."""
         return not self.relocation or self.relocation.promotes(path)
 
-    def _why_not_promotable(self, path: str, new: Stamp | None) -> str | None:
-        if repository.is_git_state(path):
-            return "which is git's own state"
-        if not within(path, self.workspace.path) or within(path, *self.workspace.excluded):
-            return "which is outside the workspace"
-        if new and stat.S_IFMT(new.mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
-            return "which is a socket, pipe or device"
-        if new and is_folder(new) and ~new.mode & stat.S_IRWXU:
-            return "a folder that its owner cannot use"
-        return None
-
-    def _ignores(self, difference: Difference) -> bool:
-        return self.workspace.ignores(difference.path, folder=is_folder(difference.new or difference.old))
-
     def only_refreshed(self, path: str, prefix: str = "") -> bool:
         """Whether `path` is a git index in which only the cached file times have changed."""
         staged = self._baseline.staged.get(path)
         return staged is not None and staged == repository.staged(prefix + path)
-
-    def promote(
-        self,
-        changes: Sequence[Difference],
-        *,
-        just_checked: bool = False,
-        why_stale: Callable[[], str | None] | None = None,
-        alongside: AbstractContextManager[None] | None = None,
-        answer: Answer | None = None,
-    ) -> None:
-        """Check that the workspace is still what was forked, and apply all of `changes` or none.
-
-        `just_checked` says that `outside_changes` has found none since the real call came. The check is then
-        repeated only if another promotion has come between, whose staging folder moves the workspace's time.
-        `why_stale` is an observed run's own check, which takes the place of that one. `alongside` is entered
-        after the check, and left when the changes have been applied or undone. `answer` is kept with them.
-
-        Raises:
-            RunRefused: nothing was applied.
-        """
-        with self._journal.turn():
-            still_checked = just_checked and self._checked_at == os.stat(self.workspace.path).st_ctime_ns
-            if why_stale and (why := why_stale()):
-                raise Stale(why)
-            if not why_stale and not still_checked and (changed := self.outside_changes()):
-                raise Stale(f"{changed[0]} changed after the fork")
-            # Where a path does not matter and both sides wrote it, the user's version stays.
-            kept = [
-                c
-                for c in changes
-                if not (self._ignores(c) or is_bytecode(c.path)) or Stamp.at(c.path) == c.old
-            ]
-            replaced, linked = self._identities(kept)
-            promotion = promoting(
-                kept,
-                self.prefix,
-                self._journal,
-                relocation=self.relocation,
-                replaced=replaced,
-                linked=linked,
-                answer=answer,
-            )
-            with alongside or nullcontext(), promotion as commit:
-                commit()
-        if self._record:
-            self._record.claimed.clear()
-
-    def _identities(self, changes: Sequence[Difference]) -> tuple[set[str] | None, dict[int, str]]:
-        """The `replaced` and `linked` of a promotion, as far as the record shows them."""
-        if not self._record:
-            return None, {}
-        writes = self._record.writes
-        paths = {change.path for change in changes}
-        first = {path: next((how for how in hows if how != "linked"), None) for path, hows in writes.items()}
-        replaced = {path for path, how in first.items() if how == "replaced"}
-        linked = [path for path, how in first.items() if how is None and path not in paths]
-        inodes = {stamp.inode: path for path in linked if (stamp := Stamp.at(self.prefix + path))}
-        return replaced, inodes
 
     def check_disk(self, *other_folders: str) -> None:
         """Check that the run has not written too much, here and in any `other_folders` that it has.

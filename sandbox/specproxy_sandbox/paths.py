@@ -20,6 +20,11 @@ def ancestors(path: str) -> Iterator[str]:
         yield path
 
 
+def folders_above(trees: Iterable[str]) -> set[str]:
+    """Every folder on the way to these trees. The root of the file system is the empty path."""
+    return {"", *(folder for tree in trees for folder in ancestors(tree))}
+
+
 def outermost(paths: Iterable[str]) -> list[str]:
     """The paths that lie below no other of them, sorted."""
     distinct = set(paths)

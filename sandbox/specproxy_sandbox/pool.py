@@ -1,7 +1,7 @@
 """The forks of one workspace, shared by all processes that use the same folder.
 
 A fork is held by a lock on its folder, which the system frees when the holder dies. Whatever a killed run
-left in it is a difference like any other, and the next `level` removes it.
+left in it is a difference like any other, and the next `sync` removes it.
 """
 
 import hashlib

@@ -1,29 +1,105 @@
 """Checking the paths that a run read in its fork against the workspace. The cost follows their number."""
 
 import os
-from collections.abc import Container, Iterable, Iterator
+import re
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 
-from specproxy_sandbox.fork import Fork
+from specproxy_sandbox import repository
+from specproxy_sandbox.fork import EarlierRun, Fork
+from specproxy_sandbox.notes import Notes
 from specproxy_sandbox.observing.harmless import is_bytecode
-from specproxy_sandbox.observing.record import Read
+from specproxy_sandbox.observing.record import AccessRecord, Read
 from specproxy_sandbox.observing.view import STAGING, names_in
 from specproxy_sandbox.paths import within
-from specproxy_sandbox.snapshot import Snapshot, Stamp, differences, is_folder
+from specproxy_sandbox.snapshot import Difference, Snapshot, Stamp, differences, is_folder
+
+MAX_REMEMBERED = 16
+_LOG = re.compile(r"\.(log|out)$")
 
 
-def changed_reads(fork: Fork, reads: Iterable[Read], written: Container[str]) -> Iterator[str]:
+class ObservedReads:
+    """Finds out whether anything that an observed run has read, or is about to read, has changed."""
+
+    def __init__(self, fork: Fork, notes: Notes, command_key: Hashable) -> None:
+        """`command_key` is equal for all runs of one command, so that each can learn from the one before."""
+        self.record: AccessRecord | None = None
+        """Set once the run has a process."""
+        self._fork = fork
+        self._notes = notes
+        self._command_key = command_key
+        self._checked_count = 0
+        self._is_finished = False
+
+    @property
+    def earlier_run(self) -> EarlierRun | None:
+        return self._fork.earlier_runs.get(self._command_key)
+
+    def finish(self, overhead: float) -> None:
+        """Note that the run has ended, and remember its reads for the command's next run."""
+        self._is_finished = True
+        remembered = self._fork.earlier_runs
+        remembered.pop(self._command_key, None)
+        remembered[self._command_key] = EarlierRun(self._so_far(), overhead)
+        if len(remembered) > MAX_REMEMBERED:
+            del remembered[next(iter(remembered))]
+
+    def first_new_change(self) -> str | None:
+        """A changed path among those that the run has read since the last call of this method."""
+        checked = self._checked_count
+        new = self._so_far(checked)
+        self._checked_count = checked + len(new)
+        return self._first_changed(new)
+
+    def why_stale(self, changes: Sequence[Difference]) -> str | None:
+        """The first change to what the run has read, or to the paths of its own `changes`, in words."""
+        reads = self._so_far()
+        reads += [(change.path, "stamp") for change in changes]
+        if changed := self._first_changed(reads) or self._likely_to_be_read():
+            return f"{changed} changed after the fork"
+        return next(self.record.changes_outside(), None) if self.record else None
+
+    def _so_far(self, start: int = 0) -> list[Read]:
+        return self.record.reads_so_far(start) if self.record else []
+
+    def _first_changed(self, reads: Sequence[Read]) -> str | None:
+        written = self.record.written_so_far() if self.record else set()
+        for path in _changed_reads(self._fork, reads, written):
+            # A run in flight may be about to replace the bytecode that it has just found out of date.
+            if not self._is_finished and is_bytecode(path) and os.path.lexists(path):
+                continue
+            if path not in self._notes:
+                return path
+            read_paths = [read_path for read_path, _ in (*self._so_far(), *reads)]
+            if not self._notes.is_unused(path, read_paths):
+                return path
+        return None
+
+    def _likely_to_be_read(self) -> str | None:
+        """A changed path that a run in flight has yet to read. No real call should wait to find that out."""
+        if self._is_finished:
+            return None
+        if earlier := self.earlier_run:
+            return self._first_changed(earlier.reads)
+        changed = [
+            path for path in self._fork.outside_changes() if not (_LOG.search(path) or is_bytecode(path))
+        ]
+        sources = set(changed) - repository.ignored(self._fork.workspace.root, changed)
+        return min((path for path in sources if not repository.is_git_state(path)), default=None)
+
+
+def _changed_reads(fork: Fork, reads: Iterable[Read], written: Container[str]) -> Iterator[str]:
     """The paths at which a real run would now find something else than the fork had when it was synced.
 
     `written` are those that the run has changed.
     """
-    for read in sorted(set(reads)):
+    for read_path, aspect in sorted(set(reads)):
         try:
-            changed = list(_changes(fork, *read))
+            changed = list(_changes(fork, read_path, aspect))
         except OSError:
-            changed = [read[0]]
-        yield from (
-            path for path in changed if _matters(fork, path) and not _was_compiled(fork, path, written)
-        )
+            changed = [read_path]
+        for path in changed:
+            if _matters(fork, path) and not _was_compiled(fork, path, written):
+                yield path
 
 
 def _changes(fork: Fork, path: str, aspect: str) -> Iterator[str]:
@@ -44,7 +120,7 @@ def _changes(fork: Fork, path: str, aspect: str) -> Iterator[str]:
         yield from sorted({f"{path}/{name}" for name in names} - fork.workspace.excluded)
     elif aspect == "tree":
         below = {folder: listing for folder, listing in files.listings.items() if within(folder, path)}
-        yield from (one.path for one in differences(below, Snapshot().scan(path).listings))
+        yield from (change.path for change in differences(below, Snapshot().scan(path).listings))
 
 
 def _was_compiled(fork: Fork, path: str, written: Container[str]) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from specproxy_sandbox.errors import RunRefused
-from specproxy_sandbox.paths import ancestors, remove_symlinks_in, within
+from specproxy_sandbox.paths import folders_above, remove_symlinks_in, within
 
 # Files that would lead a run back to the workspace: editable installs, scripts' first lines, git's pointers.
 _POINTER = re.compile(
@@ -29,7 +29,7 @@ class Relocation:
     """Maps the workspace's paths to the fork's (inward) and back (outward)."""
 
     def __init__(
-        self, prefix: str, trees: Sequence[str], aliases: Mapping[str, str], *, has_neighbours: bool = False
+        self, prefix: str, trees: Sequence[str], aliases: Mapping[str, str], *, has_neighbours: bool
     ) -> None:
         """The fork of a path in `trees` lies at `prefix + path`. `aliases` are other names of such paths.
 
@@ -38,7 +38,7 @@ class Relocation:
         self._has_neighbours = has_neighbours
         self._prefix = prefix
         self._trees = trees
-        self._above = sorted({"", *(folder for tree in trees for folder in ancestors(tree))})
+        self._above = sorted(folders_above(trees))
         self._fork_id = max(re.split(r"\W", os.path.basename(os.path.dirname(prefix))), key=len)
         """A part of the fork's path that no quoting or escaping changes."""
         self._others: dict[str, str] = {}

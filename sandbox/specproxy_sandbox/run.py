@@ -5,29 +5,29 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 
 import psutil
 
-from specproxy_sandbox import comparison, repository
+from specproxy_sandbox import comparison
 from specproxy_sandbox.backends.interface import Backend, Command, observes
 from specproxy_sandbox.cache_entries import CacheEntries
+from specproxy_sandbox.changes import check_writes, collect_changes, promote_changes
 from specproxy_sandbox.errors import RunRefused, Stale, Unusable
-from specproxy_sandbox.fork import EarlierRun, Fork
+from specproxy_sandbox.fork import Fork
 from specproxy_sandbox.journal import Answer
 from specproxy_sandbox.notes import Notes
-from specproxy_sandbox.observing.harmless import is_bytecode
-from specproxy_sandbox.observing.record import AccessRecord, Read
+from specproxy_sandbox.observing.view import tick_left
 from specproxy_sandbox.outside_inputs import OutsideInputs, sign_of_a_service
 from specproxy_sandbox.paths import links_in_proc, within
 from specproxy_sandbox.process import Process
-from specproxy_sandbox.reads import changed_reads
+from specproxy_sandbox.reads import ObservedReads
 from specproxy_sandbox.snapshot import Difference
 from specproxy_sandbox.temporary import Leftovers
 
 # Workers and the like end a moment after the command that started them.
 STRAGGLER_GRACE = 0.5
 _STRAGGLER_POLL = 0.005
-MAX_REMEMBERED = 16
 # What an unobserved run prints when it meets the sandbox's walls.
 _BLOCKED = re.compile(
     r"(?i)read-only file system|\bEROFS\b|network is unreachable|\b(bwrap|sandbox-exec): "
@@ -35,7 +35,6 @@ _BLOCKED = re.compile(
 )
 # A socket's path may have about 100 bytes, and a fork's is longer than the workspace's.
 _TOO_LONG = re.compile(r"(?i)(AF_UNIX|socket) path.{0,20}too long|shorter than SUN_LEN")
-_LOG = re.compile(r"\.(log|out)$")
 
 
 class Run:
@@ -64,15 +63,16 @@ class Run:
         self.observed = observes(backend)
         texts = list(texts)
         before = time.thread_time()
-        fork.level(observed=self.observed)
+        fork.sync(observed=self.observed)
         self.sync_s = time.thread_time() - before
         """The processor time that the sync took."""
         self.fork = fork
         self.changes: list[Difference] = []
         self.encoded: list[str] = []
         """The changed files that may hold the fork's path in a form that cannot be mapped or found."""
+        self.overhead = 0.0
+        """The seconds that observing added to this run, once it has ended."""
         self._cache_entries = CacheEntries(fork)
-        self._name = (tuple(command.argv), command.cwd, tuple(texts))
         self._confined = backend.name != "worktree"
         self._outside_inputs = OutsideInputs(
             command, texts, fork.survey.trees, watch=not self.observed, visible=visible
@@ -84,11 +84,12 @@ class Run:
             self._refuse_a_service(command, texts)
         self._leftovers = Leftovers(self.launch.temporary, self.launch.mounted)
         self._notes = Notes(fork, command)
-        self._record: AccessRecord | None = None
+        self._reads = ObservedReads(fork, self._notes, (tuple(command.argv), command.cwd, tuple(texts)))
         self._members: dict[int, str] = {}
-        self._failed_attempts = self._reads_checked = 0
-        self._is_finished = False
-        self._overhead = self._overhead_before = 0.0
+        self._failed_attempts = 0
+        self._overhead_before = 0.0
+        self._checked_at = 0
+        """The workspace's change time when an unobserved run was last checked against it."""
 
     def _refuse_named_paths(self) -> None:
         for path in self._outside_inputs.named:
@@ -109,21 +110,17 @@ class Run:
     @property
     def unseen_state(self) -> str | None:
         """What the result may depend on that no check can see, so that any write may have changed it."""
-        if not self._record:
+        record = self._reads.record
+        if not record:
             return "what an unobserved run reads"
-        self._record.update()
-        return self._record.service
+        record.update()
+        return record.service
 
     @property
     def usual_overhead(self) -> float:
         """The seconds that observing added to the last run of this command."""
-        earlier = self.fork.earlier_runs.get(self._name)
+        earlier = self._reads.earlier_run
         return earlier.overhead if earlier else 0.0
-
-    @property
-    def overhead(self) -> float:
-        """The seconds that observing added to this run, once it has ended."""
-        return self._overhead
 
     @property
     def loses_cache(self) -> bool:
@@ -134,7 +131,7 @@ class Run:
 
     def follow(self, process: Process) -> None:
         """Say which process executes this run."""
-        self._record = process.record
+        self._reads.record = process.record
 
     def note_state(self, process: Process) -> None:
         """Record an idle server's state, so that only later changes count against the guess.
@@ -168,16 +165,13 @@ class Run:
         self._check_walls(process)
         if thorough and (why := self.why_stale()):
             raise Stale(why)
-        if self._record:
-            checked = self._reads_checked
-            new = self._record.reads_so_far(checked)
-            self._reads_checked = checked + len(new)
-            if changed := self._first_changed(new):
-                raise Stale(f"{changed} changed after the fork")
+        if changed := self._reads.first_new_change():
+            raise Stale(f"{changed} changed after the fork")
 
-    def check_disk(self) -> None:
-        """Raises RunRefused if the run has written too much."""
+    def check_files(self) -> None:
+        """Raises RunRefused if the run has written too much, or into a file that cannot be replaced."""
         self.fork.check_disk()
+        check_writes(self.fork)
 
     def check_state(self, process: Process) -> None:
         """Check, once the process has answered, that all the run's effects are in files.
@@ -187,7 +181,7 @@ class Run:
         """
         self.follow(process)
         self._check_walls(process)
-        self._overhead = process.overhead() - self._overhead_before
+        self.overhead = process.overhead() - self._overhead_before
         await_stragglers(lambda: self._why_straggling(process), _STRAGGLER_POLL)
         if process.record:
             process.record.update()
@@ -211,9 +205,19 @@ class Run:
             RunRefused: the run did something that cannot be promoted, or that the sandbox blocked.
         """
         self.fork.unlink_neighbours()
-        if self._record:
-            self._record.raise_if_ended(finished=True)
-            if not self._record.has_begun:
+        self._check_output(output)
+        self._leftovers.collect()
+        self.changes = collect_changes(self.fork)
+        without_notes = [change for change in self.changes if change.path not in self._notes]
+        self.encoded = comparison.encoded_files(self.fork, without_notes)
+        if self.observed:
+            self._reads.finish(self.overhead)
+
+    def _check_output(self, output: str) -> None:
+        """Raises RunRefused if the output may have been shaped by the sandbox."""
+        if record := self._reads.record:
+            record.raise_if_ended(finished=True)
+            if not record.has_begun:
                 raise RunRefused(f"the sandbox did not start: {output[-500:].strip()}")
         elif self._confined and (blocked := _first_line_with(_BLOCKED, output)):
             raise RunRefused(f"the run met the sandbox's walls ({blocked!r}); see `writable` and `network`")
@@ -223,65 +227,27 @@ class Run:
             raise Unusable(f"its report names {folder}, a temporary folder that only the sandbox has")
         if self.fork.relocation:
             self.fork.relocation.require_mapped(output, "the run's output")
-        self._leftovers.collect()
-        self.changes = self.fork.changes()
-        self.encoded = comparison.encoded_files(
-            self.fork, [c for c in self.changes if c.path not in self._notes]
-        )
-        self._is_finished = True
-        if self._record:
-            remembered = self.fork.earlier_runs
-            remembered.pop(self._name, None)
-            remembered[self._name] = EarlierRun(self._record.reads_so_far(), self._overhead)
-            if len(remembered) > MAX_REMEMBERED:
-                del remembered[next(iter(remembered))]
 
     # Checking and promoting
 
-    def fresh(self) -> bool:
-        """Whether all that the run may depend on is unchanged since the fork was synced."""
-        return self.why_stale() is None
-
     def why_stale(self) -> str | None:
-        """The first change that makes the run stale, in words."""
-        if not self.observed:
-            changed = next(iter(self._outside_inputs.changes() or self.fork.outside_changes()), None)
-            return changed and f"{changed} changed after the fork"
-        reads = self._record.reads_so_far() if self._record else []
-        reads += [(change.path, "stamp") for change in self.changes]
-        if changed := self._first_changed(reads) or self._likely_to_be_read():
-            return f"{changed} changed after the fork"
-        outside = next(self._record.changes_outside(), None) if self._record else None
-        return outside or self._cache_entries.why_stale()
+        """The first change to what the run may depend on, in words. None if the run is still fresh."""
+        if self.observed:
+            return self._reads.why_stale(self.changes) or self._cache_entries.why_stale()
+        return self._why_stale_unobserved(just_checked=False)
 
-    def _first_changed(self, reads: Sequence[Read]) -> str | None:
-        written = self._record.written_so_far() if self._record else set()
-        for path in changed_reads(self.fork, reads, written):
-            # A run in flight may be about to replace the bytecode that it has just found out of date.
-            if not self._is_finished and is_bytecode(path) and os.path.lexists(path):
-                continue
-            if path not in self._notes:
-                return path
-            so_far = self._record.reads_so_far() if self._record else []
-            if not self._notes.is_unused(path, [read[0] for read in (*so_far, *reads)]):
-                return path
-        return None
-
-    def _likely_to_be_read(self) -> str | None:
-        """A changed path that a run in flight has yet to read. No real call should wait to find that out."""
-        if self._is_finished:
-            return None
-        if earlier := self.fork.earlier_runs.get(self._name):
-            return self._first_changed(earlier.reads)
-        changed = [
-            path for path in self.fork.outside_changes() if not (_LOG.search(path) or is_bytecode(path))
-        ]
-        sources = set(changed) - repository.ignored(self.fork.workspace.root, changed)
-        return min((path for path in sources if not repository.is_git_state(path)), default=None)
+    def _why_stale_unobserved(self, *, just_checked: bool) -> str | None:
+        changed = self._outside_inputs.changes()
+        workspace_time = os.stat(self.fork.workspace.path).st_ctime_ns
+        if not changed and not (just_checked and workspace_time == self._checked_at):
+            # A promotion within the same tick would not move that time, so `promote` must check again.
+            self._checked_at = 0 if tick_left(workspace_time) else workspace_time
+            changed = self.fork.outside_changes()
+        return f"{changed[0]} changed after the fork" if changed else None
 
     def differing_paths(self) -> list[str]:
         """The paths that only one of two runs changed: this one, and a real run of the command since."""
-        return comparison.differing_paths(self.fork, self.changes, self._record)
+        return comparison.differing_paths(self.fork, self.changes, self._reads.record)
 
     def differing_contents(self) -> list[str]:
         """Those of `encoded` that a real run of the command has since written otherwise."""
@@ -290,17 +256,21 @@ class Run:
     def promote(self, *, just_checked: bool = False, answer: Answer | None = None) -> None:
         """Apply the run's changes to the workspace, and keep its `answer` with them.
 
+        `just_checked` says that `why_stale` has found nothing since the real call came. For an unobserved
+        run the workspace is then scanned again only if another promotion has come between, whose staging
+        folder moves the workspace's time.
+
         Raises:
             RunRefused: something that matters has changed. The workspace is then as it was.
         """
-        if not self.observed and (changed := self._outside_inputs.changes()):
-            raise Stale(f"{changed[0]} changed after the fork")
-        self.fork.promote(
-            self._notes.merged(self.changes) if self._record else self.changes,
-            just_checked=just_checked,
-            why_stale=self.why_stale if self._record else None,
-            alongside=self._promoting_outside(),
-            answer=answer,
+        if self.observed:
+            changes = self._notes.merged(self.changes)
+            why_stale = self.why_stale
+        else:
+            changes = self.changes
+            why_stale = partial(self._why_stale_unobserved, just_checked=just_checked)
+        promote_changes(
+            self.fork, changes, why_stale=why_stale, alongside=self._promoting_outside(), answer=answer
         )
         self._cache_entries.promote()
 
@@ -320,9 +290,10 @@ def await_stragglers(why_not_done: Callable[[], str | None], poll_s: float) -> N
 
 def _first_line_with(pattern: re.Pattern[str], output: str) -> str | None:
     found = pattern.search(output)
-    return (
-        None if found is None else output[output.rfind("\n", 0, found.start()) + 1 :].partition("\n")[0][:300]
-    )
+    if found is None:
+        return None
+    start = output.rfind("\n", 0, found.start()) + 1
+    return output[start:].partition("\n")[0][:300]
 
 
 def _name_of(pid: int) -> str:

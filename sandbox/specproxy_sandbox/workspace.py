@@ -9,7 +9,7 @@ from pathspec import GitIgnoreSpec
 from specproxy_sandbox import repository
 from specproxy_sandbox.errors import Unavailable
 from specproxy_sandbox.paths import NOT_FILES, ancestors, configured_path, outermost, within
-from specproxy_sandbox.snapshot import Snapshot
+from specproxy_sandbox.snapshot import Difference, Snapshot, is_folder
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +60,9 @@ class Workspace:
         relative = path[len(self.path) + 1 :]
         names = [relative + "/" * folder, *(f"{above}/" for above in ancestors(relative))]
         return any(map(self._ignore.match_file, names))
+
+    def ignores_change(self, change: Difference) -> bool:
+        return self.ignores(change.path, folder=is_folder(change.new or change.old))
 
     def survey(self) -> Survey:
         """Scan the workspace, its git folders and its inputs as they are now."""

@@ -30,8 +30,8 @@ def test_the_notes_are_merged_unless_an_option_uses_them(backend, home, tmp_path
     try:
         capture(ahead)
         run(["pytest", "test_a.py"], project)
-        assert ahead.fresh() == (not settings and not options)
-        if ahead.fresh():
+        assert bool(ahead.why_stale()) == bool(settings or options)
+        if not ahead.why_stale():
             ahead.promote()
             run(["pytest", "test_a.py"], twin)
             run(second, twin)
@@ -58,8 +58,8 @@ def test_such_an_option_counts_in_any_settings_file(backend, home, tmp_path, nam
     try:
         ahead = Run(backend, fork, Command(["pytest", *options], str(project), environment()), [])
         capture(ahead)
-        assert ahead.fresh()
+        assert not ahead.why_stale()
         run(["pytest", "test_a.py", *options], project)
-        assert not ahead.fresh()
+        assert ahead.why_stale()
     finally:
         fork.release()

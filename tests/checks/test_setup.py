@@ -43,7 +43,7 @@ def test_uninstall_removes_this_projects_copies_once_nothing_uses_them(user):
     for project in (user.project, repository(user.root / "other")):
         (project / ".env").write_text("KEY=1")
         fork = Pool(home, Workspace(project), relocated=False).acquire()
-        fork.level()
+        fork.sync()
         fork.release()
 
     user.specproxy("uninstall", *WHERE, "--dry-run")

@@ -30,10 +30,10 @@ pytestmark = only("worktree-unobserved")
 def test_any_change_that_could_matter_blocks_promotion(sandbox, workspace, edit):
     (workspace / "link").symlink_to("src/a.txt")
     with sandbox.ahead("touch result") as (run, _):
-        assert run.fresh()
+        assert not run.why_stale()
         sh(workspace, edit)
         before = every_trace(workspace)
-        assert not run.fresh()
+        assert run.why_stale()
         with pytest.raises(RunRefused, match="changed after the fork"):
             run.promote()
     assert every_trace(workspace) == before
@@ -88,9 +88,9 @@ def test_a_change_outside_the_workspace_blocks_where_the_run_may_read_it(backend
     sandbox = Sandbox(backend, home, workspace, inputs=["../listed"])
     with sandbox.ahead(f"cat {around}/settings.ini", env={"PATH": f"{around}/env/bin:/bin"}) as (run, _):
         sh(around, "touch unrelated")
-        assert run.fresh()
+        assert not run.why_stale()
         sh(around, edit)
-        assert not run.fresh(), why
+        assert run.why_stale(), why
         with pytest.raises(RunRefused):
             run.promote()
 
@@ -114,13 +114,13 @@ def test_a_guess_that_names_a_folder_or_output_elsewhere_is_not_run(backend, hom
     ):
         pass
     with Sandbox(backend, home, workspace, inputs=["../other"]).levelled(script + " URL=/api/users") as run:
-        assert run.fresh()
+        assert not run.why_stale()
 
 
 def test_a_check_made_for_the_real_call_does_not_cover_another_proxys_promotion(sandbox, workspace):
     with sandbox.ahead("touch one") as (one, _), sandbox.ahead("touch other") as (other, _):
-        assert one.fresh()
-        assert other.fresh()
+        assert not one.why_stale()
+        assert not other.why_stale()
         one.promote(just_checked=True)
         with pytest.raises(RunRefused, match="changed after the fork"):
             other.promote(just_checked=True)

@@ -71,20 +71,20 @@ def test_an_input_of_a_run_that_is_not_observed(backend, home, workspace, rate, 
     write_early_in_a_second(rate, "1")
     (workspace.parent / "fine" / "newer").touch()
     with sandbox.levelled() as run:
-        assert run.fresh()
+        assert not run.why_stale()
         rate.write_text("2")
-        assert not run.fresh()
+        assert run.why_stale()
 
 
 @only("worktree-unobserved")
 def test_another_proxys_promotion_after_the_check(sandbox, workspace, monkeypatch):
     with sandbox.ahead("touch src/one") as (one, _), sandbox.ahead("touch src/other") as (other, _):
-        assert one.fresh()
+        assert not one.why_stale()
         start_of_a_second()
         (workspace / "lock").touch()
         (workspace / "lock").unlink()
         keep_whole_seconds(monkeypatch, lambda: [workspace])
-        assert other.fresh()
+        assert not other.why_stale()
         one.promote(just_checked=True)
         with pytest.raises(Stale, match="src/one changed"):
             other.promote(just_checked=True)

@@ -115,7 +115,7 @@ def test_an_editable_install_and_its_scripts_lead_to_the_fork(sandbox, workspace
     (workspace / ".venv/bin/tool").chmod(0o755)
     (workspace / "absolute").symlink_to(workspace / "src")
     with sandbox.ahead("tool; touch absolute/too", env={"PATH": f"{workspace}/.venv/bin:/bin"}) as (run, _):
-        assert run.fresh()
+        assert not run.why_stale()
         assert [change.path for change in run.changes] == [f"{workspace}/src/made", f"{workspace}/src/too"]
 
 
@@ -144,7 +144,7 @@ def test_forks_are_limited_in_number_and_swept_when_unused(sandbox, home):
     with pytest.raises(RunRefused, match="max_forks"):
         sandbox.pool.acquire()
     for fork in held:
-        fork.level()
+        fork.sync()
     os.utime(held[0].folder, (0, 0))
     os.utime(held[1].folder, (0, 0))
     for fork in held[1:]:

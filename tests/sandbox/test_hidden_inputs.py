@@ -76,9 +76,9 @@ def test_removing_bytecode_that_a_run_loaded_makes_it_stale(sandbox, workspace, 
     (workspace / place).mkdir(exist_ok=True)
     compile_as(workspace / place, "buggy", "fixed")
     with sandbox.ahead(f"cd {place}; {PYTHON} -S -c 'import lib; print(lib.STATE)'") as (run, outcome):
-        assert (outcome.stdout, run.fresh()) == (b"buggy\n", True)
+        assert (outcome.stdout, not run.why_stale()) == (b"buggy\n", True)
         next((workspace / place / "__pycache__").iterdir()).unlink()
-        assert not run.fresh()
+        assert run.why_stale()
 
 
 @pytest.mark.parametrize("has_bytecode", [True, False])
@@ -115,9 +115,9 @@ def test_jests_cache_is_an_input(sandbox, tmp_path):
     sh(tmp_path, "mkdir -p tmp/jest_0; echo stale > tmp/jest_0/entry")
     script = "cd $TMPDIR/jest_0; cat entry; echo 1 > other"
     with sandbox.ahead(script, env={"TMPDIR": f"{tmp_path}/tmp"}) as (run, outcome):
-        assert (outcome.stdout, run.fresh()) == (b"stale\n", True)
+        assert (outcome.stdout, not run.why_stale()) == (b"stale\n", True)
         shutil.rmtree(tmp_path / "tmp/jest_0")
-        assert not run.fresh()
+        assert run.why_stale()
 
 
 @pytest.mark.parametrize(("title", "is_fresh"), [("npm test", True), ("ls", False)])
@@ -126,7 +126,7 @@ def test_npms_logs_count_for_any_program_but_npm(sandbox, tmp_path, title, is_fr
     script = f"""bash -c 'exec -a "{title}" ls ${{npm_config_cache:-~/.npm}}/_logs'"""
     with sandbox.ahead(script, env={"HOME": f"{tmp_path}/user"}) as (run, outcome):
         sh(tmp_path, "touch user/.npm/_logs/2026-debug-0.log")
-        assert (outcome.status, run.fresh()) == (0, is_fresh)
+        assert (outcome.status, not run.why_stale()) == (0, is_fresh)
 
 
 @pytest.mark.parametrize(
@@ -161,7 +161,7 @@ def test_vitests_notes_are_merged_unless_the_order_of_tests_matters(sandbox, wor
     read = f"cat package.json node_modules/vitest/dist/cli.js {notes}"
     with sandbox.ahead(f"""{read}; echo '{{"results":[["a",2],["b",1]]}}' > {notes}""") as (run, _):
         notes.write_text('{"results":[["a",1],["b",3]]}')
-        assert run.fresh() == is_fresh
+        assert (not run.why_stale()) == is_fresh
         if is_fresh:
             run.promote()
             assert notes.read_text() == '{"results":[["a",2],["b",3]]}'

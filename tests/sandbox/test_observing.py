@@ -84,7 +84,7 @@ def test_pytest_walking_past_a_growing_log_does_not_depend_on_it(sandbox, worksp
     (workspace / "app.log").write_text("started\n")
     with sandbox.ahead(f"{TOOLS}/pytest -q", env={"PATH": f"{TOOLS}:/bin"}) as (run, outcome):
         sh(workspace, "echo more >> app.log; echo more >> notes.txt")
-        assert (outcome.status, run.fresh()) == (0, served)
+        assert (outcome.status, not run.why_stale()) == (0, served)
 
 
 def test_make_runs_again_after_a_touch(sandbox, workspace):
@@ -93,7 +93,7 @@ def test_make_runs_again_after_a_touch(sandbox, workspace):
     (workspace / "Makefile").write_text("out: c.txt\n\tcp c.txt out\n")
     assert sandbox.promoted("make").stdout == b"cp c.txt out\n"
     with sandbox.ahead("make") as (run, outcome):
-        assert (b"up to date" in outcome.stdout, run.fresh()) == (True, True)
+        assert (b"up to date" in outcome.stdout, not run.why_stale()) == (True, True)
         sh(workspace, "touch c.txt")
         assert run.why_stale() == f"{workspace}/c.txt changed after the fork"
 
@@ -101,13 +101,13 @@ def test_make_runs_again_after_a_touch(sandbox, workspace):
 def test_a_run_in_flight_is_stale_for_what_the_last_one_read(sandbox, workspace):
     with sandbox.levelled("cat c.txt") as run:
         sh(workspace, "echo new > notes.txt")
-        assert not run.fresh()
+        assert run.why_stale()
     sandbox.output("cat c.txt")
     with sandbox.levelled("cat c.txt") as run:
         sh(workspace, "echo newer > notes.txt")
-        assert run.fresh()
+        assert not run.why_stale()
         sh(workspace, "echo new > c.txt")
-        assert not run.fresh()
+        assert run.why_stale()
 
 
 @pytest.mark.parametrize(
@@ -235,11 +235,11 @@ def test_a_run_that_found_no_service_is_stale_once_one_starts(sandbox, workspace
             service.bind(("127.0.0.1", 0))
         address = service.getsockname() or "../s"
         with sandbox.ahead(connecting(workspace, address)) as (run, outcome):
-            assert (outcome.stdout, run.fresh()) == (b"False\n", True)
+            assert (outcome.stdout, not run.why_stale()) == (b"False\n", True)
             if kind == "file":
                 service.bind(address)
             service.listen()
-            assert not run.fresh()
+            assert run.why_stale()
 
 
 def test_a_run_that_may_use_the_network_says_what_it_reached(backend, home, workspace, addresses):
@@ -270,14 +270,14 @@ def test_a_run_never_holds_a_fixed_port_of_the_machine(sandbox, workspace):
             sandbox.output(script)
         return
     with sandbox.ahead(script) as (run, _):
-        assert run.fresh()
+        assert not run.why_stale()
         with socket.create_server(address):
             assert f"port {address[1]}" in run.why_stale()
 
 
 def test_a_run_is_stale_while_another_process_holds_a_lock_that_it_took(sandbox, workspace):
     with sandbox.ahead("flock -n c.txt true") as (run, _), open(workspace / "c.txt") as file:
-        assert run.fresh()
+        assert not run.why_stale()
         fcntl.flock(file, fcntl.LOCK_EX)
         assert run.why_stale() == f"another process has locked {workspace}/c.txt"
 
@@ -343,7 +343,7 @@ def test_a_run_has_its_own_copy_of_the_caches(backend, home, workspace, tmp_path
 def test_a_run_that_read_a_cache_is_stale_when_that_changes(sandbox, tmp_path):
     sh(tmp_path, "mkdir -p user/.cache; echo 1 > user/.cache/data")
     with sandbox.ahead("cat ${XDG_CACHE_HOME:-~/.cache}/data", env={"HOME": f"{tmp_path}/user"}) as (run, _):
-        assert run.fresh()
+        assert not run.why_stale()
         sh(tmp_path, "echo 22 > user/.cache/data")
         assert "user/.cache/data changed" in run.why_stale()
 

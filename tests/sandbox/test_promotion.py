@@ -9,6 +9,7 @@ from contextlib import nullcontext
 import pytest
 
 from specproxy_sandbox import steps
+from specproxy_sandbox.changes import collect_changes
 from specproxy_sandbox.errors import RunRefused
 from specproxy_sandbox.journal import STAGING, Journal, recover
 from tests.sandbox.killing import kill_before_change
@@ -59,7 +60,7 @@ def test_a_kill_at_any_step_leaves_all_or_nothing_and_later_edits_stay(
         before, after = tree(workspace), dict(directly)
         with Sandbox(backend, home, workspace).levelled() as run:
             sh(f"{run.fork.prefix}{workspace}", EVERY_KIND)
-            run.changes = run.fork.changes()
+            run.changes = collect_changes(run.fork)
             killed = killed_at(number, run.promote)
         if user_edits:
             sh(workspace, "echo mine | tee src/a.txt src/b.txt > src/own.txt")
