@@ -73,7 +73,7 @@ class Files:
         if found and found.counts and found.kind == "host" and not is_bytecode(found.real):
             here = self._lookup.root + found.seen + "/" * found.is_folder
             if os.access(found.real or "/", os.W_OK) and not os.access(here, os.W_OK):
-                raise Unservable("refused", f"the run asked if it may write {found.real}; see `writable`")
+                raise Unservable(f"the run asked if it may write {found.real}; see `writable`")
 
     def read(self, pid: int, path: str, follow: bool) -> Found | None:
         if found := self._lookup.find(pid, path, follow):
@@ -105,7 +105,7 @@ class Files:
         if not found or not found.status or not stat.S_ISREG(found.status.st_mode):
             return
         if found.status.st_mode & stat.S_ISUID and found.status.st_uid != os.geteuid():
-            raise Unservable("refused", f"the run starts {found.real}, which changes the user")
+            raise Unservable(f"the run starts {found.real}, which changes the user")
         try:
             with open(self._lookup.root + found.seen, "rb") as file:
                 line = file.readline(_FIRST_LINE_BYTES)
@@ -191,7 +191,7 @@ class Files:
             if found.is_folder and found.kind == "fork":
                 self._lookup.depend(found, "tree")
             elif found.is_folder and found.counts and not self._lookup.is_made(found.seen):
-                raise Unservable("refused", f"the run moves the folder {found.real}")
+                raise Unservable(f"the run moves the folder {found.real}")
         for found, moves in ((source, True), (target, exchanges)):
             self._change(found, "moved" if moves else "replaced")
         self._compare_disks(source, target)
@@ -214,7 +214,7 @@ class Files:
         if not found or not found.counts:
             return
         if not self._is_private(found):
-            raise Unservable("refused", f"the run locks {found.real}, which a real command may need")
+            raise Unservable(f"the run locks {found.real}, which a real command may need")
         if found.kind == "fork":
             self._record("lock", found.real)
 
@@ -224,7 +224,7 @@ class Files:
         if not (is_free and is_own_once_made(found.seen)):
             return False
         if found.kind != "temporary" and status_of(found.real):
-            raise Unservable("refused", f"the run shares {found.real} with another process")
+            raise Unservable(f"the run shares {found.real} with another process")
         self._lookup.own.add(found.seen)
         return True
 
@@ -261,15 +261,15 @@ class Files:
 
     def _require_private(self, found: Found) -> None:
         if found.kind == "workspace":
-            raise Unservable("refused", f"the run left its fork to write {found.real}")
+            raise Unservable(f"the run left its fork to write {found.real}")
         if not self._is_private(found) and found.kind != "writable":
-            raise Unservable("refused", f"the run writes {found.real}, outside the workspace; see `writable`")
+            raise Unservable(f"the run writes {found.real}, outside the workspace; see `writable`")
 
     def _refuse_channel(self, found: Found) -> None:
         """Someone else is at the other end of a pipe or a device that the run did not make."""
         is_channel = found.status and stat.S_IFMT(found.status.st_mode) in _CHANNELS
         if is_channel and found.counts and not self._lookup.is_made(found.seen):
-            raise Unservable("refused", f"the run opens {found.real}, which is a pipe or a device")
+            raise Unservable(f"the run opens {found.real}, which is a pipe or a device")
 
     def _compare_disks(self, source: Found, target: Found) -> None:
         """A rename or link fails between two mounts, and the sandbox's mounts are not the real ones.

@@ -104,7 +104,7 @@ class Lookup:
             # Python reads the source instead. Any bytecode that comes later is made from that source.
             return
         elif found.kind == "workspace" and not (aspect == "mode" and found.is_folder):
-            raise Unservable("refused", f"the run left its fork for {found.real}, in the real workspace")
+            raise Unservable(f"the run left its fork for {found.real}, in the real workspace")
         elif not self.is_made(found.seen):
             self._record("outside", aspect, found.real, self._real_value(found, aspect))
 
@@ -117,7 +117,7 @@ class Lookup:
             for name in names_in(found.real) or ():
                 self._status(f"{found.seen}/{name}", "cache", f"{found.real}/{name}")
         if _outline(real) != _outline(found.status):
-            raise Unservable("hidden", found.real)
+            raise Unservable(found.real, "hidden")
         if real and aspect == "stamp":
             _outlast_tick(real)
         value = measure(aspect, found.real, real)
@@ -125,7 +125,7 @@ class Lookup:
             differing = set(names_in(here) or ()).symmetric_difference(names_in(found.real) or ())
             for name in sorted(differing):
                 if f"{found.seen}/{name}" not in self.made:
-                    raise Unservable("hidden", f"{found.real}/{name}")
+                    raise Unservable(f"{found.real}/{name}", "hidden")
         return value
 
     def _find(self, pid: int, path: str, follow: bool, links: int) -> Found | None:
@@ -198,7 +198,7 @@ class Lookup:
             return None
         self._filled += wanted.st_size
         if self._filled > MAX_FILLED_BYTES:
-            raise Unservable("refused", f"the run uses too much of a cache to copy it, such as {real}")
+            raise Unservable(f"the run uses too much of a cache to copy it, such as {real}")
         if stat.S_ISDIR(wanted.st_mode):
             os.mkdir(here)
         elif stat.S_ISREG(wanted.st_mode) or stat.S_ISLNK(wanted.st_mode):

@@ -29,7 +29,7 @@ class Processes:
 
     def signal(self, target: int) -> None:
         if program := self._other_program(target):
-            raise Unservable("refused", f"the run signals process {target} ({program}), not one of its own")
+            raise Unservable(f"the run signals process {target} ({program}), not one of its own")
 
     def list(self, pid: int) -> None:
         """The process `pid` lists `/proc`."""
@@ -70,4 +70,4 @@ class Processes:
 
 
 def looks_at_processes(through: str) -> Unservable:
-    return Unservable("refused", f"the run looks at the machine's other processes, through {through}")
+    return Unservable(f"the run looks at the machine's other processes, through {through}")

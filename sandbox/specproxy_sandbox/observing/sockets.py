@@ -56,15 +56,13 @@ class Sockets:
         elif name in ("", "port 0") or name in self._own:
             return
         elif self.shares_network and name.startswith("port "):
-            raise Unservable("refused", f"the run listens on {name}, which a real command may need")
+            raise Unservable(f"the run listens on {name}, which a real command may need")
         elif self.shares_network:
-            raise Unservable(
-                "refused", f"the run listens on the socket {name}, which a real command may need"
-            )
+            raise Unservable(f"the run listens on the socket {name}, which a real command may need")
         elif not _is_local(host) or (name.startswith("port ") and int(name[5:]) < _FIRST_UNPRIVILEGED_PORT):
-            raise Unservable("refused", f"the run listens on {host} {name}, which the sandbox lacks")
+            raise Unservable(f"the run listens on {host} {name}, which the sandbox lacks")
         elif not self._is_free(name):
-            raise Unservable("stale", f"{name} is in use, and the run listens on it")
+            raise Unservable(f"{name} is in use, and the run listens on it", "stale")
         else:
             self._own.add(name)
 
@@ -78,7 +76,7 @@ class Sockets:
             if not found or not found.status or not found.counts or self._lookup.is_made(found.seen):
                 return
             if found.kind == "fork" or self._view.namespaces:
-                raise Unservable("refused", f"the run connects to {found.real}, which the sandbox hides")
+                raise Unservable(f"the run connects to {found.real}, which the sandbox hides")
             self._reach(found.real)
         elif not _is_local(host):
             self._reach(f"{host} {name}")
@@ -93,7 +91,7 @@ class Sockets:
 
     def _reach(self, service: str) -> None:
         if not self._view.network:
-            raise Unservable("refused", f"the run connects to {service}; set `network: true` if guesses may")
+            raise Unservable(f"the run connects to {service}; set `network: true` if guesses may")
         self._record("service", service)
 
 
@@ -107,7 +105,7 @@ def _name(address: bytes) -> tuple[str, str]:
     if family in _LOCAL_FAMILIES:
         return "", ""
     if family not in (AF_INET, AF_INET6):
-        raise Unservable("refused", f"the run uses a socket of the address family {family}")
+        raise Unservable(f"the run uses a socket of the address family {family}")
     host = inet_ntop(family, address[4:8] if family == AF_INET else address[8:24])
     return host.removeprefix("::ffff:"), f"port {int.from_bytes(address[2:4], 'big')}"
 

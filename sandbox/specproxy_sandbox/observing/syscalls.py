@@ -26,7 +26,7 @@ class Syscall(NamedTuple):
     x86_64: int
     aarch64: int | None
     action: str
-    """The method of `Tracer` or of `Files` that handles it."""
+    """The method of `Handlers` or of `Files` that handles it."""
     folder: int | None = None
     """The descriptor that the path is relative to, or that stands in for it."""
     path: int | None = None
@@ -174,7 +174,7 @@ def _verdict(call: Syscall) -> list[bytes]:
     return [_instruction(_RETURN, _TRACE)]
 
 
-def seccomp_filter(*, output: bool = False) -> bytes:
+def seccomp_filter(*, output: bool) -> bytes:
     """The filter's instructions, in classic BPF. Calls of another architecture are all stopped."""
     trace = _instruction(_RETURN, _TRACE)
     program = [_instruction(_LOAD, 4), _instruction(_IF_EQUAL, AUDIT_ARCH, 1), trace]

@@ -37,6 +37,8 @@ Aspect: TypeAlias = Literal["mode", "stamp", "names", "time", "tree"]
 """What a run took from a path: that it exists, with its type and mode; all that `lstat` says of a file; the
 names in a folder; a folder's modification time; or everything below a folder."""
 
+Verdict: TypeAlias = Literal["refused", "stale", "hidden"]
+
 
 class View(NamedTuple):
     """How a run sees the machine, and what it may do there."""
@@ -65,7 +67,13 @@ class View(NamedTuple):
 
 
 class Unservable(Exception):
-    """Raised in the tracer to end a run. Its arguments are the record's last entry."""
+    """Raised in the tracer to end a run. Its verdict and detail become the record's last entry."""
+
+    def __init__(self, detail: str, verdict: Verdict = "refused") -> None:
+        """`detail` says why; for `hidden`, it is the path that the sandbox does not show as it is."""
+        super().__init__(detail)
+        self.detail = detail
+        self.verdict = verdict
 
 
 def unread(pipe: int) -> int:
