@@ -1,6 +1,6 @@
 """Carries a served run's new cache entries over to the real caches, so that no later run repeats its work.
 
-Only files that stand by themselves are carried: see `observing.files.CARRIED`. What else a run writes in a
+Only files that stand by themselves are carried: see `caches.stands_alone`. What else a run writes in a
 cache is thrown away, since half of another tool's bookkeeping could damage that cache.
 """
 
@@ -10,10 +10,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from specproxy_sandbox.caches import indexes_go_test_result, is_go_index, is_named_by_hash
 from specproxy_sandbox.fork import Fork
 from specproxy_sandbox.promotion import copy_out
-
-_TEST_LOG = b"# test log\n"
 
 
 class CacheEntries:
@@ -30,11 +29,11 @@ class CacheEntries:
         """Copy the entries out of the sandbox while it stands. `written` says where each real path's is."""
         folder = self._fork.scratch / "cache entries"
         for number, (real, source) in enumerate(written.items()):
-            if real.endswith("-a") and _indexes_test_result(Path(source)):
+            if is_go_index(real) and indexes_go_test_result(source):
                 self._test_results.append(real)
             if os.path.lexists(real) or not os.path.isfile(source):
                 continue
-            if self._fork.relocation and not real.endswith(".log"):
+            if self._fork.relocation and is_named_by_hash(real):
                 # Its name is a hash of the fork's path, so no real run would look for it.
                 self.are_lost = True
                 continue
@@ -50,8 +49,8 @@ class CacheEntries:
 
     def promote(self) -> None:
         """Add each entry whole or not at all. One that fails is only made again by a later run."""
-        # An index entry of Go, whose name ends in `-a`, comes after the data that it names.
-        for real in sorted(self._copies, key=lambda path: path.endswith("-a")):
+        # An index entry comes after the data that it names.
+        for real in sorted(self._copies, key=is_go_index):
             draft = Path(f"{real}.{os.getpid()}")
             with suppress(OSError):
                 try:
@@ -60,12 +59,3 @@ class CacheEntries:
                     os.link(draft, real)
                 finally:
                     draft.unlink(missing_ok=True)
-
-
-def _indexes_test_result(entry: Path) -> bool:
-    """Whether this entry of Go's index, `v1 ACTION OUTPUT SIZE TIME`, names the log of a package's tests."""
-    with suppress(OSError, IndexError, ValueError):
-        output = entry.read_text().split()[2]
-        with open(entry.parent.parent / output[:2] / f"{output}-d", "rb") as data:
-            return data.read(len(_TEST_LOG)) == _TEST_LOG
-    return False

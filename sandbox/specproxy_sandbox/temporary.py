@@ -8,20 +8,12 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from specproxy_sandbox.caches import JEST_CACHE
 from specproxy_sandbox.errors import RunRefused
-from specproxy_sandbox.observing.harmless import is_harmless_in_temporary
+from specproxy_sandbox.observing.harmless import is_throwaway
 from specproxy_sandbox.paths import ancestors, outermost, remove
 from specproxy_sandbox.promotion import copy_out
 from specproxy_sandbox.relocation import Relocation
 from specproxy_sandbox.snapshot import Listings, Snapshot, differences
-
-
-def is_throwaway(relative: str) -> bool:
-    """Whether what a run leaves at this path in its temporary folder is of no use to anything after it."""
-    name = relative.partition("/")[0]
-    is_scratch = name.startswith(("pytest-of-", "hsperfdata_"))
-    return bool(is_scratch or JEST_CACHE.fullmatch(name) or is_harmless_in_temporary(relative))
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +26,7 @@ class _Throwaway:
 
     def __contains__(self, path: object) -> bool:
         relative = str(path)[len(self.private) + 1 :]
-        return is_throwaway(relative) and f"{self.folder}/{relative}" not in self.scaffold
+        return bool(is_throwaway(relative)) and f"{self.folder}/{relative}" not in self.scaffold
 
 
 class Leftovers:

@@ -14,7 +14,6 @@ from specproxy_sandbox.backends.choice import choose
 from specproxy_sandbox.backends.interface import Confinement
 from specproxy_sandbox.errors import RunRefused, Stale
 from specproxy_sandbox.observing import harmless
-from specproxy_sandbox.temporary import is_throwaway
 from tests.sandbox.loop import TOOLS
 from tests.sandbox.projects import Sandbox, every_trace, only, python, sh, working_backend
 from tests.support.programs import ROOT, missing
@@ -370,7 +369,7 @@ def test_whatever_a_discarded_run_did_is_undone_without_a_scan_of_the_fork(sandb
 
 def test_a_users_files_with_similar_names_do_count():
     assert not any(map(harmless.is_harmless, ["/src/go/telemetry/a.go", "/dev/shm/data", "/process/a"]))
-    assert not any(map(is_throwaway, ["jest_report.xml", "tsx-output", "pytest-output/a"]))
+    assert not any(map(harmless.is_throwaway, ["jest_report.xml", "tsx-output", "pytest-output/a"]))
 
 
 def test_the_docs_list_every_access_that_does_not_count():

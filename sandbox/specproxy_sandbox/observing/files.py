@@ -9,6 +9,7 @@ import stat
 from collections import Counter
 from collections.abc import Callable
 
+from specproxy_sandbox.caches import stands_alone
 from specproxy_sandbox.observing.harmless import is_bytecode, is_own_once_made, program_of
 from specproxy_sandbox.observing.lookup import Found, Lookup
 from specproxy_sandbox.observing.view import Unservable, status_of
@@ -25,10 +26,6 @@ _PRIVATE = ("fork", "temporary", "cache")
 _CHANNELS = (stat.S_IFIFO, stat.S_IFCHR, stat.S_IFBLK)
 _FIRST_LINE_BYTES = 256
 _MAX_INTERPRETERS = 5
-CARRIED = re.compile(
-    r"/[0-9a-f]{2}/[0-9a-f]{64}-(a|d|d/[^/]+)$|/jest-transform-cache-.*_[0-9a-f]{32}(\.map)?$|/_logs/[^/]+\.log$"
-)
-"""The files in a cache that a promotion carries over: those of Go and its linters, Jest's, and npm's logs."""
 
 
 class Files:
@@ -236,7 +233,7 @@ class Files:
         self._record("cache entry", found.real, cache + found.seen.removeprefix(found.place))
 
     def _change(self, found: Found, how: str) -> None:
-        if found.kind == "cache" and not found.status and CARRIED.search(found.real):
+        if found.kind == "cache" and not found.status and stands_alone(found.real):
             self._note_cache_entry(found)
         # Python does without bytecode that it cannot write.
         if found.kind != "fork" and is_bytecode(found.real):
