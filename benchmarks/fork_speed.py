@@ -14,7 +14,7 @@ from statistics import median
 
 from mcp_specproxy.config.sandbox import SandboxConfig
 from mcp_specproxy.sandboxed.setup import assemble
-from specproxy_sandbox.backends.interface import Command, observes
+from specproxy_sandbox.backends.interface import Command
 from specproxy_sandbox.capture import capture
 from specproxy_sandbox.run import Run
 
@@ -83,7 +83,7 @@ def measure(scratch, scale, config, rounds):
     return {
         "files": (TRACKED + DEPENDENCIES) * scale,
         "backend": backend.name,
-        "observed": observes(backend),
+        "observed": backend.observes,
         "cold_ms": round(cold["ready_ms"]),
         **figures,
         "ready_over_find": round(figures["ready_ms"] / figures["find_ms"], 1),

@@ -2,14 +2,17 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 
 from mcp_specproxy.config.sandbox import SandboxConfig
 from mcp_specproxy.errors import UserError
 from specproxy_sandbox.backends.choice import choose, prove
-from specproxy_sandbox.backends.interface import Backend, Confinement, observes
+from specproxy_sandbox.backends.container import Container
+from specproxy_sandbox.backends.interface import Backend, Confinement
 from specproxy_sandbox.container_server import ServerContainers
 from specproxy_sandbox.errors import RunRefused, Unavailable
+from specproxy_sandbox.journal import recover
 from specproxy_sandbox.observing.support import why_unobservable
 from specproxy_sandbox.paths import configured_path
 from specproxy_sandbox.pool import Pool, retire, sweep
@@ -35,8 +38,6 @@ def sandbox_home(state: Path) -> Path:
 
 def undo_promotions(state: Path) -> None:
     """Roll back the promotions that a killed proxy left unfinished."""
-    from specproxy_sandbox.journal import recover
-
     recover(sandbox_home(state))
 
 
@@ -97,27 +98,33 @@ def assemble(
     return backend, Pool(sandbox_home(state), forked, backend.relocates, config.max_forks, config.max_disk)
 
 
-def proven_backend(config: SandboxConfig) -> Backend:
+def proven_backend(config: SandboxConfig) -> Backend | Container:
     """The configured back end, once it has passed its proof on a scratch workspace.
 
     Raises:
         UserError: it is missing, or does not do what it must.
     """
+    confinement = Confinement(config.network, (), config.image, config.observe)
     try:
-        return choose(config.backend, Confinement(config.network, (), config.image, config.observe))
-    except RunRefused as problem:
+        # On Windows, `choose` says that there is no sandbox at all.
+        if not config.is_container or sys.platform == "win32":
+            return choose(config.backend, confinement)
+        container = Container(config.backend, confinement)
+        prove(container, confinement)
+        return container
+    except (RunRefused, OSError) as problem:
         raise UserError(f"nothing is run ahead in a sandbox: {problem}") from problem
 
 
-def describe_backend(backend: Backend, config: SandboxConfig) -> str:
+def describe_backend(backend: Backend | Container, config: SandboxConfig) -> str:
     blocks = "writes" if config.network else "writes and connections"
     confines = "but the kernel confines nothing" if backend.name == "worktree" else f"and confines {blocks}"
     return f"{backend.name}: forks and promotes, {confines}"
 
 
-def cost_of_not_observing(backend: Backend, config: SandboxConfig) -> tuple[str, str] | None:
+def cost_of_not_observing(backend: Backend | Container, config: SandboxConfig) -> tuple[str, str] | None:
     """What the user loses because this back end's runs are not observed, and what to do. None if they are."""
-    if observes(backend):
+    if backend.observes:
         return None
     if config.is_container:
         cost = "runs in a container are not observed, so any edit spoils one, and only a success is served"

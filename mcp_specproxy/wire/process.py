@@ -76,9 +76,9 @@ class ServerProcess:
         self.exited = threading.Event()
         removal: Sequence[str] = ()
         if program.containers:
-            launch = program.containers.launch_real()
-            program = Program(tuple(launch.command.argv), launch.command.env, launch.command.cwd)
-            removal = launch.stop
+            command, container = program.containers.launch_real()
+            program = Program(tuple(command.argv), command.env, command.cwd)
+            removal = container.remove_command
         self._watchdog = _start_watchdog(removal)
         their_input, our_output = os.pipe()
         our_input, their_output = os.pipe()

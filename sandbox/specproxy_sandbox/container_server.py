@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from specproxy_sandbox.backends.container import Container
-from specproxy_sandbox.backends.interface import Command, LaunchPlan
+from specproxy_sandbox.backends.interface import Command, ContainerHandle, LaunchPlan
 from specproxy_sandbox.containers.engine import ContainerState
 from specproxy_sandbox.containers.mounts import Mounts
 from specproxy_sandbox.containers.private_files import PrivateCopy
@@ -32,6 +32,7 @@ class ServerContainers:
     """
 
     relocates = False
+    observes = False
 
     def __init__(self, backend: Container, command: Command, workspace: Workspace, home: Path) -> None:
         """`home` is the folder of forks. The server's private files are kept there until `close`."""
@@ -58,19 +59,26 @@ class ServerContainers:
             else:
                 place.touch()
 
-    def launch_real(self) -> LaunchPlan:
-        """How to start an instance on the workspace itself."""
-        launch = self.backend.launch_with(self._command, self.mounts, "", self._private)
-        self.real_container = self.real_container or launch.container
-        return launch
+    def launch_real(self) -> tuple[Command, ContainerHandle]:
+        """The command that starts an instance on the workspace itself, and its container."""
+        plan = self.backend.launch(self._command, self.mounts, "", self._private)
+        assert plan.container
+        self.real_container = self.real_container or plan.container.name
+        return plan.command, plan.container
 
     def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> LaunchPlan:
-        """Raises Unavailable if a new container would not see what the real instance sees."""
+        """Sync the fork's copy of the private files, and say how to start a container on both.
+
+        Raises:
+            Unavailable: a new container would not see what the real instance sees.
+        """
         replaced = [path for path, _ in self._inodes.items() - self._mounted_inodes().items()]
         replaced += [tree for tree in self.mounts.trees if not within(tree, *fork.survey.trees)]
         if replaced:
             raise Unavailable(f"{min(replaced)} was replaced after the server started; restart the server")
-        return self.backend.launch_with(command, self.mounts, fork.prefix, self.private_copy(fork).path)
+        private = self.private_copy(fork)
+        private.sync()
+        return self.backend.launch(command, self.mounts, fork.prefix, private.path)
 
     def private_copy(self, fork: Fork) -> PrivateCopy:
         if fork.folder not in self._copies:
@@ -102,7 +110,6 @@ class ContainerRun(Run):
         self._private = server.private_copy(fork)
         self._idle: ContainerState | None = None
         super().__init__(server, fork, command, texts, server.mounts.host_paths)
-        self._private.sync()
 
     @property
     def setup(self) -> object:
@@ -116,7 +123,7 @@ class ContainerRun(Run):
 
     def note_state(self, process: Process) -> None:
         super().note_state(process)
-        self._idle = self._engine.look_inside(process.launch.container)
+        self._idle = self._look_inside(process)
         for path in sorted(self._idle.deleted_files):
             if self.fork.survey.files.stamp(path) or self._private.has(path):
                 raise Stale(f"{path} has changed since the server opened it")
@@ -130,8 +137,7 @@ class ContainerRun(Run):
         super().check_state(process)
         idle = self._idle
         assert idle
-        name = process.launch.container
-        await_stragglers(lambda: _left_behind(idle, self._engine.look_inside(name)), _STRAGGLER_POLL)
+        await_stragglers(lambda: _left_behind(idle, self._look_inside(process)), _STRAGGLER_POLL)
 
     def collect(self, output: str) -> None:
         super().collect(output)
@@ -142,6 +148,10 @@ class ContainerRun(Run):
 
     def _promoting_outside(self) -> AbstractContextManager[None]:
         return self._private.promoting()
+
+    def _look_inside(self, process: Process) -> ContainerState:
+        assert process.launch.container
+        return self._engine.look_inside(process.launch.container.name)
 
     def _difference_from_real(self) -> str | None:
         """What the real instance has and an idle one lacks, such as a service that a call started."""

@@ -75,7 +75,8 @@ class Process:
         try:
             with suppress(psutil.Error):
                 priority.give_way(self._keeper)
-            request = (program, argv, cwd, env, list(launch.stop), linked, observed)
+            stop = list(launch.container.remove_command) if launch.container else []
+            request = (program, argv, cwd, env, stop, linked, observed)
             self._control.sendall(marshal.dumps(request))
             if self.network:
                 self.network.attach()
@@ -128,10 +129,14 @@ class Process:
         """Give the run normal priority, because a real call now waits for it."""
         with suppress(psutil.Error):
             priority.restore(self._keeper)
-        if self.launch.hurry:
+        container = self.launch.container
+        if container and container.hurry_command:
             with suppress(subprocess.TimeoutExpired):
                 subprocess.run(
-                    self.launch.hurry, stdin=subprocess.DEVNULL, capture_output=True, timeout=HURRY_TIMEOUT
+                    container.hurry_command,
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                    timeout=HURRY_TIMEOUT,
                 )
 
     def stop(self) -> None:

@@ -10,7 +10,7 @@ from functools import partial
 import psutil
 
 from specproxy_sandbox import comparison
-from specproxy_sandbox.backends.interface import Backend, Command, observes
+from specproxy_sandbox.backends.interface import Backend, Command
 from specproxy_sandbox.cache_entries import CacheEntries
 from specproxy_sandbox.changes import check_writes, collect_changes, promote_changes
 from specproxy_sandbox.errors import RunRefused, Stale, Unusable
@@ -60,7 +60,7 @@ class Run:
             RunRefused: the fork failed; or nothing would show what the guess does with a folder, an output or
                 a service that it names.
         """
-        self.observed = observes(backend)
+        self.observed = backend.observes
         texts = list(texts)
         before = time.thread_time()
         fork.sync(observed=self.observed)

@@ -151,7 +151,7 @@ def test_dockers_client_asks_for_the_container_that_was_meant(daemon, tmp_path, 
     backend = Container("docker", Confinement(image=IMAGE))
     env = {"HOME": "/home/u", "USER": "u", "GOPATH": "/host/go", "TOKEN": "secret"}
     mounts = Mounts(Workspace(workspace), [], [], "/home/u")
-    launch = backend.launch_with(Command(["make", "--rm"], "/", env), mounts, "/fork", "/private")
+    launch = backend.launch(Command(["make", "--rm"], "/", env), mounts, "/fork", "/private")
     done = subprocess.run(launch.command.argv, env=launch.command.env, capture_output=True)
     assert (done.returncode, done.stdout) == (125, b"")
     created, host = daemon.created, daemon.created["HostConfig"]

@@ -63,7 +63,7 @@ def test_a_server_that_holds_a_replaced_file_open_is_not_used(engine, tmp_path, 
     backend = Container(engine.name, Confinement(image=IMAGE))
     with ExitStack() as stack:
         server = stack.enter_context(closing(ServerContainers(backend, command, forked, tmp_path / "forks")))
-        real = server.launch_real().command
+        real, _ = server.launch_real()
         stack.enter_context(subprocess.Popen(real.argv, env=real.env, stdin=subprocess.PIPE))
         eventually((workspace / "ready").exists)
         (workspace / "ready").unlink()
@@ -81,10 +81,13 @@ def test_a_server_that_holds_a_replaced_file_open_is_not_used(engine, tmp_path, 
 
 
 def test_status_125_is_never_a_result(engine, tmp_path, workspace):
-    sandbox = Sandbox(Container(engine.name, Confinement(image=IMAGE)), tmp_path / "forks", workspace)
-    assert sandbox.promoted("exit 124").status == 124
-    with pytest.raises(RunRefused, match="the container engine failed"):
-        sandbox.promoted("touch made; exit 125")
+    backend = Container(engine.name, Confinement(image=IMAGE))
+    command = Command(["sh"], str(workspace), {})
+    with closing(ServerContainers(backend, command, Workspace(workspace), tmp_path / "forks")) as server:
+        sandbox = Sandbox(server, tmp_path / "forks", workspace)
+        assert sandbox.promoted("exit 124").status == 124
+        with pytest.raises(RunRefused, match="the container engine failed"):
+            sandbox.promoted("touch made; exit 125")
     assert not (workspace / "made").exists()
 
 
@@ -92,14 +95,10 @@ def test_any_name_and_value_of_a_variable_arrives(engine, tmp_path, workspace, m
     monkeypatch.setenv("INHERITED", "from the proxy")
     env = {"INHERITED": "from the proxy", "QUOTED": "a'b\"\n$(touch made) `c`", "a.b-'$c": " d ", "EMPTY": ""}
     backend = Container(engine.name, Confinement(image=IMAGE))
-    fork = Pool(tmp_path / "forks", Workspace(workspace), relocated=False).acquire()
-    try:
-        launch = backend.launch(fork, Command(["env", "-0"], str(workspace), env), [])
-    finally:
-        fork.release()
-    for folder in (*launch.folders, fork.prefix + str(workspace)):
-        os.makedirs(folder, exist_ok=True)
-    done = subprocess.run(launch.command.argv, env=launch.command.env, capture_output=True, text=True)
+    command = Command(["env", "-0"], str(workspace), env)
+    with closing(ServerContainers(backend, command, Workspace(workspace), tmp_path / "forks")) as server:
+        real, _ = server.launch_real()
+        done = subprocess.run(real.argv, env=real.env, capture_output=True, text=True)
     inside = dict(entry.partition("=")[::2] for entry in done.stdout.split("\0"))
     assert env.items() <= inside.items()
     assert not [name for name in inside if name.startswith("SPECPROXY_")]

@@ -8,11 +8,14 @@ from pathlib import Path
 import psutil
 import pytest
 
+from mcp_specproxy.config.sandbox import SandboxConfig
+from mcp_specproxy.errors import UserError
+from mcp_specproxy.sandboxed.setup import proven_backend
 from specproxy_sandbox import capture
 from specproxy_sandbox.backends.choice import choose
 from specproxy_sandbox.backends.interface import Confinement
 from specproxy_sandbox.capture import Outcome, Setting
-from specproxy_sandbox.errors import RunRefused, Unavailable
+from specproxy_sandbox.errors import RunRefused
 from specproxy_sandbox.process import Process
 from tests.sandbox.projects import Sandbox, only, python
 from tests.support.programs import ROOT
@@ -137,8 +140,8 @@ with create_server(('127.0.0.1', 0)) as own, create_connection(own.getsockname()
 @pytest.mark.parametrize("name", ["bubblewrap", "docker", "podman"])
 def test_a_named_back_end_that_is_missing_is_never_replaced(name, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(Unavailable, match="on PATH"):
-        choose(name, Confinement(image="any"))
+    with pytest.raises(UserError, match="on PATH"):
+        proven_backend(SandboxConfig(backend=name, image="any"))
 
 
 @only("bubblewrap")

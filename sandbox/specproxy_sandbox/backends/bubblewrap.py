@@ -97,7 +97,6 @@ class Bubblewrap:
         network = self._confinement.network
         return LaunchPlan(
             Command(argv, "/", command.env),
-            hidden,
             watch_network=not network and not self.observes,
             view=View(places, network, namespaces=True, fill_caches=not overlaid) if self.observes else None,
             temporary=private,

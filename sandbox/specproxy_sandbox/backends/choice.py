@@ -5,7 +5,8 @@ import socket
 import sys
 import tempfile
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from specproxy_sandbox.backends.bubblewrap import Bubblewrap
@@ -14,6 +15,7 @@ from specproxy_sandbox.backends.interface import Backend, Command, Confinement
 from specproxy_sandbox.backends.seatbelt import Seatbelt
 from specproxy_sandbox.backends.worktree import Landlock, Worktree
 from specproxy_sandbox.capture import capture
+from specproxy_sandbox.container_server import ServerContainers
 from specproxy_sandbox.errors import RunRefused, Unavailable
 from specproxy_sandbox.pool import Pool
 from specproxy_sandbox.run import Run
@@ -24,8 +26,6 @@ _BACKENDS: dict[str, Callable[[Confinement], Backend]] = {
     "landlock": Landlock,
     "seatbelt": Seatbelt,
     "worktree": Worktree,
-    "docker": lambda confinement: Container("docker", confinement),
-    "podman": lambda confinement: Container("podman", confinement),
 }
 _AUTO = ("seatbelt",) if sys.platform == "darwin" else ("bubblewrap", "landlock")
 
@@ -36,63 +36,53 @@ _CONNECT = 'for python in "$1" python3; do "$python" -IS -c "$2" && exit; done; 
 
 
 def choose(name: str, confinement: Confinement) -> Backend:
-    """The back end with this name, proven to work here. `auto` is the first that passes, never `worktree`.
+    """The back end with this name, which is no container engine's, once it is proven to work here.
+
+    `auto` is the first that passes, and never `worktree`.
 
     Raises:
         Unavailable: no such back end works here.
     """
     if sys.platform == "win32":
         raise Unavailable("there is no sandbox for Windows")
-    if name != "auto":
-        return _proven(name, confinement)
     problems = []
-    for candidate in _AUTO:
+    candidates = _AUTO if name == "auto" else [name]
+    for candidate in candidates:
         try:
-            return _proven(candidate, confinement)
-        except Unavailable as problem:
+            backend = _BACKENDS[candidate](confinement)
+            prove(backend, confinement)
+        except (RunRefused, OSError) as problem:
             problems.append(str(problem))
+        else:
+            return backend
     raise Unavailable("; and ".join(problems))
 
 
-def _proven(name: str, confinement: Confinement) -> Backend:
-    try:
-        backend = _BACKENDS[name](confinement)
-        prove(backend, confinement)
-    except Unavailable:
-        raise
-    except (RunRefused, OSError) as problem:
-        raise Unavailable(str(problem)) from problem
-    return backend
-
-
-def prove(backend: Backend, confinement: Confinement) -> None:
+def prove(backend: Backend | Container, confinement: Confinement) -> None:
     """Raises Unavailable unless it forks, promotes, and blocks a write outside the fork and a connection."""
-    with tempfile.TemporaryDirectory(prefix="specproxy-") as folder:
+    with tempfile.TemporaryDirectory(prefix="specproxy-") as folder, ExitStack() as stack:
         scratch = Path(folder).resolve()
-        workspace = scratch / "workspace"
+        project = scratch / "workspace"
         outside = scratch / "outside"
-        workspace.mkdir()
+        project.mkdir()
         outside.mkdir()
-        (workspace / "given").write_text("given")
-        (workspace / "outside").symlink_to(outside)
-        fork = Pool(scratch / "forks", Workspace(workspace), backend.relocates).acquire()
+        (project / "given").write_text("given")
+        (project / "outside").symlink_to(outside)
+        workspace = Workspace(project)
+        env = {"PATH": f"{os.environ.get('PATH', '')}:{os.defpath}", "HOME": str(outside)}
+        shell = Command(["sh"], str(project), env)
+        if isinstance(backend, Container):
+            backend = stack.enter_context(
+                closing(ServerContainers(backend, shell, workspace, scratch / "forks"))
+            )
+        fork = Pool(scratch / "forks", workspace, backend.relocates).acquire()
+        stack.callback(fork.release)
 
         def start(script: str, *arguments: str) -> Run:
-            env = {"PATH": f"{os.environ.get('PATH', '')}:{os.defpath}", "HOME": str(outside)}
-            return Run(
-                backend, fork, Command(["sh", "-c", script, "sh", *arguments], str(workspace), env), []
-            )
+            return Run(backend, fork, replace(shell, argv=["sh", "-c", script, "sh", *arguments]), [])
 
         try:
-            run = start(_COPY)
-            outcome = capture(run)
-            if (outcome.status, outcome.stdout) != (3, os.fsencode(f"{workspace}\n")):
-                raise RunRefused(f"a shell script gave {outcome}")
-            if (workspace / "made").exists():
-                raise RunRefused("a run wrote to the workspace itself")
-            run.promote()
-            if not (workspace / "made").exists():
-                raise RunRefused("a promotion did not bring the run's file")
+            _prove_promotion(start(_COPY), project)
             if backend.name == "worktree":
                 return
             with suppress(RunRefused):
@@ -103,14 +93,23 @@ def prove(backend: Backend, confinement: Confinement) -> None:
                 raise RunRefused("a run connected to a port of this machine")
         except RunRefused as problem:
             raise Unavailable(f"the {backend.name} back end failed its proof: {problem}") from problem
-        finally:
-            fork.release()
+
+
+def _prove_promotion(run: Run, project: Path) -> None:
+    outcome = capture(run)
+    if (outcome.status, outcome.stdout) != (3, os.fsencode(f"{project}\n")):
+        raise RunRefused(f"a shell script gave {outcome}")
+    if (project / "made").exists():
+        raise RunRefused("a run wrote to the workspace itself")
+    run.promote()
+    if not (project / "made").exists():
+        raise RunRefused("a promotion did not bring the run's file")
 
 
 def _connects(start: Callable[..., Run]) -> bool:
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        host, port = address = listener.getsockname()
-        code = f"import _socket; _socket.socket().connect({address!r})"
+        host, port = listener.getsockname()
+        code = f"import _socket; _socket.socket().connect({(host, port)!r})"
         with suppress(RunRefused):
             capture(start(_CONNECT, os.path.realpath(sys.executable), code, f"{host}/{port}"))
         listener.setblocking(False)

@@ -1,15 +1,12 @@
 """The Docker and Podman back ends."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import replace
 
 from specproxy_sandbox.backends.interface import Command, Confinement, LaunchPlan
 from specproxy_sandbox.containers.engine import ContainerEngine
 from specproxy_sandbox.containers.environment import container_environment, hand_over
 from specproxy_sandbox.containers.mounts import Mounts
 from specproxy_sandbox.errors import Unavailable
-from specproxy_sandbox.fork import Fork
 from specproxy_sandbox.paths import within
 
 _OPTIONS = (
@@ -27,12 +24,13 @@ _NO_NETWORK = ("--network=none", "--hostname=localhost")
 
 
 class Container:
-    """Runs a command in a read-only image, with the fork mounted at the workspace's own path.
+    """Builds the command that runs another in a read-only image, with a workspace or its fork mounted.
 
-    Such a run cannot stand in for one on the host. See `ServerContainers`, which puts the real one there too.
+    Such a run cannot stand in for one on the host. So the `Backend` is `ServerContainers`, which puts the
+    real one there too.
     """
 
-    relocates = False
+    observes = False
 
     def __init__(self, name: str, confinement: Confinement) -> None:
         """Raises Unavailable without the engine or the image."""
@@ -42,24 +40,11 @@ class Container:
         self.confinement = confinement
         self.engine = ContainerEngine(name, confinement.image)
 
-    def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> LaunchPlan:
-        inputs = [folder for folder in fork.workspace.inputs if os.path.isdir(folder)]
-        mounts = Mounts(fork.workspace, inputs, self.confinement.writable, self.environment(command)["HOME"])
-        scratch = str(fork.scratch)
-        return replace(
-            self.launch_with(command, mounts, fork.prefix, scratch),
-            temporary={"/tmp": f"{scratch}/tmp"},
-            mounted=[path for path, _ in mounts.private_paths()],
-            folders=[scratch + path for path, is_folder in mounts.private_paths() if is_folder],
-        )
-
     def environment(self, command: Command) -> dict[str, str]:
         """The variables that a container of this command gets, besides the image's own."""
         return container_environment(command.env, self.engine.image_environment)
 
-    def launch_with(
-        self, command: Command, mounts: Mounts, fork_prefix: str, private_prefix: str
-    ) -> LaunchPlan:
+    def launch(self, command: Command, mounts: Mounts, fork_prefix: str, private_prefix: str) -> LaunchPlan:
         """How to start a container. With no `fork_prefix` it has the workspace itself, and full priority."""
         engine = self.engine
         # Never one that was used before: the engine may still be removing that container.
@@ -76,9 +61,4 @@ class Container:
             *variables.options,
             *("--", engine.image, *variables.before_command, *command.argv),
         ]
-        return LaunchPlan(
-            Command(argv, "/", variables.engine_environment),
-            hurry=engine.hurry_command(name),
-            stop=engine.stop_command(name),
-            container=name,
-        )
+        return LaunchPlan(Command(argv, "/", variables.engine_environment), container=engine.handle_for(name))

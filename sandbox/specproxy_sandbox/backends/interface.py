@@ -21,20 +21,22 @@ class Command:
 
 
 @dataclass(frozen=True, slots=True)
+class ContainerHandle:
+    """How to control a container, whose processes are not our descendants."""
+
+    name: str
+    hurry_command: Sequence[str]
+    """Gives it normal priority. Empty if it has that already."""
+    remove_command: Sequence[str]
+
+
+@dataclass(frozen=True, slots=True)
 class LaunchPlan:
     """The command that runs another inside a sandbox, and how to watch and control that run."""
 
     command: Command
-    hidden: Sequence[str] = ()
-    """Folders in whose place the run sees an empty one."""
     watch_network: bool = False
     """The command is bubblewrap, with a network of its own in which attempts to connect can be counted."""
-    hurry: Sequence[str] = ()
-    stop: Sequence[str] = ()
-    """`hurry` and `stop` are commands that raise the priority of a container, and end it.
-
-    They are needed because its processes are not our descendants.
-    """
     view: View | None = None
     """For a run that is observed."""
     temporary: Mapping[str, str] = field(default_factory=dict)
@@ -43,8 +45,8 @@ class LaunchPlan:
     """Paths for which the sandbox makes mount points."""
     folders: Sequence[str] = ()
     """Other private folders, to be made before the start."""
-    container: str = ""
-    """The name of the container that the command starts, if it starts one."""
+    container: ContainerHandle | None = None
+    """The container that the command starts, if it starts one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,17 +61,14 @@ class Confinement:
 
 
 class Backend(Protocol):
-    """One way to run a command on a fork. If its launches have a `view`, it also has `observes = True`."""
+    """One way to run a command on a fork."""
 
     name: str
     relocates: bool
     """Whether runs see a fork at its own path."""
+    observes: bool
+    """Whether it records what its runs touch. Its plans then have a `view`."""
 
     def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> LaunchPlan:
         """How to run `command` on a synced fork. `reads` are outside paths that it is known to need."""
         ...
-
-
-def observes(backend: Backend) -> bool:
-    """Whether this back end records what its runs touch."""
-    return bool(getattr(backend, "observes", False))

@@ -22,8 +22,8 @@ class Worktree:
     name = "worktree"
     relocates = True
 
-    def __init__(self, confinement: Confinement | None = None) -> None:
-        self._confinement = confinement or Confinement()
+    def __init__(self, confinement: Confinement) -> None:
+        self._confinement = confinement
         self.observes = self._confinement.observe and not why_unobservable()
 
     def launch(self, fork: Fork, command: Command, reads: Sequence[str]) -> LaunchPlan:

@@ -16,6 +16,7 @@ from typing import Any
 
 import psutil
 
+from specproxy_sandbox.backends.interface import ContainerHandle
 from specproxy_sandbox.errors import RunRefused, Unavailable
 from specproxy_sandbox.paths import links_in_proc
 
@@ -105,12 +106,9 @@ class ContainerEngine:
             may_weigh = self._info.get("CPUShares", True)
         return [_LOW_PRIORITY] if may_weigh else []
 
-    def hurry_command(self, container: str) -> list[str]:
-        """The command that gives a container of low priority the normal one. Empty if none is needed."""
-        return [self.program, "update", _NORMAL_PRIORITY, container] if self.low_priority_options() else []
-
-    def stop_command(self, container: str) -> list[str]:
-        return [self.program, "rm", "--force", container]
+    def handle_for(self, container: str) -> ContainerHandle:
+        hurry = [self.program, "update", _NORMAL_PRIORITY, container] if self.low_priority_options() else []
+        return ContainerHandle(container, hurry, [self.program, "rm", "--force", container])
 
     def look_inside(self, container: str) -> ContainerState:
         """Raises RunRefused if the container is not running, or the engine does not say what is in it."""
@@ -198,7 +196,9 @@ def _process_table(output: str) -> dict[int, str]:
 
 def _are_on_this_machine(processes: Mapping[int, str]) -> bool:
     """Whether these are our own kernel's process ids, and not a virtual machine's or the container's."""
-    for pid, line in processes.items() if sys.platform == "linux" else ():
+    if sys.platform != "linux":
+        return False
+    for pid, line in processes.items():
         with suppress(psutil.Error):
             if " ".join(psutil.Process(pid).cmdline()).split() == line.split():
                 return True
