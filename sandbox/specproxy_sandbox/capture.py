@@ -3,6 +3,7 @@
 import os
 import selectors
 import sys
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
@@ -53,7 +54,8 @@ class Capture:
             launch = replace(launch, view=launch.view._replace(keeps_order=True))
         with ExitStack() as ours, ExitStack() as theirs:
             self._stdin = _one_byte_pipe() if setting.piped_input else os.open(os.devnull, os.O_RDONLY)
-            (self._stdout, stdout), (self._stderr, stderr) = _output_pipe(), _output_pipe()
+            self._stdout, stdout = _output_pipe()
+            self._stderr, stderr = _output_pipe()
             for descriptor in (self._stdin, self._stdout, self._stderr):
                 ours.callback(os.close, descriptor)
             for descriptor in (stdout, stderr):
@@ -86,18 +88,19 @@ class Capture:
     def so_far(self, status: int = 0) -> Outcome:
         """The output until now. Safe to call from any thread."""
         chunks = self._chunks.copy()
-        stdout, stderr = (
-            self._outward(b"".join(chunk for source, chunk in chunks if source == pipe))
-            for pipe in (self._stdout, self._stderr)
-        )
+        stdout = self._joined(chunk for pipe, chunk in chunks if pipe == self._stdout)
+        stderr = self._joined(chunk for pipe, chunk in chunks if pipe == self._stderr)
         if not self._is_in_order:
-            return Outcome(status, stdout, stderr, None)
-        merged = (
-            self._outward(b"".join(chunk for _, chunk in chunks)) if stdout and stderr else stdout + stderr
-        )
+            merged = None
+        elif stdout and stderr:
+            merged = self._joined(chunk for _, chunk in chunks)
+        else:
+            merged = stdout + stderr
         return Outcome(status, stdout, stderr, merged)
 
-    def _outward(self, output: bytes) -> bytes:
+    def _joined(self, chunks: Iterable[bytes]) -> bytes:
+        """The chunks as one output, with the workspace's paths for a relocated fork's."""
+        output = b"".join(chunks)
         relocation = self._run.fork.relocation
         return os.fsencode(relocation.outward(os.fsdecode(output))) if relocation else output
 
@@ -113,7 +116,9 @@ class Capture:
                 if not waiting:
                     selector.unregister(pipe)
                     continue
-                self._is_in_order &= not unread(self._stderr if pipe == self._stdout else self._stdout)
+                other_pipe = self._stderr if pipe == self._stdout else self._stdout
+                if unread(other_pipe):
+                    self._is_in_order = False
                 self._chunks.append((pipe, os.read(pipe, waiting)))
                 sizes[pipe] += waiting
                 if sizes[pipe] > MAX_OUTPUT_BYTES:

@@ -66,6 +66,7 @@ def _mapped_content(fork: Fork, path: str) -> bytes:
 
 
 def _unmatched(paths: set[str], others: set[str]) -> set[str]:
+    """The paths that differ from all `others` in more than their numbers."""
     shapes = {re.sub(r"\d+", "0", path) for path in others}
     return {path for path in paths if re.sub(r"\d+", "0", path) not in shapes}
 

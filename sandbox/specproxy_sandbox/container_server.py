@@ -93,7 +93,7 @@ class ServerContainers:
             os.close(self._lock)
 
     def _mounted_inodes(self) -> dict[str, int]:
-        """A mount keeps showing the file or folder that its path had when the container started."""
+        """The inode at each mounted path. A mount keeps showing the one from the container's start."""
         inodes = {}
         for path in self.mounts.host_paths:
             with suppress(OSError):
@@ -176,6 +176,6 @@ def _left_behind(before: ContainerState, after: ContainerState) -> str | None:
     return None
 
 
-def _programs(inside: ContainerState) -> Counter[str]:
-    """Without their arguments, in which two instances may differ."""
-    return Counter(line.split()[0] for line in inside.processes.values())
+def _programs(state: ContainerState) -> Counter[str]:
+    """The programs that run, without their arguments, in which two instances may differ."""
+    return Counter(line.split()[0] for line in state.processes.values())

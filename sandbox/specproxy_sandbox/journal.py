@@ -108,8 +108,8 @@ class Journal:
             Path(journal["answer"]).unlink(missing_ok=True)
         # Without its staging folder, this is not the workspace that the steps were taken in.
         recorded = journal["steps"] if os.path.isdir(self.staging) else []
-        for number, (action, path, *stamps) in reversed(list(enumerate(recorded))):
-            step = PromotionStep(action, path, *(stamp and Stamp(*stamp) for stamp in stamps))
+        for number, (action, path, old, new) in reversed(list(enumerate(recorded))):
+            step = PromotionStep(action, path, old and Stamp(*old), new and Stamp(*new))
             try:
                 steps.undo(step, self.workspace, self._old_file(number))
             except OSError as error:

@@ -56,7 +56,8 @@ def _start_observed(
     from specproxy_sandbox.observing import landlock, tracer
     from specproxy_sandbox.observing.view import View
 
-    view, (attached, go) = View._make(fields), os.pipe()
+    view = View._make(fields)
+    attached, go = os.pipe()
     os.set_inheritable(record, False)
     outputs = [os.dup(1), os.dup(2)] if view.keeps_order else []
     command = os.fork()

@@ -32,11 +32,11 @@ def mirror(
         held = copy.stamp(path)
         if held and not (is_folder(held) and is_folder(source.stamp(path)) and path not in copy.unreadable):
             remove(copy.prefix + path)
-    unsynced = [
-        path
-        for path in paths
-        if (wanted := source.stamp(path)) and not _create(path, wanted, copy.prefix, relocation)
-    ]
+    unsynced = []
+    for path in paths:
+        wanted = source.stamp(path)
+        if wanted and not _create(path, wanted, copy.prefix, relocation):
+            unsynced.append(path)
     for folder in reversed(folders):
         with suppress(FileNotFoundError):
             shutil.copystat(folder, copy.prefix + folder)
@@ -49,6 +49,7 @@ def touched_folders(paths: Sequence[str], source: Snapshot) -> list[str]:
 
 
 def _create(path: str, wanted: Stamp, prefix: str, relocation: Relocation | None) -> bool:
+    """Copy one path into the fork, and return whether it still has the `wanted` stamp."""
     try:
         if stat.S_ISDIR(wanted.mode):
             os.makedirs(prefix + path, exist_ok=True)

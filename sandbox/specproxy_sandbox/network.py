@@ -36,9 +36,8 @@ class NetworkWatch:
             self._tables = [os.open(table, os.O_RDONLY) for table in tables]
 
     def failed_attempts(self) -> int:
-        rows = [
-            row.split() for t in self._tables for row in os.pread(t, _TABLE_BYTES, 0).decode().splitlines()
-        ]
+        text = "".join(os.pread(table, _TABLE_BYTES, 0).decode() for table in self._tables)
+        rows = [line.split() for line in text.splitlines()]
         total = sum(int(row[1]) for row in rows if row[0] in ("Ip6OutNoRoutes", "Udp6NoPorts"))
         for protocol, counter in _FAILED_ATTEMPTS.items():
             names, values = (row for row in rows if row[0] == protocol)

@@ -56,7 +56,8 @@ def _vitest_has_run(command: Command, read: Iterable[str]) -> bool:
 
 
 def _merge_vitest(name: str, before: Any, theirs: Any, mine: Any) -> str:
-    old, results = (dict(notes.get("results", ())) for notes in (before, theirs))
+    old = dict(before.get("results", ()))
+    results = dict(theirs.get("results", ()))
     results |= {file: result for file, result in mine["results"] if result != old.get(file)}
     return json.dumps({**mine, "results": list(results.items())}, ensure_ascii=False, separators=(",", ":"))
 
@@ -87,7 +88,7 @@ _TOOLS = (
 
 
 class Notes:
-    """The notes as one run found them in its fork. Make it before the run starts."""
+    """The test runners' notes as one run found them in its fork. Make it before the run starts."""
 
     def __init__(self, fork: Fork, command: Command) -> None:
         self._fork = fork

@@ -57,12 +57,12 @@ class OutsideInputs:
         texts: Iterable[str],
         trees: Sequence[str],
         *,
-        watch: bool = True,
-        visible: Sequence[str] = ("/",),
+        watch: bool,
+        visible: Sequence[str],
     ) -> None:
         """`texts` are a call's arguments, in which paths are looked for. `trees` are watched elsewhere.
 
-        `visible` is what the command can see of this machine.
+        `visible` is what the command can see of this machine. Without `watch`, only `reads` is of use.
         """
         self._trees = trees
         self._visible = visible
@@ -72,10 +72,13 @@ class OutsideInputs:
         prefixes = [os.path.dirname(folder) for folder in programs if os.path.basename(folder) == "bin"]
         local = [f"{folder}/{name}" for folder in {*trees, command.cwd} for name in (".venv", "venv")]
         packages = [
-            found for p in {*prefixes, *local} for pattern in _PACKAGES for found in _glob(p, pattern)
+            found
+            for prefix in {*prefixes, *local}
+            for pattern in _PACKAGES
+            for found in _glob(prefix, pattern)
         ]
         python_path = filter(None, command.env.get("PYTHONPATH", "").split(os.pathsep))
-        sources = [*(os.path.join(command.cwd, p) for p in python_path), *_editable_sources(packages)]
+        sources = [*(os.path.join(command.cwd, path) for path in python_path), *_editable_sources(packages)]
         self._sources = outermost(self._outside(sources))
         self._watched = self._outside([*programs, *packages, *self.named, *_SYSTEM])
         given = [word for word in command.argv if os.path.isabs(word)]
@@ -115,7 +118,8 @@ class OutsideInputs:
 def _paths_in(texts: Iterable[str], cwd: str) -> Iterator[str]:
     for text in (text.replace("\0", " ") for text in texts):
         whole = text.partition("=")[2] if text.startswith("-") else text
-        for word in [whole] if _PATH.match(whole) and os.path.exists(whole) else _PATH.findall(text):
+        words = [whole] if _PATH.match(whole) and os.path.exists(whole) else _PATH.findall(text)
+        for word in words:
             path = os.path.normpath(os.path.join(cwd, os.path.expanduser(word)))
             # An output need not exist yet. But a word such as /api/users is no path at all.
             may_be_made = not word.startswith(".") and os.path.dirname(path) != "/"

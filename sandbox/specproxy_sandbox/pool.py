@@ -93,12 +93,14 @@ def retire(home: Path, project: str | None, patience_s: float) -> tuple[int, int
 
 
 def _holds(folder: Path, project: str | None) -> bool:
-    copy = f"{folder}/tree{os.path.realpath(project) if project else ''}"
-    return project is None or (os.path.isdir(copy) and os.path.realpath(copy) == copy)
+    if project is None:
+        return True
+    copy = f"{folder}/tree{os.path.realpath(project)}"
+    return os.path.isdir(copy) and os.path.realpath(copy) == copy
 
 
 def _remove_unless_held(path: Path) -> bool:
-    """Returns whether it is gone."""
+    """Remove a fork or an old file that nobody has locked, and return whether it is gone."""
     lock = lock_folder(path)
     if lock is None:
         return not path.exists()

@@ -45,7 +45,10 @@ def restore(leader: psutil.Process) -> None:
 def _threads(processes: Iterable[psutil.Process]) -> Iterable[int]:
     for process in processes:
         with suppress(psutil.Error):
-            yield from [thread.id for thread in process.threads()] if psutil.LINUX else [process.pid]
+            if psutil.LINUX:
+                yield from (thread.id for thread in process.threads())
+            else:
+                yield process.pid
 
 
 def _own_niceness() -> int:
@@ -63,11 +66,12 @@ def _can_lower_niceness() -> bool:
 
 
 def _set_session(leader: psutil.Process, niceness: int, tries: int) -> None:
-    for left in reversed(range(tries)):
+    for tries_left in reversed(range(tries)):
         try:
             Path(f"/proc/{leader.pid}/autogroup").write_text(str(niceness))
         except BlockingIOError:
-            time.sleep(_SESSION_RETRY if left else 0)
+            if tries_left:
+                time.sleep(_SESSION_RETRY)
         except OSError:
             return
         else:

@@ -52,21 +52,26 @@ class Process:
         """What it has touched, if it is observed."""
         self._fork = fork
         fork.will_run(self.record)
-        observed: tuple[Any, ...] = (
-            (self.record.file.fileno(), tuple(launch.view or ())) if self.record else ()
-        )
-        self.network = NetworkWatch() if launch.watch_network else None
-        argv[1:1] = self.network.options if self.network else []
-        handed_on = self.network.child_ends if self.network else ()
+        self.network = None
+        handed_on: tuple[int, ...] = ()
+        if launch.watch_network:
+            self.network = NetworkWatch()
+            argv[1:1] = self.network.options
+            handed_on = self.network.child_ends
         self._control, theirs = socket.socketpair()
         descriptors = (theirs.fileno(), fork.lock, *handed_on)
+        inherited = list(descriptors)
+        observing: tuple[Any, ...] = ()
+        if self.record and launch.view:
+            inherited.append(self.record.file.fileno())
+            observing = (self.record.file.fileno(), tuple(launch.view))
         with theirs:
             self._keeper = psutil.Popen(
                 [sys.executable, "-P", keeper.__file__, *map(str, descriptors)],
                 stdin=streams[0],
                 stdout=streams[1],
                 stderr=streams[2],
-                pass_fds=(*descriptors, *observed[:1]),
+                pass_fds=inherited,
                 start_new_session=True,
                 umask=umask,
             )
@@ -76,7 +81,7 @@ class Process:
             with suppress(psutil.Error):
                 priority.give_way(self._keeper)
             stop = list(launch.container.remove_command) if launch.container else []
-            request = (program, argv, cwd, env, stop, linked, observed)
+            request = (program, argv, cwd, env, stop, linked, observing)
             self._control.sendall(marshal.dumps(request))
             if self.network:
                 self.network.attach()
@@ -111,8 +116,10 @@ class Process:
 
     def overhead(self) -> float:
         """The seconds that observing has cost so far. The run waits while the keeper works."""
-        with suppress(psutil.Error):
-            return float(sum(self._keeper.cpu_times()[:2])) if self.record else 0.0
+        if self.record:
+            with suppress(psutil.Error):
+                times = self._keeper.cpu_times()
+                return times.user + times.system
         return 0.0
 
     def processor_time(self) -> float:

@@ -78,7 +78,8 @@ def _stage(
             if step.new.inode in staged:
                 os.link(staged[step.new.inode], file, follow_symlinks=False)
             else:
-                copy_out(prefix + path, staged.setdefault(step.new.inode, file), path, relocation)
+                staged[step.new.inode] = file
+                copy_out(prefix + path, file, path, relocation)
                 _keep_owner(path, file)
             planned[number] = step._replace(new=Stamp.at(file))
     return [_without_shared_time(step, journal.workspace) for step in planned]
@@ -118,7 +119,8 @@ def _without_shared_time(step: PromotionStep, workspace: str) -> PromotionStep:
 
 def _keep_owner(path: str, staged: str) -> None:
     with suppress(FileNotFoundError, NotADirectoryError):
-        old, new = os.lstat(path), os.lstat(staged)
+        old = os.lstat(path)
+        new = os.lstat(staged)
         if stat.S_ISREG(old.st_mode) and (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
             os.chown(staged, old.st_uid, old.st_gid, follow_symlinks=False)
 

@@ -68,13 +68,17 @@ class Relocation:
         Without `has_neighbours` there are none, as an unobserved run could write through them. Returns the
         folders.
         """
-        for folder in self._above if self._has_neighbours else ():
-            with suppress(OSError):
-                names = set(os.listdir(folder or "/"))
-                held = set(os.listdir(self._prefix + folder))
-                for name in names - held if len(names) <= MAX_NEIGHBOURS else ():
-                    os.symlink(f"{folder}/{name}", f"{self._prefix}{folder}/{name}")
+        if self._has_neighbours:
+            for folder in self._above:
+                with suppress(OSError):
+                    self._link_entries_of(folder)
         return [self._prefix + folder for folder in self._above]
+
+    def _link_entries_of(self, folder: str) -> None:
+        names = set(os.listdir(folder or "/"))
+        if len(names) <= MAX_NEIGHBOURS:
+            for name in names.difference(os.listdir(self._prefix + folder)):
+                os.symlink(f"{folder}/{name}", f"{self._prefix}{folder}/{name}")
 
     def unlink_neighbours(self) -> None:
         """Remove those symlinks. A backup that followed them would take in the whole machine."""
@@ -134,7 +138,7 @@ def _holds(file: str, *wanted: bytes) -> bool:
         tail = b""
         while chunk := stream.read(_CHUNK_BYTES):
             block = tail + chunk
-            if any(one in block for one in wanted):
+            if any(text in block for text in wanted):
                 return True
             tail = chunk[-max(map(len, wanted)) :]
     return False

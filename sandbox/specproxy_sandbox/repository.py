@@ -54,10 +54,11 @@ def refresh(index: str, work_tree: str) -> None:
 def ignored(work_tree: str, paths: Iterable[str]) -> set[str]:
     """Those of these absolute paths that git ignores."""
     asked = b"".join(os.fsencode(path) + b"\0" for path in paths if path.startswith(work_tree + "/"))
-    for folder in git_folders(work_tree)[:1] if asked else ():
-        found = _git(folder, work_tree, "check-ignore", "--no-index", "--stdin", "-z", given=asked)
-        return set(os.fsdecode(found or b"").split("\0"))
-    return set()
+    folders = git_folders(work_tree) if asked else []
+    if not folders:
+        return set()
+    found = _git(folders[0], work_tree, "check-ignore", "--no-index", "--stdin", "-z", given=asked)
+    return set(os.fsdecode(found or b"").split("\0"))
 
 
 def _git(folder: str, work_tree: str, *arguments: str, given: bytes = b"") -> bytes | None:

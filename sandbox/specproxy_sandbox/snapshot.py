@@ -133,7 +133,8 @@ class Snapshot:
         descriptor = os.open(self.prefix + folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
             found = os.fstat(descriptor)
-            self.times[folder], device = found.st_mtime_ns, found.st_dev
+            self.times[folder] = found.st_mtime_ns
+            device = found.st_dev
             stamps: dict[str, tuple[int, ...]] = {_ITSELF: (found.st_mode,)}
             names = os.listdir(descriptor)
             folders = []
@@ -180,7 +181,8 @@ class Snapshot:
         roots = outermost(paths)
         forgotten = list(roots)
         while forgotten:
-            new.listings.pop(folder := forgotten.pop(), None)
+            folder = forgotten.pop()
+            new.listings.pop(folder, None)
             forgotten += new.subfolders.pop(folder, ())
         for folder in {path.rpartition("/")[0] for path in roots}:
             new.read_folder(folder)
@@ -193,8 +195,11 @@ class Snapshot:
         return {*_unpack(self.listings.get(folder)), *below} - {_ITSELF}
 
     def stamp(self, path: str) -> Stamp | None:
-        folder, _, name = (path, "", _ITSELF) if path in self.listings else path.rpartition("/")
-        found = _unpack(self.listings.get(folder)).get(name)
+        if path in self.listings:
+            found = _unpack(self.listings[path]).get(_ITSELF)
+        else:
+            folder, _, name = path.rpartition("/")
+            found = _unpack(self.listings.get(folder)).get(name)
         return Stamp(*found) if found else None
 
 
@@ -221,8 +226,11 @@ def changed_paths(old: Listings, new: Listings) -> set[str]:
 
 
 def _missing_from(other: Listings, listings: Listings) -> Iterator[tuple[str, Stamp]]:
-    for folder in (folder for folder, listing in listings.items() if listing != other.get(folder)):
-        for name, stamp in _unpack(listings.get(folder)).items() - _unpack(other.get(folder)).items():
+    """The paths and stamps in `listings` that `other` lacks, or has with another stamp."""
+    for folder, listing in listings.items():
+        if listing == other.get(folder):
+            continue
+        for name, stamp in _unpack(listing).items() - _unpack(other.get(folder)).items():
             yield (f"{folder}/{name}" if name else folder), Stamp(*stamp)
 
 

@@ -13,9 +13,6 @@ from typing import Literal, NamedTuple
 from specproxy_sandbox.errors import RunRefused
 from specproxy_sandbox.snapshot import Stamp, is_folder, same_file
 
-# Windows lacks these flags, and has no sandbox; but its commands import this package too.
-_FOLDER_ONLY = os.O_RDONLY | getattr(os, "O_DIRECTORY", 0) | getattr(os, "O_NOFOLLOW", 0)
-
 
 class PromotionStep(NamedTuple):
     """One change to one path of the workspace."""
@@ -36,8 +33,7 @@ def apply(step: PromotionStep, workspace: str, new_file: str, old_file: str) -> 
         OSError: the step failed, or a symlink is in the way.
     """
     with _folder_of(step.path, workspace) as (folder, name):
-        found = Stamp.at(name, folder)
-        if found != step.old and not (step.old and not step.old.changed and same_file(found, step.old)):
+        if not _is_as_expected(Stamp.at(name, folder), step.old):
             raise RunRefused(f"{step.path} changed during the promotion")
         match step.action:
             case "put" if step.old:
@@ -60,6 +56,12 @@ def apply(step: PromotionStep, workspace: str, new_file: str, old_file: str) -> 
         raise RunRefused(f"{step.path} changed during the promotion")
 
 
+def _is_as_expected(found: Stamp | None, expected: Stamp | None) -> bool:
+    if expected and not expected.changed:
+        return same_file(found, expected)
+    return found == expected
+
+
 def undo(step: PromotionStep, workspace: str, old_file: str) -> None:
     """Reverse a step, if it was taken. Raises OSError where the user's later changes are in the way."""
     with _folder_of(step.path, workspace) as (folder, name):
@@ -80,9 +82,13 @@ def undo(step: PromotionStep, workspace: str, old_file: str) -> None:
                 _set_mode(name, folder, step.old)
 
 
+def _open_folder(name: str, parent: int | None = None) -> int:
+    return os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+
+
 def _set_mode(name: str, folder: int, stamp: Stamp | None) -> None:
     assert stamp
-    descriptor = os.open(name, _FOLDER_ONLY, dir_fd=folder)
+    descriptor = _open_folder(name, folder)
     try:
         os.fchmod(descriptor, stat.S_IMODE(stamp.mode))
     finally:
@@ -93,10 +99,10 @@ def _set_mode(name: str, folder: int, stamp: Stamp | None) -> None:
 def _folder_of(path: str, workspace: str) -> Iterator[tuple[int, str]]:
     """Open the folder that holds `path` name by name, so that no symlink can lead out of the workspace."""
     *folders, name = path.split("/")
-    descriptor = os.open(workspace, _FOLDER_ONLY)
+    descriptor = _open_folder(workspace)
     try:
         for folder in folders:
-            inner = os.open(folder, _FOLDER_ONLY, dir_fd=descriptor)
+            inner = _open_folder(folder, descriptor)
             os.close(descriptor)
             descriptor = inner
         yield descriptor, name

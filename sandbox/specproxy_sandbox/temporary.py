@@ -83,7 +83,7 @@ class Leftovers:
 
 
 def _copy(source: str, target: str, relocation: Relocation | None, made: list[str]) -> None:
-    """Fails where `target` exists: anyone may have put a symlink there."""
+    """Copy a tree, and add each new path to `made`. Fails where `target` exists: it may be a symlink."""
     mode = os.lstat(source).st_mode
     if stat.S_ISDIR(mode):
         os.mkdir(target, stat.S_IRWXU)

@@ -29,7 +29,8 @@ def adjust_notes(files: Snapshot, prefix: str) -> Iterator[str]:
         if folder.endswith(".dist-info") and files.stamp(f"{folder}/direct_url.json"):
             # Without the adjustment uv only builds again, so a note of another shape is left as it is.
             with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-                note, copy = _for_the_fork(folder, prefix), Path(f"{prefix}{folder}/{_NOTE}")
+                note = _for_the_fork(folder, prefix)
+                copy = Path(f"{prefix}{folder}/{_NOTE}")
                 if not copy.is_symlink() and note != json.loads(copy.read_bytes()):
                     copy.write_text(json.dumps(note))
                     yield folder
@@ -59,7 +60,7 @@ def _last_change(project: str) -> int:
 
 
 def _birth(path: str) -> int:
-    """Python has no call for this on Linux."""
+    """When the path was made, in nanoseconds. Python has no call for this on Linux."""
     found = ctypes.create_string_buffer(_STATX_BYTES)
     ctypes.CDLL(None).statx(-1, os.fsencode(path), 0, _STATX_BTIME, found)
     seconds, nanoseconds = struct.unpack_from("=qI", found, _BTIME_OFFSET)

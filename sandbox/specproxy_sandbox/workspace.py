@@ -45,7 +45,9 @@ class Workspace:
         if not os.path.isdir(self.path) or self.path == "/":
             raise Unavailable(f"the workspace {self.given} is not a project folder")
         self.root = repository.top_level(self.path)
-        self.excluded = frozenset(f for f in map(os.path.realpath, excluded) if not within(self.path, f))
+        self.excluded = frozenset(
+            folder for folder in map(os.path.realpath, excluded) if not within(self.path, folder)
+        )
         self.inputs = [configured_path(self.path, path) for path in inputs]
         self._real_inputs = [os.path.realpath(path) for path in self.inputs]
         try:
@@ -58,7 +60,7 @@ class Workspace:
         if not self._ignore.patterns or not path.startswith(self.path + "/"):
             return False
         relative = path[len(self.path) + 1 :]
-        names = [relative + "/" * folder, *(f"{above}/" for above in ancestors(relative))]
+        names = [f"{relative}/" if folder else relative, *(f"{above}/" for above in ancestors(relative))]
         return any(map(self._ignore.match_file, names))
 
     def ignores_change(self, change: Difference) -> bool:

@@ -50,26 +50,21 @@ class Bubblewrap:
         temporary = [folder for folder in temporary if not within(folder, *trees)]
         runtime = _folders("/run", command.env.get("XDG_RUNTIME_DIR"))
         hidden = [*temporary, *runtime]
-        links: dict[str, str] = {}
-        wanted = [*reads, fork.workspace.given, os.path.dirname(fork.workspace.root), "/etc/resolv.conf"]
-        needed = [_follow(path, hidden, links) for path in wanted]
-        shown = outermost(
-            p for p in needed if within(p, *hidden) and p not in hidden and not within(p, *trees)
-        )
+        shown, links = _shown_in_hidden(fork, reads, hidden)
         usual = usual_caches(command.env)
         found = [*usual.values(), *(cache for folder in temporary for cache in caches_in_temporary(folder))]
-        caches = outermost(p for p in found if not within(p, *trees) and p not in hidden)
+        caches = outermost(path for path in found if not within(path, *trees) and path not in hidden)
         overlaid = self._overlays(caches)
         if not overlaid and not self.observes:
             caches = []
         writable = [path for path in self._confinement.writable if not within(path, *caches)]
+        copies = trees if overlaid else [*trees, *caches]
         sockets = [
             path
             for path in _host_sockets()
-            if not within(path, *trees, *(() if overlaid else caches))
-            and (within(path, *shown, *writable) or not within(path, *hidden))
+            if not within(path, *copies) and (within(path, *shown, *writable) or not within(path, *hidden))
         ]
-        private = {path: f"{scratch}/temporary{n}" for n, path in enumerate(temporary)}
+        private = {path: f"{scratch}/temporary{number}" for number, path in enumerate(temporary)}
         # Where two lie on one path, the later one holds.
         layers: list[tuple[str, Kind, Sequence[str]]] = [
             *((path, "host", ("--tmpfs", path)) for path in runtime),
@@ -133,6 +128,17 @@ def _overlay(folder: str) -> tuple[str, ...]:
 
 def _folders(*paths: str | None) -> list[str]:
     return sorted({os.path.realpath(path) for path in paths if path and os.path.isdir(path)})
+
+
+def _shown_in_hidden(
+    fork: Fork, reads: Sequence[str], hidden: Sequence[str]
+) -> tuple[list[str], dict[str, str]]:
+    """What a run needs in the `hidden` folders: paths to mount, and symlinks with their targets."""
+    links: dict[str, str] = {}
+    wanted = [*reads, fork.workspace.given, os.path.dirname(fork.workspace.root), "/etc/resolv.conf"]
+    needed = [_follow(path, hidden, links) for path in wanted]
+    inside = (path for path in needed if within(path, *hidden) and path not in hidden)
+    return outermost(path for path in inside if not within(path, *fork.survey.trees)), links
 
 
 def _follow(path: str, hidden: Sequence[str], links: dict[str, str]) -> str:

@@ -40,7 +40,8 @@ class Worktree:
         temporary = {}
         real = os.path.realpath(command.env.get("TMPDIR") or "/tmp")
         if not within(real, *trees):
-            env["TMPDIR"] = temporary[real] = fork.short_scratch
+            env["TMPDIR"] = fork.short_scratch
+            temporary[real] = fork.short_scratch
             fork.relocation.add(fork.short_scratch, real)
         scratch = str(fork.scratch)
         if not self.observes:

@@ -40,6 +40,7 @@ class Files:
         self._listings: Counter[tuple[int, str]] = Counter()
 
     def look(self, pid: int, path: str, follow: bool) -> Found | None:
+        """Learning only whether something is there, and its type and mode."""
         if found := self._lookup.find(pid, path, follow):
             self._lookup.depend(found, "mode")
         return found
@@ -68,7 +69,7 @@ class Files:
         """The run asks whether it could write there. A read-only mount would give it the wrong answer."""
         found = self.look(pid, path, follow)
         if found and found.counts and found.kind == "host" and not is_bytecode(found.real):
-            here = self._lookup.root + found.seen + "/" * found.is_folder
+            here = self._lookup.root + (f"{found.seen}/" if found.is_folder else found.seen)
             if os.access(found.real or "/", os.W_OK) and not os.access(here, os.W_OK):
                 raise Unservable(f"the run asked if it may write {found.real}; see `writable`")
 
@@ -108,7 +109,8 @@ class Files:
                 line = file.readline(_FIRST_LINE_BYTES)
         except OSError:
             return
-        if line.startswith(b"#!") and (words := line[2:].split()) and depth < _MAX_INTERPRETERS:
+        words = line[2:].split()
+        if line.startswith(b"#!") and words and depth < _MAX_INTERPRETERS:
             interpreter = os.path.join(os.readlink(f"/proc/{pid}/cwd"), os.fsdecode(words[0]))
             self.execute(pid, interpreter, True, depth + 1)
 
@@ -141,18 +143,14 @@ class Files:
             return found
         if found.status:
             self._lookup.depend(found, "mode")
-        else:
-            # `mkstemp` and `mkdtemp` make a random name for the owner alone. No real command needs it.
-            is_unique = not mode & 0o077 or found.seen.startswith(f"{found.place}/.tmp")
-            if (
-                found.kind == "shared"
-                and found.counts
-                and is_unique
-                and os.path.dirname(found.seen) == found.place
-            ):
-                self._lookup.made.add(found.seen)
-                self._record("claim", found.real)
-            self._change(found, "made")
+            return found
+        # `mkstemp` and `mkdtemp` make a random name for the owner alone. No real command needs it.
+        is_unique = not mode & 0o077 or found.seen.startswith(f"{found.place}/.tmp")
+        is_in_real_tmp = found.kind == "shared" and os.path.dirname(found.seen) == found.place
+        if is_in_real_tmp and is_unique and found.counts:
+            self._lookup.made.add(found.seen)
+            self._record("claim", found.real)
+        self._change(found, "made")
         return found
 
     def make_symlink(self, pid: int, path: str, follow: bool) -> None:
@@ -173,7 +171,8 @@ class Files:
             self._lookup.paths_changed()
 
     def rename(self, pid: int, old: str, new: str, *, exchanges: bool) -> None:
-        source, target = (self._lookup.find(pid, path.rstrip("/"), False) for path in (old, new))
+        source = self._lookup.find(pid, old.rstrip("/"), False)
+        target = self._lookup.find(pid, new.rstrip("/"), False)
         if not source or not source.status or not target:
             self.look(pid, old, False)
             return
@@ -189,8 +188,8 @@ class Files:
                 self._lookup.depend(found, "tree")
             elif found.is_folder and found.counts and not self._lookup.is_made(found.seen):
                 raise Unservable(f"the run moves the folder {found.real}")
-        for found, moves in ((source, True), (target, exchanges)):
-            self._change(found, "moved" if moves else "replaced")
+        self._change(source, "moved")
+        self._change(target, "moved" if exchanges else "replaced")
         self._compare_disks(source, target)
         if any(found.status and not stat.S_ISREG(found.status.st_mode) for found in (source, target)):
             self._lookup.paths_changed()
@@ -233,6 +232,7 @@ class Files:
         self._record("cache entry", found.real, cache + found.seen.removeprefix(found.place))
 
     def _change(self, found: Found, how: str) -> None:
+        """Record a change to a path, or end the run if the path is not the run's own."""
         if found.kind == "cache" and not found.status and stands_alone(found.real):
             self._note_cache_entry(found)
         # Python does without bytecode that it cannot write.

@@ -31,9 +31,8 @@ _CAPABILITY_VERSION = 0x20080522
 
 
 def _call(*arguments: int | bytes) -> int:
-    return checked(
-        libc().syscall(*(ctypes.c_long(one) if isinstance(one, int) else one for one in arguments))
-    )
+    longs = (ctypes.c_long(argument) if isinstance(argument, int) else argument for argument in arguments)
+    return checked(libc().syscall(*longs))
 
 
 def version() -> int:

@@ -109,6 +109,7 @@ class Lookup:
             self._record("outside", aspect, found.real, self._real_value(found, aspect))
 
     def _real_value(self, found: Found, aspect: Aspect) -> object:
+        """Measure the real path. Raises Unservable if the run is shown something else."""
         if found.real.startswith(KERNEL_FOLDERS):
             return measure(aspect, found.real, status_of(found.real))
         here = self.root + found.seen
@@ -135,15 +136,18 @@ class Lookup:
             return None
         if name == "..":
             seen = folder.rpartition("/")[0]
+        elif name in ("", "."):
+            seen = folder
         else:
-            seen = f"{folder}/{name}" if name not in ("", ".") else folder
+            seen = f"{folder}/{name}"
         kind, real, place = self.view.locate(seen)
         here = self.root + seen
         if seen.startswith("/proc/"):
             self.processes.look(pid, seen)
             self._is_own_process = True
-            own = next((own for own in _OWN_PROCESS if f"{seen}/".startswith(f"{own}/")), None)
-            here = f"/proc/{pid}{seen[len(own) :]}" if own else here
+            for own in _OWN_PROCESS:
+                if f"{seen}/".startswith(f"{own}/"):
+                    here = f"/proc/{pid}{seen.removeprefix(own)}"
             status = status_of(here)
         else:
             status = self._status(seen, kind, real)
@@ -189,6 +193,7 @@ class Lookup:
         return found.seen
 
     def _status(self, seen: str, kind: Kind, real: str) -> os.stat_result | None:
+        """`lstat` in the run's view. An entry that a private cache still lacks is copied in first."""
         here = self.root + seen
         found = status_of(here)
         if found or kind not in _FILLED or not self.view.fill_caches or self.is_made(seen):

@@ -53,7 +53,7 @@ class AccessRecord:
         with self._lock:
             self.update()
             self.writes = {}
-            self._marks = self._marks + 1
+            self._marks += 1
             if not self.file.closed:
                 os.pwrite(self.file.fileno(), self._marks.to_bytes(HEADER_BYTES, "little"), 0)
 
@@ -64,6 +64,7 @@ class AccessRecord:
             self.file.close()
 
     def update(self) -> None:
+        """Take in the entries that the tracer has appended since the last time."""
         with self._lock:
             if self.file.closed:
                 return
@@ -110,8 +111,10 @@ class AccessRecord:
             case ("hidden", path):
                 self.hidden = path
                 self._ending = RunRefused(f"the run looks for {path}, which the sandbox hides; see `inputs`")
-            case (verdict, why):
-                self._ending = (Stale if verdict == "stale" else RunRefused)(why)
+            case ("stale", why):
+                self._ending = Stale(why)
+            case ("refused", why):
+                self._ending = RunRefused(why)
 
     def raise_if_ended(self, *, finished: bool = False) -> None:
         """Raises RunRefused if the tracer has ended the run; or, once `finished`, if it lacked something."""
@@ -144,7 +147,8 @@ class AccessRecord:
         for (path, aspect), value in outside:
             if measure(aspect, path, status_of(path)) != value:
                 yield f"{path or '/'} changed after the run read it"
-        for name in sorted(free & listeners()) if free else ():
+        taken = free & listeners() if free else set()
+        for name in sorted(taken):
             yield f"{name} has come into use since the run found it free"
         held = _locked_inodes() if locked else set()
         for path in locked:

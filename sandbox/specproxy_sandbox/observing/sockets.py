@@ -39,8 +39,8 @@ class Sockets:
         self._lookup = lookup
         self._files = files
         self._record = record
-        self._view = view = lookup.view
-        self.shares_network = view.network or not view.namespaces
+        self._view = lookup.view
+        self._shares_network = lookup.view.network or not lookup.view.namespaces
         self._own: set[str] = set()
 
     def named(self, address: bytes) -> None:
@@ -55,9 +55,9 @@ class Sockets:
             self._files.make(pid, _absolute(pid, name))
         elif name in ("", "port 0") or name in self._own:
             return
-        elif self.shares_network and name.startswith("port "):
+        elif self._shares_network and name.startswith("port "):
             raise Unservable(f"the run listens on {name}, which a real command may need")
-        elif self.shares_network:
+        elif self._shares_network:
             raise Unservable(f"the run listens on the socket {name}, which a real command may need")
         elif not _is_local(host) or (name.startswith("port ") and int(name[5:]) < _FIRST_UNPRIVILEGED_PORT):
             raise Unservable(f"the run listens on {host} {name}, which the sandbox lacks")

@@ -130,7 +130,7 @@ SYSCALLS = [
 ]
 MACHINE = os.uname().machine if hasattr(os, "uname") else ""
 AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}.get(MACHINE, 0)
-BY_NUMBER = {number: call for call in SYSCALLS if (number := getattr(call, MACHINE, None)) is not None}
+BY_NUMBER = {getattr(call, MACHINE): call for call in SYSCALLS if getattr(call, MACHINE, None) is not None}
 # Flags of `open` that only Linux has. They are the same on both machines.
 O_PATH = 0o10000000
 O_TMPFILE = 0o20000000
