@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mcp_specproxy.clients.claude_code.paths import ClaudePaths
+from mcp_specproxy.clients.locating import checkout_of, home_folder, repository_of
 
-CLAUDE_CODE, CLAUDE_DESKTOP, CURSOR, VSCODE, CODEX = CLIENTS = (
-    "claude-code",
-    "claude-desktop",
-    "cursor",
-    "vscode",
-    "codex",
-)
+CLAUDE_CODE = "claude-code"
+CLAUDE_DESKTOP = "claude-desktop"
+CURSOR = "cursor"
+VSCODE = "vscode"
+CODEX = "codex"
+CLIENTS = (CLAUDE_CODE, CLAUDE_DESKTOP, CURSOR, VSCODE, CODEX)
 SCOPES = ("project", "user")
 
 
@@ -46,7 +46,7 @@ class Target:
     @property
     def scopes_in_use(self) -> list["Target"]:
         """The scopes that the client loads where this one applies. A later one overrides an earlier."""
-        return [replace(self, scope="user"), *([self] if self.scope == "project" else [])]
+        return [replace(self, scope="user"), self] if self.scope == "project" else [self]
 
     @property
     def claude_paths(self) -> ClaudePaths:
@@ -55,8 +55,7 @@ class Target:
     @property
     def is_in_linked_worktree(self) -> bool:
         """Whether the project lies in a git worktree other than the main checkout."""
-        checkout = next((p for p in (self.project, *self.project.parents) if (p / ".git").exists()), None)
-        return checkout not in (None, self.claude_paths.repository)
+        return checkout_of(self.project) not in (None, repository_of(self.project))
 
     @property
     def server_lists(self) -> list[ServerList]:
@@ -86,10 +85,8 @@ class Target:
     @property
     def files(self) -> list[Path]:
         """Every file of the client that `install` may edit."""
-        return [
-            *(listed.path for listed in self.server_lists),
-            *([self.settings] if self.takes_hooks else []),
-        ]
+        files = [listed.path for listed in self.server_lists]
+        return [*files, self.settings] if self.takes_hooks else files
 
     def _project_lists(self) -> list[ServerList]:
         local = ("projects", self.claude_paths.repository.as_posix(), "mcpServers")
@@ -108,32 +105,28 @@ class Target:
         """The MSIX build for Windows reads its package's own copy of the file, once there is one."""
         name = "Claude/claude_desktop_config.json"
         local = self.environ.get("LOCALAPPDATA")
-        is_windows = sys.platform == "win32" and local
-        packaged = (
-            sorted(Path(local or "").glob("Packages/Claude_*/LocalCache/Roaming")) if is_windows else []
-        )
+        packaged: list[Path] = []
+        if sys.platform == "win32" and local:
+            packaged = sorted(Path(local).glob("Packages/Claude_*/LocalCache/Roaming"))
         files = [folder / name for folder in (*packaged, apps)]
         return next((file for file in files if file.exists()), files[0])
 
     def _user_list(self) -> ServerList:
-        home = Path(self.environ.get("HOME") or Path.home())
-        apps = Path(
-            {
-                "darwin": home / "Library" / "Application Support",
-                "win32": self.environ.get("APPDATA"),
-            }.get(sys.platform, self.environ.get("XDG_CONFIG_HOME"))
-            or home / ".config"
-        )
-        codex = codex_home(self.environ)
+        home = home_folder(self.environ)
+        if sys.platform == "darwin":
+            apps = home / "Library" / "Application Support"
+        else:
+            variable = "APPDATA" if sys.platform == "win32" else "XDG_CONFIG_HOME"
+            apps = Path(self.environ.get(variable) or home / ".config")
         return {
             CLAUDE_CODE: ServerList(self.claude_paths.account, ("mcpServers",)),
             CLAUDE_DESKTOP: ServerList(self._desktop_config(apps), ("mcpServers",)),
             CURSOR: ServerList(home / ".cursor" / "mcp.json", ("mcpServers",)),
             VSCODE: ServerList(apps / "Code" / "User" / "mcp.json", ("servers",)),
-            CODEX: ServerList(codex / "config.toml", ("mcp_servers",)),
+            CODEX: ServerList(codex_home(self.environ) / "config.toml", ("mcp_servers",)),
         }[self.client]
 
 
 def codex_home(environ: Mapping[str, str]) -> Path:
     """The folder of Codex's own settings."""
-    return Path(environ.get("CODEX_HOME") or Path(environ.get("HOME") or Path.home()) / ".codex")
+    return Path(environ.get("CODEX_HOME") or home_folder(environ) / ".codex")

@@ -12,11 +12,10 @@ from pathlib import Path
 from mcp_specproxy.calls import JsonObject, as_list, as_object
 from mcp_specproxy.clients.codex_config import CodexConfig
 from mcp_specproxy.clients.json_files import JsonFiles
+from mcp_specproxy.clients.locating import find_ancestor
 from mcp_specproxy.clients.user_hooks import Hook, plugin_hooks, tool_hooks
 from mcp_specproxy.policy.decision import ASKS_BY_DEFAULT
 
-# Launchers such as `uvx` or a shell may stand between the client and its server.
-ANCESTORS_SEARCHED = 3
 _NEVER_ASKS = {"--dangerously-bypass-approvals-and-sandbox", "--yolo"}
 _MANIFESTS = (".codex-plugin/plugin.json", ".claude-plugin/plugin.json")
 
@@ -26,9 +25,8 @@ def running_client() -> tuple[list[str], Path | None]:
     import psutil
 
     with suppress(psutil.Error):
-        for process in psutil.Process().parents()[:ANCESTORS_SEARCHED]:
-            if process.name().startswith("codex"):
-                return process.cmdline()[1:], Path(process.cwd())
+        if client := find_ancestor(lambda process: process.name().startswith("codex")):
+            return client.cmdline()[1:], Path(client.cwd())
     return [], None
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from mcp_specproxy.calls import JsonObject, as_object
 from mcp_specproxy.clients.catalog import codex_home
-from mcp_specproxy.clients.claude_code.paths import ClaudePaths
 from mcp_specproxy.clients.json_files import value_at
+from mcp_specproxy.clients.locating import repository_of
 
 SYSTEM = Path("/etc/codex")
 
@@ -38,7 +38,6 @@ class CodexConfig:
         self.home = codex_home(environ)
         self.own = self._load(self.home / "config.toml")
         self.requirements = self._load(SYSTEM / "requirements.toml", is_managed=True)
-        self._environ = environ
         profiles = _values(flags, "-p", "--profile")
         self.layers = [
             self._load(SYSTEM / "config.toml", is_managed=True),
@@ -60,7 +59,7 @@ class CodexConfig:
 
     def trusts(self, folder: Path) -> bool:
         """Whether the user has trusted this folder, or else its repository."""
-        for place in (folder, ClaudePaths.find(self._environ, folder).repository):
+        for place in (folder, repository_of(folder)):
             if level := self.own.table("projects", str(place)).get("trust_level"):
                 return bool(level == "trusted")
         return False
@@ -83,8 +82,7 @@ class CodexConfig:
         """
         places: list[Path] = []
         for folder in folders:
-            paths = ClaudePaths.find(self._environ, folder)
-            places += [*reversed(folder.parents), paths.repository, folder]
+            places += [*reversed(folder.parents), repository_of(folder), folder]
         return [place for place in dict.fromkeys(places) if place / ".codex" != self.home]
 
     def _load(self, path: Path, *, is_managed: bool = False, is_trusted: bool = True) -> CodexLayer:

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
-# `wrap` reads the settings before it starts its server, and psutil is slow to import.
+from mcp_specproxy.clients.locating import find_ancestor
+
 if TYPE_CHECKING:
     import psutil
 
-# Launchers such as `uvx` or a shell may stand between the client and its server.
-ANCESTORS_SEARCHED = 3
 _LIST_FLAGS = {"allowedtools", "disallowedtools", "mcpconfig"}
 _RULE = re.compile(r"(?:\([^)]*\)|[^\s,(])+")
 
@@ -71,13 +70,7 @@ def _is_client(word: str) -> bool:
 
 def find_client() -> "psutil.Process | None":
     """The Claude Code among this process's ancestors."""
-    import psutil
-
-    with suppress(psutil.Error):
-        for process in psutil.Process().parents()[:ANCESTORS_SEARCHED]:
-            if any(map(_is_client, process.cmdline()[:2])):
-                return process
-    return None
+    return find_ancestor(lambda process: any(map(_is_client, process.cmdline()[:2])))
 
 
 def read_client_flags() -> ClientFlags:

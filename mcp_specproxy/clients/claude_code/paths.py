@@ -5,21 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-MANAGED = Path(
-    {"darwin": "/Library/Application Support/ClaudeCode", "win32": r"C:\Program Files\ClaudeCode"}.get(
-        sys.platform, "/etc/claude-code"
-    )
-)
+from mcp_specproxy.clients.locating import home_folder, repository_of
 
-
-def _main_checkout(checkout: Path) -> Path:
-    """The main checkout of a git worktree. All worktrees share its local settings and servers."""
-    try:
-        private = checkout / (checkout / ".git").read_text("utf-8").removeprefix("gitdir:").strip()
-        common = (private / (private / "commondir").read_text("utf-8").strip()).resolve()
-    except (OSError, ValueError):
-        return checkout
-    return common.parent if common.name == ".git" else common
+_MANAGED_ON = {"darwin": "/Library/Application Support/ClaudeCode", "win32": r"C:\Program Files\ClaudeCode"}
+MANAGED = Path(_MANAGED_ON.get(sys.platform, "/etc/claude-code"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,11 +25,10 @@ class ClaudePaths:
 
     @classmethod
     def find(cls, environ: Mapping[str, str], project: Path) -> "ClaudePaths":
-        home = Path(environ.get("HOME") or Path.home())
-        moved = environ.get("CLAUDE_CONFIG_DIR")
-        checkout = next((p for p in (project, *project.parents) if (p / ".git").exists()), project)
-        folder = Path(moved) if moved else home / ".claude"
-        return cls(folder, (folder if moved else home) / ".claude.json", project, _main_checkout(checkout))
+        if moved := environ.get("CLAUDE_CONFIG_DIR"):
+            return cls(Path(moved), Path(moved, ".claude.json"), project, repository_of(project))
+        home = home_folder(environ)
+        return cls(home / ".claude", home / ".claude.json", project, repository_of(project))
 
     @property
     def own_folders(self) -> list[Path]:
