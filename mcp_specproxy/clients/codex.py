@@ -74,7 +74,8 @@ class CodexRules:
             if is_left_out or name in as_list(entry.get("disabled_tools")):
                 return f"it is disabled in {origin}"
             settings = as_object(as_object(entry.get("tools")).get(str(name)))
-            modes.add(mode := str(settings.get("approval_mode", entry.get("default_tools_approval_mode"))))
+            mode = str(settings.get("approval_mode", entry.get("default_tools_approval_mode")))
+            modes.add(mode)
             if mode == "prompt" and not self._never_asks:
                 return f"Codex would ask first, by the approval mode in {origin}"
         for hook in self._hooks_on(tool):
@@ -82,9 +83,9 @@ class CodexRules:
                 return f"a PreToolUse hook in {hook.origin} might refuse it"
         hints = as_object(tool.get("annotations"))
         is_read = hints.get("readOnlyHint") is True and hints.get("destructiveHint") is not True
-        return self._unreadable or (
-            None if is_read or self._never_asks or "approve" in modes else ASKS_BY_DEFAULT
-        )
+        if self._unreadable:
+            return self._unreadable
+        return None if is_read or self._never_asks or "approve" in modes else ASKS_BY_DEFAULT
 
     def _hooks_on(self, tool: JsonObject) -> Iterator[Hook]:
         names = [

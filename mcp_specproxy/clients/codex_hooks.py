@@ -56,12 +56,10 @@ def why_not_run(target: Target, files: Sequence[Path]) -> tuple[str, str] | None
         )
     for layer in reversed(config.loaded):
         is_enabled = layer.table("mcp_servers", RECEIVER).get("enabled")
+        if is_enabled:
+            return None
         if is_enabled is not None:
-            return (
-                None
-                if is_enabled
-                else (f"their server, `{RECEIVER}`, is disabled", f"enable it in {layer.origin}")
-            )
+            return f"their server, `{RECEIVER}`, is disabled", f"enable it in {layer.origin}"
     return None
 
 

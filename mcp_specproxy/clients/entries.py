@@ -19,7 +19,9 @@ CHECKS_FLAG = "--checks"
 HEADER_VARIABLE = "SPECPROXY_HEADER_"
 _SPECPROXY_PROGRAM = re.compile(r"(^|[/\\])(mcp[-_])?specproxy(\.exe|[@=][^/\\]*)?$", re.IGNORECASE)
 _BEARER = re.compile(r"Authorization: Bearer \$\{(\w+)\}")
-_REMOTE_FIELDS = ("url", "headers", "http_headers", "env_http_headers", "bearer_token_env_var")
+_HEADER_FIELDS = ("headers", "http_headers", "env_http_headers")
+_CREDENTIAL_FIELDS = (*_HEADER_FIELDS, "bearer_token_env_var")
+_REMOTE_FIELDS = ("url", *_CREDENTIAL_FIELDS)
 # Settings that the client itself carries out, and that a wrapper cannot take over.
 _DONE_BY_CLIENT = ("oauth", "auth", "scopes", "headersHelper", "sandboxEnabled")
 # Codex refuses its whole config if a stdio entry has a setting for remote ones, and adds such settings often.
@@ -34,7 +36,8 @@ _CODEX_SHARED_FIELDS = frozenset(
 _CODEX_PASSED_ON = (
     *("SPECPROXY_CONFIG", "SPECPROXY_STATE_DIR", "CODEX_HOME"),
     *("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME"),
-    *(f(f"{kind}_proxy") for f in (str.upper, str.lower) for kind in ("http", "https", "all", "no")),
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
+    *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
 )
 # An entry's values for these would change the proxy's own interpreter.
 _AFFECTS_PROXY = re.compile(r"(?i)PYTHON\w*|(LD|DYLD)_\w+")
@@ -51,7 +54,9 @@ class Wrapping:
 
     def values(self, flag: str) -> list[str]:
         """Every value given for `flag`, as `--flag value` or `--flag=value`."""
-        words = [w for word in self.flags for w in (word.split("=", 1) if word.startswith("--") else [word])]
+        words = []
+        for word in self.flags:
+            words += word.split("=", 1) if word.startswith("--") else [word]
         return [value for name, value in pairwise(words) if name == flag]
 
     def value(self, flag: str) -> str | None:
@@ -61,9 +66,9 @@ class Wrapping:
 
 def command_line(entry: Any) -> list[str] | None:
     """An entry's `command` and `args` as one list. None if it has no command, or a malformed one."""
-    if not isinstance(entry, dict) or not isinstance(arguments := entry.get("args", []), list):
+    if not isinstance(entry, dict) or not isinstance(entry.get("args", []), list):
         return None
-    words: list[Any] = [entry.get("command"), *arguments]
+    words: list[Any] = [entry.get("command"), *entry.get("args", [])]
     return words if all(isinstance(word, str) for word in words) else None
 
 
@@ -101,11 +106,12 @@ def why_not_wrappable(entry: Any, client: str) -> str | None:
         return f"the client applies its {field!r} setting, which a wrapper cannot take over"
     if as_object(entry.get("dev")).get("debug"):
         return "the client debugs it, which needs `node` or `python` as the command"
-    if client == CODEX and (reason := _why_not_for_codex(entry)):
+    reason = _why_not_for_codex(entry) if client == CODEX else None
+    if reason:
         return reason
     if entry.get("type", "stdio") not in _TYPES:
         return f"its type {entry['type']!r} is not one that the proxy speaks"
-    if not all(isinstance(entry.get(field, {}), dict) for field in ("env", *_REMOTE_FIELDS[1:-1])):
+    if not all(isinstance(entry.get(field, {}), dict) for field in ("env", *_HEADER_FIELDS)):
         return "its environment or headers are not an object"
     if "url" in entry and "command" not in entry:
         if client == CLAUDE_DESKTOP or not str(entry["url"]).startswith(("http://", "https://", "${")):
@@ -124,14 +130,15 @@ def _why_not_for_codex(entry: JsonObject) -> str | None:
         return "Codex starts it in another environment, where specproxy may be missing"
     if not isinstance(entry.get("env_vars", []), list):
         return "its `env_vars` are not a list"
-    if "command" not in entry and (others := entry.keys() - {*_REMOTE_FIELDS, *_CODEX_SHARED_FIELDS}):
+    others = entry.keys() - {*_REMOTE_FIELDS, *_CODEX_SHARED_FIELDS}
+    if others and "command" not in entry:
         return f"the client applies its {min(others)!r} setting, which a wrapper cannot take over"
     return None
 
 
 def may_need_login(entry: JsonObject) -> bool:
     """Whether this is a remote server without headers, which may rely on the client's OAuth login."""
-    return "command" not in entry and not any(entry.get(field) for field in _REMOTE_FIELDS[1:])
+    return "command" not in entry and not any(entry.get(field) for field in _CREDENTIAL_FIELDS)
 
 
 def _with_command(entry: JsonObject, words: Sequence[str]) -> JsonObject:
@@ -155,57 +162,82 @@ def wrapped(
     entry: JsonObject, name: str, client: str, launcher: Sequence[str], flags: Sequence[str]
 ) -> JsonObject:
     """The entry with `specproxy wrap` in front of its command or URL."""
-    start = [*launcher, "wrap", *([f"--name={name}"] if name.startswith("-") else ["--name", name]), *flags]
+    # On its own, a name that starts with a dash would be taken for a flag.
+    named = [f"--name={name}"] if name.startswith("-") else ["--name", name]
+    start = [*launcher, "wrap", *named, *flags]
     if command := command_line(entry):
-        if client == CODEX:
-            listed = entry.get("env_vars", [])
-            theirs = {*entry.get("env", {}), *(as_object(item).get("name", str(item)) for item in listed)}
-            if ours := [variable for variable in _CODEX_PASSED_ON if variable not in theirs]:
-                entry, start = (
-                    {**entry, "env_vars": [*listed, *ours]},
-                    [*start, "--withhold-env", ",".join(ours)],
-                )
-        # A bare `specproxy` is looked for on the entry's PATH. VS Code alone adds that to its own.
-        hides_us = not os.path.isabs(launcher[0]) and client != VSCODE
+        return _wrapped_command(entry, client, start, command)
+    return _wrapped_url(entry, client, start)
 
-        def renamed(variable: str) -> str:
-            moves = _AFFECTS_PROXY.fullmatch(variable) or (hides_us and variable == "PATH")
-            return SERVER_VARIABLE + variable if moves else variable
 
-        return _with_command(_with_variables(entry, renamed), [*start, "--", *command])
-    headers = entry.get("http_headers" if client == CODEX else "headers", {})
-    literal = {f"{HEADER_VARIABLE}{number}": header for number, header in enumerate(headers, 1)}
-    inherited = entry.get("env_http_headers", {})
-    words = [*start, "--url", entry["url"], *(["--transport", "sse"] if entry.get("type") == "sse" else [])]
-    for header, variable in [*zip(headers, literal, strict=True), *inherited.items()]:
+def _wrapped_command(entry: JsonObject, client: str, start: list[str], command: list[str]) -> JsonObject:
+    if client == CODEX:
+        listed = entry.get("env_vars", [])
+        theirs = {*entry.get("env", {}), *(as_object(item).get("name", str(item)) for item in listed)}
+        if ours := [variable for variable in _CODEX_PASSED_ON if variable not in theirs]:
+            entry = {**entry, "env_vars": [*listed, *ours]}
+            start = [*start, "--withhold-env", ",".join(ours)]
+    # A bare `specproxy` is looked for on the entry's PATH. VS Code alone adds that to its own.
+    hides_us = not os.path.isabs(start[0]) and client != VSCODE
+
+    def renamed(variable: str) -> str:
+        moves = _AFFECTS_PROXY.fullmatch(variable) or (hides_us and variable == "PATH")
+        return SERVER_VARIABLE + variable if moves else variable
+
+    return _with_command(_with_variables(entry, renamed), [*start, "--", *command])
+
+
+def _wrapped_url(entry: JsonObject, client: str, start: list[str]) -> JsonObject:
+    words = [*start, "--url", entry["url"]]
+    if entry.get("type") == "sse":
+        words += ["--transport", "sse"]
+    header_values = {}
+    for number, (header, value) in enumerate(entry.get(_headers_field(client), {}).items(), 1):
+        variable = f"{HEADER_VARIABLE}{number}"
         words += ["--header-env", f"{header}={variable}"]
-    passed_on = list(inherited.values())
+        header_values[variable] = value
+    passed_on = []
+    for header, variable in entry.get("env_http_headers", {}).items():
+        words += ["--header-env", f"{header}={variable}"]
+        passed_on.append(variable)
     if token := entry.get("bearer_token_env_var"):
         words += ["--header", f"Authorization: Bearer ${{{token}}}"]
         passed_on.append(token)
-    added = {
-        "type": "type" in entry and "stdio",
-        "env": literal
-        and {**entry.get("env", {}), **{var: headers[header] for var, header in literal.items()}},
-        "env_vars": client == CODEX and list(dict.fromkeys([*passed_on, *_CODEX_PASSED_ON])),
-    }
-    return _with_command(_without(entry, *_REMOTE_FIELDS), words) | {k: v for k, v in added.items() if v}
+
+    local = _with_command(_without(entry, *_REMOTE_FIELDS), words)
+    if "type" in entry:
+        local["type"] = "stdio"
+    if header_values:
+        local["env"] = {**entry.get("env", {}), **header_values}
+    if client == CODEX:
+        local["env_vars"] = list(dict.fromkeys([*passed_on, *_CODEX_PASSED_ON]))
+    return local
+
+
+def _headers_field(client: str) -> str:
+    return "http_headers" if client == CODEX else "headers"
 
 
 def unwrapped(entry: JsonObject, wrapping: Wrapping, client: str) -> JsonObject:
     """The entry as it was before `wrapped`, rebuilt from its `specproxy wrap` command."""
-    if wrapping.command:
-        entry = _with_variables(entry, lambda name: name.removeprefix(SERVER_VARIABLE))
-        ours = wrapping.value("--withhold-env")
-        if ours and isinstance(listed := entry.get("env_vars"), list):
-            theirs = [item for item in listed if item not in ours.split(",")]
-            entry = {**entry, "env_vars": theirs} if theirs else _without(entry, "env_vars")
-        return _with_command(entry, wrapping.command)
+    if not wrapping.command:
+        return _unwrapped_url(entry, wrapping, client)
+    entry = _with_variables(entry, lambda name: name.removeprefix(SERVER_VARIABLE))
+    ours = wrapping.value("--withhold-env")
+    listed = entry.get("env_vars")
+    if ours and isinstance(listed, list):
+        theirs = [item for item in listed if item not in ours.split(",")]
+        entry = {**entry, "env_vars": theirs} if theirs else _without(entry, "env_vars")
+    return _with_command(entry, wrapping.command)
+
+
+def _unwrapped_url(entry: JsonObject, wrapping: Wrapping, client: str) -> JsonObject:
     env = dict(entry.get("env", {}))
     headers = {}
     inherited = {}
     token = None
-    for header, _, variable in (given.partition("=") for given in wrapping.values("--header-env")):
+    for given in wrapping.values("--header-env"):
+        header, _, variable = given.partition("=")
         if variable in env:
             headers[header] = env.pop(variable)
         elif client == CODEX:
@@ -213,17 +245,21 @@ def unwrapped(entry: JsonObject, wrapping: Wrapping, client: str) -> JsonObject:
         else:
             headers[header] = f"${{{variable}}}"
     for given in wrapping.values("--header"):
-        if client == CODEX and (bearer := _BEARER.fullmatch(given)):
+        bearer = _BEARER.fullmatch(given)
+        if client == CODEX and bearer:
             token = bearer[1]
         else:
             header, _, value = given.partition(":")
             headers[header] = value.strip()
+
+    remote = _without(entry, "command", "args", "env", "env_vars")
+    if "type" in entry:
+        remote["type"] = wrapping.value("--transport") or "http"
     restored = {
-        "type": "type" in entry and (wrapping.value("--transport") or "http"),
         "url": wrapping.value("--url"),
-        "http_headers" if client == CODEX else "headers": headers,
+        _headers_field(client): headers,
         "env_http_headers": inherited,
         "bearer_token_env_var": token,
         "env": env,
     }
-    return _without(entry, "command", "args", "env", "env_vars") | {k: v for k, v in restored.items() if v}
+    return remote | {field: value for field, value in restored.items() if value}

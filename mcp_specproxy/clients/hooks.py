@@ -38,10 +38,12 @@ def context_of(
 
     None where the report adds nothing, as for a call to a `wrapped` server, which its proxy has seen.
     """
-    event, tool, prompt = (_text(arguments, name) for name in ("event", "tool", "prompt"))
+    event = _text(arguments, "event")
+    tool = _text(arguments, "tool")
     if event == STOP_EVENT:
         return ClientAction(at, event, "", None, _text(arguments, "output") or None, writes=False)
     if not tool:
+        prompt = _text(arguments, "prompt")
         # A prompt that is only a picture has no text.
         is_prompt = bool(prompt) or event == "UserPromptSubmit"
         return UserPrompt(at, prompt, sees_agent=arguments.get("tools") == "reported") if is_prompt else None
@@ -73,6 +75,5 @@ def permission_request(arguments: JsonObject, at: float) -> ClientAction | None:
     """A report that the user is being asked about a shell line. Its `output` is the shell's folder."""
     if (arguments.get("event"), arguments.get("tool")) != (PERMISSION_EVENT, SHELL):
         return None
-    return ClientAction(
-        at, PERMISSION_EVENT, SHELL, _decoded(arguments.get("input")), _text(arguments, "cwd"), False
-    )
+    given = _decoded(arguments.get("input"))
+    return ClientAction(at, PERMISSION_EVENT, SHELL, given, _text(arguments, "cwd"), writes=False)

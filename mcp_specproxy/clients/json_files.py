@@ -32,6 +32,11 @@ def value_at(data: Any, *keys: str) -> Any:
     return data
 
 
+def one_or_many(value: Any) -> list[Any]:
+    """The items of a setting that is a list, or a single item."""
+    return value if isinstance(value, list) else [value]
+
+
 class JsonFiles:
     """Reads files and folders that need not exist, and knows whether any of them has changed since."""
 

@@ -34,7 +34,7 @@ def client_restrictions(
         from mcp_specproxy.clients.codex import CodexRules, running_client
 
         words, folder = running_client()
-        folders = [Path(cwd), *([folder] if folder else [])]
+        folders = [Path(cwd), folder] if folder else [Path(cwd)]
         codex = CodexRules(server, sys.argv[1:], environ, folders, words)
         return codex.restriction_or_hook if hooks else codex.restriction
     if client_name != CLAUDE_CODE:

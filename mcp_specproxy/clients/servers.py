@@ -44,12 +44,15 @@ class Server:
             UserError: the entry refers to a value that only the client has.
         """
         env = {name: self._expanded(str(value)) for name, value in (self.entry.get("env") or {}).items()}
-        words = [
-            self._expanded(word) for word in (self.entry.get("cwd") or "", *(command_line(self.entry) or []))
-        ]
-        if self.target.client == VSCODE:
-            words = [os.path.expanduser(word) if re.match(r"~($|[/\\])", word) else word for word in words]
-        return Program(tuple(words[1:]), {**self.target.environ, **env}, str(self.target.project / words[0]))
+        cwd = self.target.project / self._expanded_word(self.entry.get("cwd") or "")
+        argv = tuple(map(self._expanded_word, command_line(self.entry) or []))
+        return Program(argv, {**self.target.environ, **env}, str(cwd))
+
+    def _expanded_word(self, word: str) -> str:
+        word = self._expanded(word)
+        if self.target.client == VSCODE and re.match(r"~($|[/\\])", word):
+            return os.path.expanduser(word)
+        return word
 
     def _expanded(self, text: str) -> str:
         if self.target.client not in (CLAUDE_CODE, CURSOR, VSCODE):
@@ -94,4 +97,5 @@ def servers_of(target: Target, read: Callable[[Path], Document] = Document.read)
 
 def servers_in_use(target: Target, read: Callable[[Path], Document] = Document.read) -> list[Server]:
     """The servers that the client loads over both scopes, without those overridden by name."""
-    return list({s.name: s for scope in target.scopes_in_use for s in servers_of(scope, read)}.values())
+    by_name = {server.name: server for scope in target.scopes_in_use for server in servers_of(scope, read)}
+    return list(by_name.values())

@@ -11,7 +11,7 @@ from typing import Any
 
 from mcp_specproxy.calls import as_list, as_object
 from mcp_specproxy.clients.claude_code.hook_settings import is_our_hook
-from mcp_specproxy.clients.json_files import JsonFiles
+from mcp_specproxy.clients.json_files import JsonFiles, one_or_many
 from mcp_specproxy.regexes import find_all
 
 BEFORE_TOOL = "PreToolUse"
@@ -70,7 +70,7 @@ def plugin_hooks(folder: Path, manifests: Sequence[str], files: JsonFiles) -> It
 
 def declared_hooks(origin: str, declared: Any, folder: Path, files: JsonFiles) -> Iterator[Hook]:
     """The hooks in a manifest's `hooks`: the name of a file in `folder`, the hooks themselves, or a list."""
-    for item in declared if isinstance(declared, list) else [declared]:
+    for item in one_or_many(declared):
         if isinstance(item, str):
             yield from _hooks_in_document(str(folder / item), files.read(folder / item))
         else:

@@ -167,10 +167,12 @@ class Activity:
         if use is None:
             self.changes += 1
         elif not self._is_seen(use.tool) and not self._take_report(use.tool):
-            self.changes += writes(use.tool)
+            if writes(use.tool):
+                self.changes += 1
             yield ClientAction(now, "PostToolUse", use.tool, use.input, output, writes(use.tool))
 
     def _take_report(self, tool: str) -> bool:
+        """Whether a hook has already reported this use. Each report counts for one use."""
         if not self._reported[tool]:
             return False
         self._reported[tool] -= 1

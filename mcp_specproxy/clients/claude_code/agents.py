@@ -17,20 +17,22 @@ _FRONT_MATTER = re.compile(r"---\s(.*?)\n---", re.DOTALL)
 
 def agent_hooks(settings: Settings, paths: ClaudePaths, flags: ClientFlags) -> Iterator[Hook]:
     """The hooks in each definition of the session's agent."""
-    layer = settings.may_turn_on("agent")
-    names = flags.values("agent") or ([str(layer.get("agent"))] if layer else [])
-    if not names:
+    if named := flags.values("agent"):
+        name = named[-1]
+    elif layer := settings.may_turn_on("agent"):
+        name = str(layer.get("agent"))
+    else:
         return
     for given in flags.values("agents"):
         try:
             definitions = json.loads(given)
         except ValueError:
             definitions = JsonFiles().read(paths.project / given)
-        yield from tool_hooks("--agents", value_at(definitions, names[-1], "hooks"))
+        yield from tool_hooks("--agents", value_at(definitions, name, "hooks"))
     for folder in paths.own_folders:
         for path in (folder / "agents").rglob("*.md"):
             with suppress(OSError):
-                yield from _hooks_in_file(path, names[-1])
+                yield from _hooks_in_file(path, name)
 
 
 def _hooks_in_file(path: Path, name: str) -> Iterator[Hook]:

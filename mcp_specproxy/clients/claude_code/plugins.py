@@ -9,7 +9,7 @@ from mcp_specproxy.clients.claude_code.flags import ClientFlags
 from mcp_specproxy.clients.claude_code.hook_switches import Owner
 from mcp_specproxy.clients.claude_code.paths import ClaudePaths
 from mcp_specproxy.clients.claude_code.settings import Settings, managed
-from mcp_specproxy.clients.json_files import JsonFiles, value_at
+from mcp_specproxy.clients.json_files import JsonFiles, one_or_many, value_at
 from mcp_specproxy.clients.user_hooks import Hook, declared_hooks, plugin_hooks
 
 MANIFEST = ".claude-plugin/plugin.json"
@@ -35,6 +35,7 @@ class Plugins:
         ]
 
     def hooks(self) -> Iterator[tuple[Owner, Hook]]:
+        """The hooks on tools that any of these plugins may have, each with its owner."""
         for plugin_id in self._enabled():
             for hook in self._from_marketplace(plugin_id):
                 yield self._owner(plugin_id), hook
@@ -89,7 +90,7 @@ class Plugins:
             installed = value_at(self.files.read(store / "installed_plugins.json"), "plugins")
             copies = value_at(installed, f"{name}@{marketplace}")
             if copies:
-                for copy in copies if isinstance(copies, list) else [copies]:
+                for copy in one_or_many(copies):
                     yield Path(str(value_at(copy, "installPath")))
             else:
                 yield from self.files.children(store / "cache" / marketplace / name)

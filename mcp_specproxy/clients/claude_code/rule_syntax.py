@@ -27,7 +27,7 @@ def covers_command(rule: str, spellings: Collection[str], variables: Mapping[str
     pattern = re.sub(r":\*$", " *", pattern)
     while assignment := _ASSIGNMENT.match(pattern):
         value = variables.get(assignment[1])
-        if value is None or not _fits(value, assignment[2].strip("'\"")):
+        if value is None or not fits(value, assignment[2].strip("'\"")):
             break
         pattern = pattern[assignment.end() :]
     if pattern.endswith(" *"):
@@ -35,9 +35,9 @@ def covers_command(rule: str, spellings: Collection[str], variables: Mapping[str
         patterns = [start, pattern, f"{start}:*"]
     else:
         patterns = [pattern or "*"]
-    return any(_fits(spelling, pattern) for spelling in spellings for pattern in patterns)
+    return any(fits(spelling, pattern) for spelling in spellings for pattern in patterns)
 
 
-def _fits(text: str, pattern: str) -> bool:
+def fits(text: str, pattern: str) -> bool:
     """Match a pattern in which only `*` is special."""
     return fnmatchcase(text, re.sub(r"[?\[]", r"[\g<0>]", pattern))

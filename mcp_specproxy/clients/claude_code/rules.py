@@ -108,9 +108,11 @@ class PermissionRules:
                 for rule in _rules(layer, kind):
                     if covers_command(rule, spellings, variables):
                         return f"the {kind} rule {rule} in {layer.origin} applies to it"
-        guards = [] if is_listed else [hook for hook in self._hooks if hook.may_refuse]
-        for hook in guards:
-            if hook.matches(SHELL) and covers_command(hook.condition or SHELL, spellings, variables):
+        if is_listed:
+            return self._settings.unreadable
+        for hook in self._hooks:
+            guards_shell = hook.may_refuse and hook.matches(SHELL)
+            if guards_shell and covers_command(hook.condition or SHELL, spellings, variables):
                 return f"a PreToolUse hook in {hook.origin} might refuse it; `exec.commands` can allow it"
         return self._settings.unreadable
 
@@ -186,7 +188,10 @@ class PermissionRules:
     def _has_become_trusted(self) -> bool:
         """Look whether the user has trusted the project since the last time."""
         # The account file is large and changes all the time, and trust is not taken back within a session.
-        if self._trusted or (now := stamp(self._paths.account)) == self._account_stamp:
+        if self._trusted:
+            return False
+        now = stamp(self._paths.account)
+        if now == self._account_stamp:
             return False
         self._account_stamp = now
         account = JsonFiles().read(self._paths.account)

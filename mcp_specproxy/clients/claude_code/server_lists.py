@@ -8,18 +8,19 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from mcp_specproxy.calls import as_list, as_object
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
 from mcp_specproxy.clients.claude_code.paths import ClaudePaths
+from mcp_specproxy.clients.claude_code.rule_syntax import fits
 from mcp_specproxy.clients.claude_code.settings import Layer, SettingsFiles, managed, turning_on
 from mcp_specproxy.config.syntax import expand
 from mcp_specproxy.errors import UserError
 
 ALLOWED = "allowedMcpServers"
 DENIED = "deniedMcpServers"
+_DEFAULT_PORT = re.compile(r"^(http://[^/]*):80(?=/|$)|^(https://[^/]*):443(?=/|$)")
 
 # The client reads credentials as empty in a remote server's URL and headers. It does not publish their names,
 # so these are whole families around those that version 2.1.358 was seen to blank.
@@ -48,9 +49,9 @@ class ServerListRule(NamedTuple):
     def matches(self, command: Sequence[str], url: str | None) -> bool:
         if url:
             return isinstance(self.url, str) and _url_matches(_filled(url), _filled(self.url))
-        return isinstance(self.command, list) and list(map(_filled, self.command)) == list(
-            map(_filled, command)
-        )
+        if not isinstance(self.command, list):
+            return False
+        return list(map(_filled, self.command)) == list(map(_filled, command))
 
 
 def _filled(word: Any) -> str:
@@ -61,14 +62,13 @@ def _filled(word: Any) -> str:
 
 def _url_matches(url: str, pattern: str) -> bool:
     """`*` stands for any text, and a pattern without a path for every path."""
-    url, pattern = (
-        re.sub(r"^(http://[^/]*):80(?=/|$)|^(https://[^/]*):443(?=/|$)", r"\1\2", text.lower())
-        for text in (url, pattern)
-    )
+    pattern = _DEFAULT_PORT.sub(r"\1\2", pattern.lower())
+    url = _DEFAULT_PORT.sub(r"\1\2", url.lower())
+    # Without its user, and a dot at the end of its host.
     url = re.sub(r"^(\w+://)(?:[^/]*@)?([^/:?#]*?)\.?(?=[/:?#]|$)", r"\1\2", url)
-    glob = re.sub(r"[?\[]", r"[\g<0>]", pattern)
-    globs = [glob, f"{glob}/*"] if "/" not in pattern.partition("://")[2] else [glob]
-    return any(fnmatchcase(spelling, one) for spelling in (url, f"{url}/") for one in globs)
+    has_path = "/" in pattern.partition("://")[2]
+    patterns = [pattern] if has_path else [pattern, f"{pattern}/*"]
+    return any(fits(spelling, pattern) for spelling in (url, f"{url}/") for pattern in patterns)
 
 
 def _rules_in(layers: Sequence[Layer]) -> list[ServerListRule]:

@@ -24,7 +24,9 @@ def time_of(row: JsonObject) -> float:
 
 
 def blocks_of(content: Any) -> list[JsonObject]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else [dict(b) for b in content]
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return [dict(block) for block in content]
 
 
 def text_of(blocks: list[JsonObject]) -> str:

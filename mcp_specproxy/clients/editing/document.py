@@ -29,9 +29,15 @@ class Change:
     """None where there is no file."""
 
     def diff(self) -> str:
-        old, new = ((text or "").splitlines() for text in (self.before, self.after))
-        names = (os.devnull if text is None else str(self.path) for text in (self.before, self.after))
-        return "\n".join(difflib.unified_diff(old, new, next(names), next(names), n=2, lineterm=""))
+        lines = difflib.unified_diff(
+            (self.before or "").splitlines(),
+            (self.after or "").splitlines(),
+            fromfile=os.devnull if self.before is None else str(self.path),
+            tofile=os.devnull if self.after is None else str(self.path),
+            n=2,
+            lineterm="",
+        )
+        return "\n".join(lines)
 
 
 def write_atomically(path: Path, text: str) -> None:

@@ -113,9 +113,8 @@ def _render(text: str, value: Any, indent: str | None) -> str:
     """
     if indent is None or (isinstance(value, list) and all(isinstance(word, str) for word in value)):
         return json.dumps(value, ensure_ascii=False)
-    return json.dumps(value, ensure_ascii=False, indent=_indent_unit(text)).replace(
-        "\n", _newline(text) + indent
-    )
+    lines = json.dumps(value, ensure_ascii=False, indent=_indent_unit(text))
+    return lines.replace("\n", _newline(text) + indent)
 
 
 def insert(text: str, container: KeyPath, key: str | int, value: Any) -> str:
@@ -177,6 +176,6 @@ def remove(text: str, path: KeyPath) -> str:
         return text[: opening + 1] + text[closing:]
     if re.match(r"[ \t]*\r?\n", after):
         return re.sub(r"(\r?\n)?[ \t]*\Z", "", before) + after.lstrip(" \t")
-    return (before.rstrip(" ") if item is items[-1] else before) + (
-        after if item is items[-1] else after.lstrip(" ")
-    )
+    if item is items[-1]:
+        return before.rstrip(" ") + after
+    return before + after.lstrip(" ")

@@ -32,6 +32,13 @@ def _is_blank_or_comment(line: str) -> bool:
     return line.strip()[:1] in ("", "#")
 
 
+def _above_comments(lines: list[str], place: int) -> int:
+    """Where the comments and blank lines begin that lie directly above line `place`."""
+    while place and _is_blank_or_comment(lines[place - 1]):
+        place -= 1
+    return place
+
+
 def _with_section(text: str, container: KeyPath, key: str, value: dict[str, Any]) -> str | None:
     """The text with a new `[section]`, where its siblings are sections too. None elsewhere.
 
@@ -49,17 +56,16 @@ def _with_section(text: str, container: KeyPath, key: str, value: dict[str, Any]
     if place is None:
         return None
     # The comments above a section are about it.
-    while place and _is_blank_or_comment(lines[place - 1]):
-        place -= 1
-    lines.insert(place, tomlkit.dumps({parent: {key: value}}))
+    lines.insert(_above_comments(lines, place), tomlkit.dumps({parent: {key: value}}))
     return "".join(lines)
 
 
 def insert(text: str, container: KeyPath, key: str | int, value: Any) -> str:
     """Add a key at the end of a table, or an element before index `key` of an array."""
-    is_table = isinstance(key, str) and isinstance(value, dict)
-    if is_table and (edited := _with_section(text, container, str(key), value)):
-        return edited
+    if isinstance(key, str) and isinstance(value, dict):
+        edited = _with_section(text, container, key, value)
+        if edited:
+            return edited
     document, found = _open(text, container)
     if isinstance(key, int):
         found.insert(key, _item(value))
@@ -67,12 +73,10 @@ def insert(text: str, container: KeyPath, key: str | int, value: Any) -> str:
     found[key] = _item(value)
     old = text.splitlines(keepends=True)
     new = document.as_string().splitlines(keepends=True)
-    at = place = first_difference(old, new)
+    at = first_difference(old, new)
     if new[at + 1 :] == old[at:]:
         # The library appends to a table, whose last comments are about the next one.
-        while place and _is_blank_or_comment(new[place - 1]):
-            place -= 1
-        new.insert(place, new.pop(at))
+        new.insert(_above_comments(new, at), new.pop(at))
     return "".join(new)
 
 
