@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context, copy_context
@@ -13,17 +13,16 @@ import anyio
 
 from mcp_specproxy.attach.holding import AttachingHook
 from mcp_specproxy.calls import Call, JsonObject
-from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.config.tools import ToolRule
 from mcp_specproxy.context import UserPrompt
-from mcp_specproxy.core.adapter import Adapter
 from mcp_specproxy.core.connection import Connection
 from mcp_specproxy.core.conversations import Conversations, open_conversations
 from mcp_specproxy.core.core import Core
-from mcp_specproxy.core.interfaces import Execution, Executor, Observer
+from mcp_specproxy.core.interfaces import Execution, Executor
 from mcp_specproxy.core.services import Services, now
 from mcp_specproxy.errors import logger, survive
 from mcp_specproxy.identity import Identity
+from mcp_specproxy.library.adapter import FunctionAdapter
 from mcp_specproxy.library.admission import Admission
 from mcp_specproxy.library.conversation import Conversation
 from mcp_specproxy.library.executor import FunctionExecutor, FunctionGuess, GuessTarget
@@ -31,12 +30,8 @@ from mcp_specproxy.library.surroundings import note_frameworks
 from mcp_specproxy.library.tools import Tool
 from mcp_specproxy.policy.decision import Facts
 from mcp_specproxy.policy.policy import Policy
-from mcp_specproxy.predict.interface import Predictor
-from mcp_specproxy.predict.loop import CurrentPolicy, Learning, PredictionLoop, model_loops, stored_predictors
+from mcp_specproxy.predict.loop import stored_predictors
 from mcp_specproxy.predict.stream import StreamedCalls
-from mcp_specproxy.telemetry.application import ApplicationTraces, tracer_of
-from mcp_specproxy.telemetry.statistics import UsualObservers
-from mcp_specproxy.telemetry.tracing import SpanWriter
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
@@ -77,22 +72,30 @@ class Background:
         self.guesses: dict[Hashable, FunctionGuess] = {}
         self.open: dict[Hashable, Conversation] = {}
         """By key, the application's latest handle on each conversation."""
-        self.threads = threads
-        self.predicts = predicts
-        self.tracer_provider = tracer_provider
+        self._threads = threads
+        self._adapter = FunctionAdapter(
+            self._executor, self.open, predicts=predicts, tracer_provider=tracer_provider
+        )
         self._declared: dict[str, Tool] = {}
         self._shared: dict[str, Tool | None] = {}
         """The functions that any conversation may guess. None for a name that several have."""
         self._listed: dict[str, JsonObject] = {}
         self._waiting: deque[Callable[[], object]] = deque()
-        self._is_woken = self._is_working = self._has_run = self._has_warned = False
+        self._is_woken = False
+        self._is_working = False
+        self._has_run = False
+        self._has_warned = False
         self._wake = asyncio.Event()
         self._conversations: Conversations | None = None
 
     # Tools
 
     def add_tool(self, tool: Tool, conversation: Conversation | None) -> None:
-        """A function that is made in a conversation, or made again, may close over one user's credentials."""
+        """Register a decorated function.
+
+        One that is made in a conversation, or made again, may close over one user's credentials. So only a
+        conversation that has defined or called it may guess it.
+        """
         if conversation:
             conversation.tools[tool.name] = tool
         else:
@@ -101,7 +104,8 @@ class Background:
 
     def declare(self, tool: Tool) -> None:
         """Have the policy cover a function."""
-        earlier, self._declared[tool.name] = self._declared.get(tool.name), tool
+        earlier = self._declared.get(tool.name)
+        self._declared[tool.name] = tool
         # Frameworks make their tools anew for each run.
         if not (earlier and earlier.rule == tool.rule and self.knows(tool)):
             self.post(self._list_tools)
@@ -121,13 +125,16 @@ class Background:
         # A mode in the config says that a function does not write, not that a guess sees what a call would.
         on_probation = ToolRule.model_validate({"probation": self.settings.probation})
         rules["*"] = (*self.settings.tools.get("*", ()), on_probation)
-        settings: ServerSettings = self.settings.model_copy(update={"tools": self.settings.tools | rules})
+        settings = self.settings.model_copy(update={"tools": self.settings.tools | rules})
         listed = {name: tool.definition for name, tool in declared.items()}
         self._conversations.set_tools(list(listed.values()), Facts(), settings)
         self.policy = self._conversations.connection.policy
         self._listed = listed
 
-    def find_function(self, identity: Identity, name: str) -> GuessTarget | None:
+    def _executor(self, connection: Connection) -> Executor:
+        return FunctionExecutor(connection, self._find_function, self.guesses, self.admission, self._threads)
+
+    def _find_function(self, identity: Identity, name: str) -> GuessTarget | None:
         conversation = self.open.get(identity.key)
         if conversation is None or not conversation.is_open:
             return None
@@ -163,17 +170,14 @@ class Background:
         if not self._is_woken:
             self._is_woken = True
             with suppress(RuntimeError):
-                (loop.call_soon if _running_loop() is loop else loop.call_soon_threadsafe)(self._wake.set)
+                call_soon = loop.call_soon if _running_loop() is loop else loop.call_soon_threadsafe
+                call_soon(self._wake.set)
         return True
 
     def catch_up(self, seconds: float = float("inf")) -> None:
         """Do what has been posted, now, if this is a task on the loop."""
-        if (
-            self._is_working
-            or _running_loop() is not self.loop
-            or not self.loop
-            or not asyncio.current_task()
-        ):
+        is_on_the_loop = self.loop is not None and _running_loop() is self.loop
+        if self._is_working or not is_on_the_loop or not asyncio.current_task():
             return
         self._is_working = True
         until = now() + seconds
@@ -193,7 +197,7 @@ class Background:
         return core
 
     def check_running(self, *, is_in_conversation: bool) -> None:
-        """The proxy is being used. Start it again after a fork, or say once that it is not running."""
+        """Start the proxy again after a fork, or warn once that it is being used but is not running."""
         if self.loop is not None:
             return
         if resume := self.resume:
@@ -236,10 +240,11 @@ class Background:
                 core = self.core_of(conversation)
                 core.driver.start_task("attaching", gather, core)
 
-        if not (self.policy and self.policy.settings.attaches and self.post(begin)):
+        policy = self.policy
+        if not (policy and policy.settings.attaches and self.post(begin)):
             return []
         # The proxy may stop meanwhile.
-        with anyio.move_on_after(self.policy.settings.attachments.wait + 1):
+        with anyio.move_on_after(policy.settings.attachments.wait + 1):
             return await asyncio.wrap_future(found)
         return []
 
@@ -260,11 +265,12 @@ class Background:
         self.services.store.keeps_connections = True
         await anyio.to_thread.run_sync(self._load)
         try:
-            adapter = _FunctionAdapter(self)
             async with open_conversations(
-                self.server, self.settings, self.services, adapter
+                self.server, self.settings, self.services, self._adapter
             ) as conversations:
-                self._conversations, self._wake, self._is_woken = conversations, asyncio.Event(), False
+                self._conversations = conversations
+                self._wake = asyncio.Event()
+                self._is_woken = False
                 self.loop = asyncio.get_running_loop()
                 self._has_run = True
                 self._wake.set()
@@ -284,9 +290,10 @@ class Background:
             self.services.store.close()
 
     def forked(self, services: Services) -> None:
-        """This is a child process. It has none of the parent's threads, and must not use its connections."""
+        """Start afresh in a child process, which lacks the parent's threads and may not use its store."""
         self.services = services
-        self.loop = self.policy = None
+        self.loop = None
+        self.policy = None
         self._is_working = False
         self.guesses.clear()
         self.open.clear()
@@ -308,62 +315,6 @@ class Background:
             while self._waiting and self.loop:
                 self.catch_up(SLICE_S)
                 await anyio.lowlevel.checkpoint()
-
-
-class _FunctionAdapter(Adapter):
-    """Gives the conversations with a process's functions their predictors, executor and observers."""
-
-    def __init__(self, background: Background) -> None:
-        self._background = background
-
-    def open(self, connection: Connection) -> Sequence[Executor]:
-        background = self._background
-        self._usual = UsualObservers(connection, exports_spans=False)
-        self._learning = Learning(connection, self._predictors)
-        return [
-            FunctionExecutor(
-                connection,
-                background.find_function,
-                background.guesses,
-                background.admission,
-                background.threads,
-            )
-        ]
-
-    def observers(self, core: Core) -> Sequence[Observer]:
-        background = self._background
-        key = core.identity.key
-        observers = [*self._usual(core), _Forgetting(lambda: background.open.pop(key, None))]
-        if tracer := tracer_of(background.tracer_provider):
-
-            def context() -> Context:
-                return background.open[key].context if key in background.open else Context()
-
-            traces = ApplicationTraces(tracer, background.server, core.identity.name, context)
-            observers += [SpanWriter(traces), traces]
-        prediction = PredictionLoop(core, self._learning)
-        observers += [
-            prediction,
-            StreamedCalls(core),
-            AttachingHook(core, prediction.caught_up, to_replies=False),
-        ]
-        if background.predicts:
-            observers += model_loops(core, prediction)
-        return observers
-
-    def _predictors(self, policy: CurrentPolicy, user: str) -> Sequence[Predictor]:
-        background = self._background
-        return stored_predictors(background.services, policy, user) if background.predicts else ()
-
-
-class _Forgetting(Observer):
-    """Lets go of a conversation that was never closed, once its core has ended."""
-
-    def __init__(self, forget: Callable[[], object]) -> None:
-        self._forget = forget
-
-    async def aclose(self) -> None:
-        self._forget()
 
 
 def _running_loop() -> asyncio.AbstractEventLoop | None:
