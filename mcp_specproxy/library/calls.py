@@ -20,7 +20,7 @@ from mcp_specproxy.core.services import finish_now, now
 from mcp_specproxy.errors import survive
 from mcp_specproxy.library.admission import depends_on_thread
 from mcp_specproxy.library.background import Background
-from mcp_specproxy.library.conversation import CallScope, Conversation, current, inside, lender
+from mcp_specproxy.library.conversation import CallScope, Conversation, current, enter_scope, inside, lender
 from mcp_specproxy.library.executor import FunctionGuess
 from mcp_specproxy.library.obstacles import calls_a_write
 from mcp_specproxy.library.results import failure_of, reply_of
@@ -94,7 +94,8 @@ class FunctionCall(Caller):
         decision = None
         with survive("policy"):
             decision = self._follow(tool, conversation, args, kwargs)
-        if not tool.is_hinted_read_only if decision is None else decision.writes:
+        may_write = decision.writes if decision else not tool.is_hinted_read_only
+        if may_write:
             if inside.get() is CallScope.GUESS:
                 lender.get().stop(calls_a_write(tool.name))
             with survive("barriers"):
@@ -112,7 +113,7 @@ class FunctionCall(Caller):
         """Policy's decision, if there is one. Also finds out whether the core is to hear of the call."""
         background = self._background
         try:
-            invocation = tool.read(args, kwargs)
+            arguments = tool.read(args, kwargs)
         except (TypeError, ValueError, RecursionError):
             return None
         if not background.knows(tool):
@@ -120,21 +121,21 @@ class FunctionCall(Caller):
         policy = background.policy
         if policy is None or not background.knows(tool):
             return None
-        self.call = Call(background.server, tool.name, invocation.arguments)
+        self.call = Call(background.server, tool.name, arguments.json)
         decision = policy.decide(self.call)
         is_nested = inside.get() in (CallScope.REAL_CALL, CallScope.GUESS)
         if conversation is None or is_nested or not background.keeps_up:
             return decision
         self._is_followed = True
         conversation.note_context()
-        conversation.injected.note(tool, invocation.injected)
+        conversation.injected.note(tool, arguments.injected)
         offer = None
         if inside.get() is CallScope.FRAMEWORK:
             offer = (conversation.offers or {}).get(tool.name)
         else:
             conversation.tools[tool.name] = tool
             tool.is_called_directly = True
-        self._find_obstacle = partial(background.admission.obstacle, tool, offer, invocation.injected)
+        self._find_obstacle = partial(background.admission.obstacle, tool, offer, arguments.injected)
         self._guess = background.guesses.get((conversation.identity.key, decision.key))
         if self._guess:
             is_on_its_loop = not tool.is_async or self._guess.loop is asyncio.get_running_loop()
@@ -143,7 +144,7 @@ class FunctionCall(Caller):
             elif depends_on_thread(tool, offer) or not is_on_its_loop:
                 self._difference = "the thread was not the same"
             else:
-                self._difference = self._guess.difference(tool, invocation, copy_context())
+                self._difference = self._guess.difference(tool, arguments, copy_context())
             self._joined = None if self._difference else Future()
         return decision
 
@@ -168,9 +169,7 @@ class FunctionCall(Caller):
         return guess if guess and guess.is_good(guess.outcome.result()) else None
 
     def __enter__(self) -> Self:
-        self._outer = inside.get()
-        if self._outer is not CallScope.GUESS:
-            inside.set(CallScope.REAL_CALL)
+        self._outer = enter_scope(CallScope.REAL_CALL)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -226,7 +225,10 @@ class FunctionCall(Caller):
         self._report()
 
     def _report(self) -> None:
-        """The caller may find that a guess has failed, and finish its own run, before the core finds that."""
+        """Tell the core of the call's end, once it has been forwarded too.
+
+        Either can come first: the caller may see a guess fail, and finish its own run, before the core does.
+        """
         if self._core and self._forwarding and self._reply:
             self._forwarding.end_write()
             self._core.calls.end(self, self._reply, self._ended)

@@ -44,6 +44,14 @@ lender: ContextVar[Lender] = ContextVar("specproxy_lender")
 """Set inside a guess, which it can stop."""
 
 
+def enter_scope(scope: CallScope) -> CallScope:
+    """Set `inside`, and return what it was. Whatever a guess runs stays inside that guess."""
+    outer = inside.get()
+    if outer is not CallScope.GUESS:
+        inside.set(scope)
+    return outer
+
+
 class Conversation:
     """One agent at one task. Use it with `async with` or `with`; `SpecProxy.conversation` makes one.
 
@@ -89,13 +97,13 @@ class Conversation:
         return await self.listener.attachments(self, room) if self.is_open else []
 
     def note_context(self) -> None:
-        """Later guesses run with the context variables of this moment, and on this event loop."""
+        """Have later guesses run with the context variables of this moment, and on this event loop."""
         self.context = copy_context()
         with suppress(RuntimeError):
             self.loop = asyncio.get_running_loop()
 
     def open(self) -> None:
-        """Inside a guess it stays closed, so that a guess has no guesses of its own."""
+        """Begin to follow its calls. Inside a guess it stays closed, so that has no guesses of its own."""
         if inside.get() is not CallScope.GUESS:
             self.is_open = True
             self.note_context()
@@ -108,12 +116,10 @@ class Conversation:
 
     @contextmanager
     def as_current(self) -> Iterator[None]:
-        """A framework calls one tool in this block. The conversation stays open afterwards."""
+        """Make it current while a framework calls one tool. It stays open afterwards."""
         outer = current.get()
-        was_inside = inside.get()
+        was_inside = enter_scope(CallScope.FRAMEWORK)
         current.set(self)
-        if was_inside is not CallScope.GUESS:
-            inside.set(CallScope.FRAMEWORK)
         try:
             yield
         finally:
@@ -121,18 +127,16 @@ class Conversation:
             inside.set(was_inside)
 
     def __enter__(self) -> Self:
-        self._outer.append((current.get(), inside.get()))
+        # A tool may run an agent of its own.
+        self._outer.append((current.get(), enter_scope(CallScope.NOTHING)))
         current.set(self)
-        if inside.get() is not CallScope.GUESS:
-            # A tool may run an agent of its own.
-            inside.set(CallScope.NOTHING)
         self.open()
         return self
 
     def __exit__(self, *_: object) -> None:
-        outer = self._outer.pop()
-        current.set(outer[0])
-        inside.set(outer[1])
+        outer, was_inside = self._outer.pop()
+        current.set(outer)
+        inside.set(was_inside)
         if not self._outer:
             self.close()
 

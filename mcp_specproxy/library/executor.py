@@ -62,19 +62,20 @@ class FunctionExecutor(Executor):
         self.threads = threading.BoundedSemaphore(threads)
 
     def create(self, allowed: AllowedGuess, identity: Identity) -> Execution:
-        if allowed.sends is None or not (target := self._find(identity, allowed.sends.tool)):
+        target = self._find(identity, allowed.sends.tool) if allowed.sends else None
+        if allowed.sends is None or target is None:
             raise Refused("late", "its conversation does not have this tool now")
         try:
             bound = target.tool.write(allowed.sends.arguments, target.conversation.injected)
-            invocation = target.tool.read(bound.args, bound.kwargs)
+            arguments = target.tool.read(bound.args, bound.kwargs)
         except LookupError as problem:
             raise Refused("late", str(problem)) from None
         except Exception:
             # A type's validator is the application's code, and may raise anything.
             raise Refused("failed", "its arguments do not fit the function") from None
-        if obstacle := self.admission.obstacle(target.tool, target.offer, invocation.injected):
+        if obstacle := self.admission.obstacle(target.tool, target.offer, arguments.injected):
             raise Refused("guarded", str(obstacle))
-        return FunctionGuess(self, allowed, target, invocation, bound)
+        return FunctionGuess(self, allowed, target, arguments, bound)
 
 
 class FunctionGuess(Execution):
@@ -90,7 +91,7 @@ class FunctionGuess(Execution):
         executor: FunctionExecutor,
         allowed: AllowedGuess,
         target: GuessTarget,
-        invocation: CallArguments,
+        arguments: CallArguments,
         bound: inspect.BoundArguments,
     ) -> None:
         self.outcome: Future[Reply] = Future()
@@ -102,13 +103,14 @@ class FunctionGuess(Execution):
         self._allowed = allowed
         self._target = target
         self._tool = target.tool
-        self._invocation = invocation
+        self._arguments = arguments
         self._bound = bound
-        self._arguments = target.tool.as_json(invocation.values)
+        self._values_at_start = target.tool.as_json(arguments.values)
         self._key = target.conversation.identity.key, allowed.decision.key
         self._witness: Witness | None = None
         self._task: asyncio.Task[None] | None = None
-        self._has_thread = self._is_unfit = False
+        self._has_thread = False
+        self._is_unfit = False
         self._started: float | None = None
 
     @property
@@ -116,19 +118,20 @@ class FunctionGuess(Execution):
         """What it has put off, such as its events. The call that it answers must do these."""
         return self._surroundings.effects
 
-    def difference(self, tool: Tool, invocation: CallArguments, context: Context) -> str | None:
-        """Why it cannot answer this call, which has its key; or None. JSON shows only so much."""
-        ours = self._invocation.values
-        theirs = invocation.values
+    def difference(self, tool: Tool, arguments: CallArguments, context: Context) -> str | None:
+        """Why it cannot answer this call, or None. The two have one key, but that covers only their JSON."""
+        ours = self._arguments.values
+        theirs = arguments.values
         if tool is not self._tool or self._started is None:
             return "the function was not the same"
         rules = self._executor.connection.settings.tools.values()
-        loose = {name.partition(".")[0] for some in rules for rule in some for name in rule.keys}
+        # A key rule says that two spellings of these arguments mean the same.
+        loose = {name.partition(".")[0] for tool_rules in rules for rule in tool_rules for name in rule.keys}
         try:
             for name in (ours.keys() & theirs.keys()) - loose:
                 if type(ours[name]) is not type(theirs[name]) or ours[name] != theirs[name]:
                     return f"`{name}` was not the same"
-            differing = self._surroundings.difference(self._surroundings_of(invocation, context))
+            differing = self._surroundings.difference(self._surroundings_of(arguments, context))
         except Exception:
             return "a value could not be compared"
         if differing is None:
@@ -136,21 +139,21 @@ class FunctionGuess(Execution):
         fix = f"if that cannot change an answer, `ignore_meta: [{glob.escape(differing)!r}]` in the config"
         return str(Obstacle(f"`{differing}` was not the same", fix))
 
-    def _surroundings_of(self, invocation: CallArguments, context: Context) -> Surroundings:
+    def _surroundings_of(self, arguments: CallArguments, context: Context) -> Surroundings:
         sharing = self._executor.admission.sharing
         ignored = self._executor.connection.settings.ignore_meta
-        return Surroundings(self._tool, invocation.injected, context, sharing, ignored)
+        return Surroundings(self._tool, arguments.injected, context, sharing, ignored)
 
     def holds_in(self, context: Context) -> bool:
         """Whether the same call, made now with the conversation's latest objects, could have this answer."""
         with suppress(LookupError, TypeError, ValueError):
-            bound = self._tool.write(self._invocation.arguments, self._target.conversation.injected)
+            bound = self._tool.write(self._arguments.json, self._target.conversation.injected)
             again = self._tool.read(bound.args, bound.kwargs)
             return self.difference(self._tool, again, context) is None
         return False
 
     def rule_out(self, difference: str | None) -> None:
-        """The real call differs; or, with None, it has gone ahead without this."""
+        """Keep it from being served: the real call differs, or with None has gone ahead without it."""
         self._is_unfit = True
         self.refusal = Refused("unfit", difference) if difference else Refused("late")
 
@@ -173,7 +176,7 @@ class FunctionGuess(Execution):
 
     async def call(self, meta: JsonObject) -> Reply:
         conversation = self._target.conversation
-        self._surroundings = self._surroundings_of(self._invocation, conversation.context)
+        self._surroundings = self._surroundings_of(self._arguments, conversation.context)
         self._bound.arguments.update(self._surroundings.injected)
         context = self._surroundings.context_for_guess()
         context.run(current.set, conversation)
@@ -225,11 +228,11 @@ class FunctionGuess(Execution):
         return self._tool.function(*self._bound.args, **self._bound.kwargs)
 
     def _returned(self, value: object, before: Context) -> None:
+        if inspect.iscoroutine(value):
+            value.close()
         if inspect.iscoroutine(value) or isinstance(value, Future | asyncio.Future):
-            if inspect.iscoroutine(value):
-                value.close()
             self._surroundings.stop(RETURNS_AWAITABLE)
-        if self._tool.as_json(self._invocation.values) != self._arguments:
+        if self._tool.as_json(self._arguments.values) != self._values_at_start:
             self._surroundings.stop(CHANGES_ARGUMENT)
         offer = self._target.offer
         if offer and offer.timeout_s is not None and now() - (self._started or 0) > offer.timeout_s:
@@ -238,7 +241,8 @@ class FunctionGuess(Execution):
         self._settle(reply_of(value, is_compared=self._executor.connection.settings.attaches))
 
     def _settle(self, reply: Reply) -> None:
-        if self._started is not None and (obstacle := self._surroundings.obstacle):
+        obstacle = None if self._started is None else self._surroundings.obstacle
+        if obstacle:
             self._executor.admission.met[self._tool.name] = obstacle
             reply = _LOST
         with suppress(InvalidStateError):

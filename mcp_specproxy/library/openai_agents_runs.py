@@ -16,7 +16,7 @@ from agents.run import AgentRunner
 from mcp_specproxy.errors import survive
 
 
-class Follower(Protocol):
+class RunFollower(Protocol):
     """Follows one run."""
 
     def offer(self, agent: Any, tools: list[Tool], context: RunContextWrapper[Any]) -> list[Tool]:
@@ -33,7 +33,7 @@ class SeenRun:
     def __init__(self, options: dict[str, Any]) -> None:
         self.hooks = options.get("hooks")
         self._config = options.get("run_config")
-        self.follower: Follower | None = None
+        self.follower: RunFollower | None = None
         """That of the agent whose turn it is."""
         self._follow: object = None
 
@@ -58,7 +58,7 @@ class SeenRun:
             follower.end()
 
 
-Follow = Callable[[SeenRun, RunContextWrapper[Any]], Follower]
+Follow = Callable[[SeenRun, RunContextWrapper[Any]], RunFollower]
 _followed: dict[int, Follow] = {}
 """By the id of an agent, which cannot be hashed."""
 _run: ContextVar[SeenRun | None] = ContextVar("specproxy_agents_run", default=None)

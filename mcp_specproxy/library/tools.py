@@ -26,7 +26,7 @@ _OFFERED = "", ""
 class CallArguments:
     """One call's arguments, by parameter."""
 
-    arguments: JsonObject
+    json: JsonObject
     """Those that a model writes, as JSON."""
     values: Mapping[str, Any]
     """The same as Python objects, with the defaults."""
