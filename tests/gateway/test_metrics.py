@@ -38,7 +38,7 @@ async def test_records_are_counted_under_the_documented_names():
     observer = MetricsObserver(page, "a", "notes")
     observer.record(call("read", hidden_s=2))
     observer.record(call("made up", miss="policy", reason=UNLISTED))
-    for loss in None, "attached", "expired":
+    for loss in None, "shown", "expired":
         observer.record(speculation(loss))
     observer.record(PredictionRecord("model", 0, 1, 1, cost=0.125))
     await observer.aclose()
@@ -52,6 +52,7 @@ async def test_records_are_counted_under_the_documented_names():
         "specproxy_hidden_seconds_total{…} 2.0",
         'specproxy_tool_hidden_seconds_total{…,tool="read"} 2.0',
         'specproxy_speculations_total{outcome="served",…} 1.0',
+        'specproxy_speculations_total{outcome="attached",…} 1.0',
         'specproxy_speculations_total{outcome="expired",…} 1.0',
         "specproxy_wasted_seconds_total{…} 3.0",
         'specproxy_tool_unused_speculations_total{…,tool="read"} 1.0',
