@@ -1,13 +1,21 @@
+import gc
 import os
 import re
 import sys
+from collections import defaultdict
 
 import pytest
 from hypothesis import settings
 from mcp.client import stdio
 
 from mcp_specproxy.faults import LOG_VARIABLE
+from tests.support import programs, starting
 from tests.support.scripted import Scripted
+
+MAX_WORKERS = 8
+INTEGRATION_FIXTURES = {"postgres_cluster", "page"}
+# A test's quick variant runs on the first of these that it has. Only bubblewrap must be installed.
+BACKENDS = ["landlock", "worktree", "worktree-unobserved", "bubblewrap", "bubblewrap-unobserved"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -15,6 +23,65 @@ settings.load_profile("seeded")
 # The tests start the proxy many times over. With no cached bytecode, each start would compile its imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config):
+    """With no path, run the quick suite in parallel. `-m` and `-n` choose otherwise."""
+    if not config.option.file_or_dir:
+        config.option.markexpr = config.option.markexpr or "not integration"
+        is_worker = hasattr(config, "workerinput")
+        if config.option.numprocesses is None and not is_worker and not config.option.usepdb:
+            # One more than there are cores, since tests also wait.
+            config.option.numprocesses = min((os.cpu_count() or 1) + 1, MAX_WORKERS)
+    return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector off the modules that the tests import, which are large and last."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark as `integration` what takes a real program as a fixture, and every sandbox back end but one."""
+    by_backend = defaultdict(dict)
+    for item in items:
+        if INTEGRATION_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("integration")
+        if hasattr(item, "callspec") and (backend := item.callspec.params.get("backend")) in BACKENDS:
+            rest = {name: value for name, value in item.callspec.params.items() if name != "backend"}
+            by_backend[item.function, repr(rest)][backend] = item
+    for variants in by_backend.values():
+        first = min(variants, key=BACKENDS.index)
+        for backend, item in variants.items():
+            if backend != first or backend.startswith("bubblewrap"):
+                item.add_marker("integration")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    programs.in_quick_test = not item.get_closest_marker("integration")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fork_server():
+    starting.fork_server = starting.ForkServer() if hasattr(os, "fork") else None
+    yield
+    if starting.fork_server:
+        starting.fork_server.close()
+
+
+@pytest.fixture(autouse=True)
+def cold_start_if_marked(request, monkeypatch):
+    if request.node.get_closest_marker("cold_start"):
+        monkeypatch.setattr(starting, "fork_server", None)
 
 
 @pytest.fixture

@@ -8,18 +8,15 @@ import pytest
 
 from mcp_specproxy import faults
 from mcp_specproxy.errors import survive
-from tests.support.programs import ROOT, SPECPROXY
+from tests.support.programs import ROOT
 from tests.support.scripted import Scripted
+from tests.support.starting import specproxy
 from tests.support.wire import eventually
 
 BREAK_A_PREDICTOR = """
 from mcp_specproxy.predict.rules import RulePredictor
 RulePredictor.predict = lambda self: {}["a secret"]
 """
-
-
-def specproxy(*words):
-    return subprocess.run([*SPECPROXY, *map(str, words)], capture_output=True, text=True).stdout
 
 
 @pytest.mark.breaks("a part")
@@ -43,13 +40,13 @@ def test_stats_and_doctor_show_a_proxys_faults_until_they_are_forgotten(tmp_path
     (tmp_path / "sitecustomize.py").write_text(BREAK_A_PREDICTOR)
     with server.proxied(env={"PYTHONPATH": str(tmp_path)}) as client:
         eventually(lambda: client.text("get", id="a") == "first" and "KeyError" in client.stderr)
-    [fault] = json.loads(specproxy("stats", "--json", *state))["faults"]
+    [fault] = json.loads(specproxy("stats", "--json", *state).stdout)["faults"]
     assert fault["what"].startswith("the rules predictor: KeyError at loop.py")
-    for shown in (specproxy("stats", *state), specproxy("doctor", *state)):
+    for shown in (specproxy("stats", *state).stdout, specproxy("doctor", *state).stdout):
         assert f"{fault['what']} ({fault['times']})" in shown
         assert "a secret" not in shown
     specproxy("forget", "--yes", *state)
-    assert json.loads(specproxy("stats", "--json", *state))["faults"] == []
+    assert json.loads(specproxy("stats", "--json", *state).stdout)["faults"] == []
 
 
 def test_a_fault_in_a_subprocess_fails_the_test_that_started_it(tmp_path):

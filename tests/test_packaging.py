@@ -10,6 +10,7 @@ import pytest
 from tests.support.programs import ROOT, missing, program
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs_when_installed(tmp_path, monkeypatch, source):
     # A new hard link changes the file in every other environment, and so spoils other tests' guessed runs.

@@ -41,6 +41,7 @@ def two_orders(tool):
     return [turn(tool, {"order_id": "ORD-0001"}), turn(tool, {"order_id": "ORD-0002"}, think_s=3)]
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("has_hook", [False, True])
 def test_claude_code_shows_the_model_an_attachment_unless_a_hook_watches_its_tool(user, has_hook):  # noqa: F811
     write_json(user.project / ".mcp.json", {"mcpServers": {"shop": wrapped_shop(user)}})
@@ -51,6 +52,7 @@ def test_claude_code_shows_the_model_an_attachment_unless_a_hook_watches_its_too
     assert (json.dumps(SHOWN)[1:-1] in json.dumps(session.requests[-1]["messages"])) != has_hook
 
 
+@pytest.mark.integration
 def test_codex_shows_the_model_an_attachment(user):  # noqa: F811
     configure(user, shop=wrapped_shop(user) | {"required": True, "startup_timeout_sec": 60})
     command = [codex(), *MODEL, "exec", "--skip-git-repo-check", "--json", "hi"]
@@ -60,6 +62,7 @@ def test_codex_shows_the_model_an_attachment(user):  # noqa: F811
     )
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("framework", "shows_text"), [("agents-sdk", True), ("langchain", True), ("pydantic-ai", False)]
 )

@@ -84,6 +84,7 @@ def test_a_long_history_without_a_hit_wastes_under_five_minutes(user):
     assert 0 < figures["wasted_s"] < 300 + 4 * figures["saved_s"]
 
 
+@pytest.mark.integration
 def test_a_resting_projects_shell_is_left_alone_and_stats_says_so(user):
     coder = Coder(user, {"test.sh": "#!/bin/sh\n"}, "test.sh", prepare="chmod +x test.sh")
     owner = {"scope": "", "server": "exec", "project": str(user.project)}

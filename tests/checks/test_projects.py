@@ -11,6 +11,8 @@ from tests.sandbox.loop import TOOLS
 from tests.sandbox.projects import working_backend
 from tests.support.programs import ROOT
 
+pytestmark = pytest.mark.integration
+
 PYTHON = {
     "app/shop.py": "TOTAL = 100;\n",
     "app/test_shop.py": "from shop import TOTAL\ndef test_it():\n    assert TOTAL % 2 == 0, f'odd {TOTAL}'\n",

@@ -9,6 +9,8 @@ from tests.checks.coding import Coder
 from tests.clients.claude_code import turn
 from tests.sandbox.test_killed_proxy import KILL_AT_TIDYING
 
+pytestmark = pytest.mark.integration
+
 CHECK = "#!/bin/sh\n. ./number.sh\nsleep 0.4\n"
 NUMBER = {"number.sh": "total=100;\n"}
 SUITES = {

@@ -43,6 +43,7 @@ OTHERS = [
 ]
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("shell", ["bash", "zsh"])
 def test_lines_behave_as_they_do_without_the_proxy(user, shell):
     coder = Coder(user, FILES, "env.sh", needs=[shell], prepare="chmod +x verify.sh bare.sh tools/*")

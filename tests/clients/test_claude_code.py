@@ -12,6 +12,8 @@ import pytest
 from tests.clients.claude_code import SHOP, turn, write_json
 from tests.support.programs import program
 
+pytestmark = pytest.mark.integration
+
 CLIENT = ["--client", "claude-code", "--scope", "project", "--yes"]
 ASKING = ["--permission-mode", "default"]
 TOOL_S = 0.3

@@ -28,6 +28,7 @@ def configure(user, **servers):
     return path
 
 
+@pytest.mark.integration
 def test_codex_gets_a_hit_with_no_yaml_and_neither_disabled_tools_nor_our_variables_reach_the_server(user):
     repository, asked, seen = (
         make_repository(user.root / "repository"),
@@ -64,6 +65,7 @@ def test_codex_gets_a_hit_with_no_yaml_and_neither_disabled_tools_nor_our_variab
     assert list(user.state.glob("*.db"))
 
 
+@pytest.mark.integration
 def test_codex_accepts_its_config_whatever_a_remote_entry_had(user):
     remote = {"url": "https://a.example/mcp", "bearer_token_env_var": "T"}
     servers = {

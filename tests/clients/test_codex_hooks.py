@@ -78,6 +78,7 @@ class Shop:
         return next(finding for finding in findings if finding["part"] == "hooks in codex")
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("scope", "command"),
     [
@@ -104,6 +105,7 @@ def test_a_write_in_the_shell_between_a_guess_and_its_read_is_seen(user, scope, 
     assert "specproxy" not in json.dumps(request).replace(str(user.root), "")
 
 
+@pytest.mark.integration
 def test_a_prompt_leads_to_a_hit_once_a_call_has_shown_what_a_guess_must_carry(user):
     shop = Shop(user)
     shop.trust_hooks()
@@ -127,6 +129,7 @@ def test_a_prompt_leads_to_a_hit_once_a_call_has_shown_what_a_guess_must_carry(u
     assert all(meta["x-codex-turn-metadata"]["model"] == "m" for meta in metas)
 
 
+@pytest.mark.integration
 def test_install_and_doctor_say_what_codex_needs_before_it_runs_the_hooks(user):
     shop = Shop(user)
     assert "/hooks" in shop.said and "/hooks" in shop.hooks_finding()["fix"]

@@ -41,6 +41,7 @@ def restriction(user, *flags):
     return CodexRules("my-shop", [], user.environ, [user.project], flags).restriction(NOTE)
 
 
+@pytest.mark.integration
 def test_a_hook_stops_a_guess_exactly_where_the_real_codex_runs_it(user):
     name = "mcp__my_shop__read_note"
     matchers = [

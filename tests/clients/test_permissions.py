@@ -45,6 +45,7 @@ def rules_of(user, *flags):
     return PermissionRules(ClaudePaths.find(user.environ, user.project), ClientFlags(flags))
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("case", CASES)
 def test_a_tool_is_unrestricted_exactly_where_the_real_client_calls_it_without_asking(user, case):
     settings, flags, expected = CASES[case]
@@ -107,6 +108,7 @@ def test_a_cloned_project_cannot_switch_permission_prompts_off(user):
     assert rules_of(user).restriction("shop", TOOLS["get_order"]) == ASKS_BY_DEFAULT
 
 
+@pytest.mark.integration
 def test_a_worktree_has_the_local_rules_and_servers_of_its_main_checkout(user, monkeypatch):
     author = ["-c", "user.name=a", "-c", "user.email=a@example.com"]
     for command in (

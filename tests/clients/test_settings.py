@@ -69,6 +69,7 @@ def stops(rules, command="pytest -q", **variables):
     return rules.command_restriction(spellings(command.split()), variables, is_listed=False)
 
 
+@pytest.mark.integration
 def test_a_hooks_condition_stops_exactly_the_calls_on_which_the_real_client_runs_it(user):
     conditions = [
         *("Bash(git commit *)", "Bash(git:*)", "Bash(py:*)", "Bash(pytest)", "Bash(PYTEST *)", "Edit(*.py)"),
@@ -102,12 +103,14 @@ def test_a_condition_for_one_kind_of_tool_leaves_the_other_alone(user):
     assert stops(rules_of(user)) is None
 
 
+@pytest.mark.integration
 def test_a_hook_in_the_background_cannot_refuse(user):
     configure(user, {"user": guard({"type": "command", "command": "exit 2", "async": True})})
     assert user.session("hi", [turn("Bash", {"command": "echo ran"})]).texts == ["ran"]
     assert stops(rules_of(user)) is None
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("settings", "flags", "runs"),
     [
@@ -172,6 +175,7 @@ def test_an_untrusted_project_can_switch_permission_prompts_back_on(user):
     assert rules_of(user).restriction("shop", ORDER)
 
 
+@pytest.mark.integration
 def test_a_plugins_hooks_are_found_wherever_the_real_client_finds_them(user, monkeypatch):
     market = user.root / "market"
 
@@ -213,6 +217,7 @@ def test_a_plugins_hooks_are_found_wherever_the_real_client_finds_them(user, mon
     assert [name for name in names if stops(rules, name)] == loaded
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("is_in_a_file", [True, False])
 def test_the_hooks_of_the_agent_that_the_session_runs_as_hold(user, is_in_a_file):
     agent = {"description": "Takes care", "prompt": "Take care", **guard(noting(user, "guard"))}
@@ -320,6 +325,7 @@ def test_our_server_may_have_been_disabled_in_the_client(user):
     assert "/mcp" in said and "disabledMcpServers" in warnings[0]
 
 
+@pytest.mark.integration
 def test_the_real_client_drops_our_hooks_with_a_file_that_has_a_comment_and_install_says_so(user):
     (path := file_of(user, "local")).parent.mkdir()
     path.write_text("// mine\n{}")

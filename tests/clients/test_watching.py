@@ -56,6 +56,7 @@ def answers(session):
     return [text for text in session.texts if text in ("first", "closed")][LEARNING_ROUNDS:]
 
 
+@pytest.mark.integration
 def test_under_plain_wrap_a_habit_hits_and_every_write_in_between_is_seen(user):
     tracker = Tracker(user)
     written = {"file_path": str(tracker.server.folder / "value-BUG-204"), "content": "closed"}
@@ -80,6 +81,7 @@ def test_under_plain_wrap_a_habit_hits_and_every_write_in_between_is_seen(user):
     assert tracker.was_hit("BUG-201") and tracker.was_hit("BUG-206")
 
 
+@pytest.mark.integration
 def test_with_no_transcript_a_shell_write_is_still_seen(user):
     tracker = Tracker(user)
     turns = [*tracker.learning(), *tracker.round("BUG-201", tracker.close_in_shell("BUG-201"))]
@@ -91,6 +93,7 @@ def test_with_no_transcript_a_shell_write_is_still_seen(user):
     assert session.texts[-1] == "closed"
 
 
+@pytest.mark.integration
 def test_a_shell_write_is_seen_after_the_hooks_were_switched_off_in_mid_session(user):
     log = user.root / "shop.log"
     shop = {"command": sys.executable, "args": [str(SHOP), str(log)]}
@@ -117,6 +120,7 @@ def test_a_shell_write_is_seen_after_the_hooks_were_switched_off_in_mid_session(
     assert session.texts[-1] == "new"
 
 
+@pytest.mark.integration
 def test_under_plain_wrap_the_first_call_is_guessed_from_the_prompt(user):
     tracker = Tracker(user)
     for number in range(5):

@@ -31,6 +31,7 @@ def podman(rootless, controllers):
     return {"host": {"security": {"rootless": rootless}, "cgroupControllers": controllers}}
 
 
+@pytest.mark.integration
 @on("docker")
 @pytest.mark.parametrize(
     ("user", "info", "options"),

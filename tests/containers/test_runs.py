@@ -55,6 +55,7 @@ def test_a_change_in_the_real_servers_private_files_makes_a_guess_stale(copy, tm
         pass
 
 
+@pytest.mark.integration
 @on_every_engine
 def test_a_server_that_holds_a_replaced_file_open_is_not_used(engine, tmp_path, workspace):
     script = "exec 3>>/tmp/log; echo started >&3; touch ready; exec cat"
@@ -80,6 +81,7 @@ def test_a_server_that_holds_a_replaced_file_open_is_not_used(engine, tmp_path, 
             ContainerRun(server, fork, command, []).note_state(process)
 
 
+@pytest.mark.integration
 def test_status_125_is_never_a_result(engine, tmp_path, workspace):
     backend = Container(engine.name, Confinement(image=IMAGE))
     command = Command(["sh"], str(workspace), {})
@@ -91,6 +93,7 @@ def test_status_125_is_never_a_result(engine, tmp_path, workspace):
     assert not (workspace / "made").exists()
 
 
+@pytest.mark.integration
 def test_any_name_and_value_of_a_variable_arrives(engine, tmp_path, workspace, monkeypatch):
     monkeypatch.setenv("INHERITED", "from the proxy")
     env = {"INHERITED": "from the proxy", "QUOTED": "a'b\"\n$(touch made) `c`", "a.b-'$c": " d ", "EMPTY": ""}
@@ -105,6 +108,7 @@ def test_any_name_and_value_of_a_variable_arrives(engine, tmp_path, workspace, m
     assert inside["HOME"] == "/tmp/home"
 
 
+@pytest.mark.integration
 @on("docker")
 def test_a_dead_servers_private_files_are_swept_and_a_living_ones_are_not(engine, tmp_path, workspace):
     backend = Container("docker", Confinement(image=IMAGE))

@@ -5,11 +5,15 @@ import os
 import shutil
 import socket
 
+import pytest
+
 from tests.containers.serving import IMAGE, SLOW, hit, on, on_every_engine, serving
 from tests.containers.stand_in import WARNING
 from tests.sandbox.loop import FINISHED, script_loop
 from tests.sandbox.projects import working_backend
 from tests.support.wire import eventually
+
+pytestmark = pytest.mark.integration
 
 FACTS = """
 import getpass, json, os, shutil, socket, sys

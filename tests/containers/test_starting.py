@@ -17,6 +17,7 @@ from mcp_specproxy.wire.process import program_for
 from tests.containers.serving import IMAGE, SLOW, hit, on, serving, shell_server
 from tests.containers.stand_in import FORBIDDEN, STOPPED
 from tests.support.programs import ROOT, SPECPROXY
+from tests.support.starting import specproxy
 from tests.support.wire import Client, eventually
 
 
@@ -25,11 +26,7 @@ def config_file(folder, config):
     return path
 
 
-def specproxy(*words, **options):
-    command = [*SPECPROXY, *words]
-    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, **options)
-
-
+@pytest.mark.integration
 @on("docker")
 def test_the_engine_keeps_the_proxys_environment_and_the_server_gets_its_own(
     engine, tmp_path, workspace, monkeypatch
@@ -47,6 +44,7 @@ def test_the_engine_keeps_the_proxys_environment_and_the_server_gets_its_own(
         assert "top-secret" not in " ".join(argv)
 
 
+@pytest.mark.integration
 @on("docker")
 def test_the_real_instance_differs_from_a_guess_only_in_priority_and_copies(engine, tmp_path, workspace):
     with serving(engine, tmp_path, workspace) as agent:
@@ -59,6 +57,7 @@ def test_the_real_instance_differs_from_a_guess_only_in_priority_and_copies(engi
     assert real == guess
 
 
+@pytest.mark.integration
 def test_no_container_outlives_a_killed_proxy(engine, tmp_path, workspace):
     (workspace / "stubborn").write_text('trap "" TERM HUP; python3 -S shell_server.py .; sleep 600')
     server = shell_server(engine, workspace) | {"command": "sh", "args": ["stubborn"]}
@@ -69,6 +68,7 @@ def test_no_container_outlives_a_killed_proxy(engine, tmp_path, workspace):
     eventually(lambda: not engine.running())
 
 
+@pytest.mark.integration
 @on("docker")
 @pytest.mark.parametrize(
     ("refusal", "cause", "fix"),
@@ -91,6 +91,7 @@ def test_wrap_and_doctor_name_the_cause_and_the_fix(engine, tmp_path, workspace,
     assert (finding.status, cause in finding.detail, fix in finding.fix) == ("problem", True, True)
 
 
+@pytest.mark.integration
 @on("docker")
 def test_doctor_says_that_the_shell_uses_auto(engine):
     config = {"defaults": {"sandbox": {"backend": "docker", "image": IMAGE}}}
@@ -104,6 +105,7 @@ def test_doctor_says_that_the_shell_uses_auto(engine):
     assert engine.requests == []
 
 
+@pytest.mark.integration
 @on("docker")
 def test_only_a_server_with_a_sandboxed_tool_is_put_in_the_image(engine, tmp_path, workspace):
     server = shell_server(engine, workspace)
@@ -116,12 +118,14 @@ def test_only_a_server_with_a_sandboxed_tool_is_put_in_the_image(engine, tmp_pat
         assert len(engine.runs()) == runs
 
 
+@pytest.mark.integration
 @on("docker")
 def test_a_server_without_a_workspace_does_not_start(engine, tmp_path, workspace):
     config = config_file(tmp_path, {"servers": {"s": shell_server(engine, workspace) | {"workspace": None}}})
     assert "set its `workspace`" in specproxy("wrap", "--name=s", "--config", config).stderr
 
 
+@pytest.mark.integration
 def test_a_gateway_starts_the_server_in_the_image_and_removes_its_files(engine, tmp_path, workspace):
     config = config_file(tmp_path, {"servers": {"shell": shell_server(engine, workspace)}})
     state = tmp_path / "state"
@@ -142,6 +146,7 @@ def test_a_profile_does_not_take_the_hosts_files_for_those_of_a_server_in_a_cont
         assert policy.sources.location.local == is_local
 
 
+@pytest.mark.integration
 def test_the_manuals_example_hits(engine, tmp_path, monkeypatch):
     manual = (ROOT / "docs/containers.md").read_text()
     test, agent = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)

@@ -13,6 +13,7 @@ def answer(number):
     return "It is at " + shop.whereabouts(shop.order(latest).tracking_number).split()[-1].rstrip(".")
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("framework", ["agents-sdk", "langchain", "pydantic-ai"])
 def test_sixteen_conversations_on_two_servers_hit_while_half_of_them_write(tmp_path, framework):
     if framework == "langchain" and not deployment.ADAPTERS_PYTHON.exists():

@@ -95,6 +95,7 @@ def test_a_prompt_leads_to_guesses_in_its_own_conversation_alone(server):
     assert {one["params"]["_meta"]["user"] for one in server.calls("get", "ORD-424242")} == {meta["user"]}
 
 
+@pytest.mark.cold_start
 def test_a_read_that_comes_before_any_list_is_no_barrier(server):
     with server.proxied() as holder, server.proxied(name="t", greet=False) as hasty:
         server.prefetch(holder, "x")

@@ -13,6 +13,7 @@ import httpx2
 from tests.remote.peer import PATIENCE_S, connected, text
 from tests.support import wire
 from tests.support.programs import SPECPROXY
+from tests.support.starting import start
 
 
 def notes(folder, who="notes", **settings):
@@ -31,9 +32,11 @@ def guessing_notes(folder, **settings):
     )
 
 
-def logged(folder, start=""):
+def logged(folder, prefix=""):
     path = folder / "log"
-    return [line for line in path.read_text().splitlines() if line.startswith(start)] if path.exists() else []
+    return (
+        [line for line in path.read_text().splitlines() if line.startswith(prefix)] if path.exists() else []
+    )
 
 
 def value(reply):
@@ -83,9 +86,7 @@ def serving(folder, config, *arguments, env=None, name="gateway"):
     path = folder / f"{name}.yaml"
     path.write_text(json.dumps(config))
     flags = ["--config", path, "--port", "0", "--state-dir", folder / f"{name}-state", *arguments]
-    with subprocess.Popen(
-        [*SPECPROXY, "serve", *flags], stderr=subprocess.PIPE, text=True, env=env
-    ) as process:
+    with start([*SPECPROXY, "serve", *flags], stderr=subprocess.PIPE, text=True, env=env) as process:
         gateway = Gateway(process, path)
         try:
             yield gateway

@@ -1,10 +1,13 @@
 """The official suite passes through the gateway whatever the same upstream passes directly."""
 
+import pytest
+
 from tests.gateway.conformance import lost, scenarios
 from tests.gateway.running import serving
 from tests.remote.hosting import everything
 
 
+@pytest.mark.integration
 def test_the_gateway_loses_no_scenario_of_server_everything(tmp_path):
     with (
         everything("streamableHttp") as url,

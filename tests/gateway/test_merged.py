@@ -76,6 +76,7 @@ async def test_one_subscription_hears_every_server(shared):
         assert (acknowledged.params["notifications"], peer.unread) == ({"promptsListChanged": True}, [])
 
 
+@pytest.mark.integration
 async def test_on_stdio_an_imported_server_of_the_older_era_makes_the_client_fall_back(tmp_path):
     servers = {"notes": notes(tmp_path), "everything": {"command": program("mcp-server-everything")}}
     (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}))

@@ -54,6 +54,7 @@ class Load:
         await eventually(lambda: all(self.counts[kind] >= before[kind] + WORKERS for kind in kinds))
 
 
+@pytest.mark.integration
 @pytest.mark.breaks("statistics", "the store", "the budget", "saving patterns")
 async def test_no_answer_is_stale_and_no_write_is_sent_twice(tmp_path):
     with ExitStack() as stack:

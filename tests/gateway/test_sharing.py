@@ -1,7 +1,6 @@
 """What one replica learns and spends holds on the other, for the tenants that it is meant for."""
 
 import json
-import subprocess
 
 import anyio
 import psycopg
@@ -9,7 +8,7 @@ import pytest
 
 from tests.gateway.running import eventually, logged, notes, serving, value
 from tests.support.postgres import postgres, postgres_cluster  # noqa: F401
-from tests.support.programs import SPECPROXY
+from tests.support.starting import specproxy
 
 pytestmark = pytest.mark.anyio
 
@@ -49,5 +48,5 @@ async def test_patterns_budgets_and_statistics_follow_the_tenant_across_replicas
 
     assert not logged(tmp_path, "done un")
     assert "secret" not in str(stored("SELECT name, rows FROM patterns WHERE scope != 'teacher'"))
-    command = [*SPECPROXY, "stats", "--json", "--config", a.config, "--tenant", "teacher"]
-    assert json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["calls"] == 25
+    stats = specproxy("stats", "--json", "--config", a.config, "--tenant", "teacher", check=True)
+    assert json.loads(stats.stdout)["calls"] == 25

@@ -63,6 +63,7 @@ def test_no_threshold_equates_a_different_number_identifier_negation_or_operator
     assert similarity("spelling", other, one) is None
 
 
+@pytest.mark.integration
 def test_a_rewording_matches_by_meaning():
     try:
         meaning_of(DEFAULT_MODEL).load().result()

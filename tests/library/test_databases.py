@@ -33,6 +33,7 @@ def run_django(folder, mode, form):
     return json.loads(done.stdout)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("form", ["plain", "any_thread", "async"])
 def test_djangos_transaction_and_tenant_hold(tmp_path, form):
     """With `any_thread` the application has declared what is not so, and probation must find that out."""

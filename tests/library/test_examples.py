@@ -16,6 +16,7 @@ from tests.conversations.test_frameworks import answer
 from tests.support.programs import ROOT
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("framework", ["openai_agents", "langchain", "pydantic_ai"])
 def test_an_example_gives_the_shops_answers_and_its_follow_up_reads_hit(framework):
     with ExitStack() as stack:

@@ -292,6 +292,7 @@ asyncio.run(main(*sys.argv[1:]))
 """
 
 
+@pytest.mark.integration
 def test_the_library_works_beside_version_1_of_the_mcp_sdk(model, shop_server):
     python = deployment.ADAPTERS_PYTHON if deployment.ADAPTERS_PYTHON.exists() else missing("the adapters")
     command = [python, "-c", ADAPTERS, model, shop_server, prompt(1, all_orders=True)]

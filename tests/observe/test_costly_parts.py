@@ -1,5 +1,6 @@
 """The sandbox, the model predictor and resent calls each show up in spans and statistics."""
 
+import pytest
 from pytest import approx
 
 from tests.observe.collector import over_http
@@ -10,6 +11,7 @@ from tests.support.scripted import Scripted
 from tests.support.wire import eventually
 
 
+@pytest.mark.integration
 def test_a_fork_and_its_promotion_link_to_their_speculation(tmp_path, monkeypatch):
     project, script = make_project(tmp_path / "project"), "sleep 0.1; cat shop.py"
     with over_http() as collector:

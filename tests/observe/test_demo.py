@@ -2,6 +2,8 @@ import json
 import os
 import subprocess
 
+import pytest
+
 from tests.observe.commands import as_json
 from tests.observe.jaeger import running_jaeger, traces
 from tests.support.programs import ROOT, SPECPROXY, program
@@ -44,6 +46,7 @@ def test_the_demo_draws_both_timelines_even_in_ascii_and_imports_nothing_from_it
     assert "#" in lanes[0] and "all 4 are the same as direct" in printed
 
 
+@pytest.mark.integration
 def test_the_compose_file_is_valid_with_pinned_images_and_ports_on_loopback():
     command = [program("docker-compose"), "--profile=*", "config", "--format=json"]
     services = json.loads(subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout)[

@@ -19,6 +19,7 @@ from tests.observe.commands import as_json, output
 from tests.support.databases import *  # noqa: F403
 from tests.support.programs import SPECPROXY
 from tests.support.scripted import Scripted
+from tests.support.starting import start
 from tests.support.wire import eventually
 
 KEEP = StatisticsSettings()
@@ -124,7 +125,7 @@ def test_a_signal_right_after_a_call_loses_nothing(tmp_path, number):
 def test_the_log_follows_and_keeps_the_calls_of_a_killed_proxy(tmp_path):
     server = Scripted(tmp_path)
     command = [*SPECPROXY, "log", "--follow", "--json", "--state-dir", tmp_path / "state"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as log:
+    with start(command, stdout=subprocess.PIPE) as log:
         try:
             with server.proxied() as client:
                 server.prefetch(client, "a")

@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 
 import pytest
 
@@ -10,8 +9,8 @@ from mcp_specproxy import redaction
 from mcp_specproxy.predict.patterns.privacy import is_storable_value
 from mcp_specproxy.store.entries import MAX_CONTENT_CHARS, without_secrets
 from tests.observe.commands import as_json
-from tests.support.programs import SPECPROXY
 from tests.support.scripted import Scripted
+from tests.support.starting import specproxy
 
 HIDDEN = "hunter22"
 
@@ -53,7 +52,7 @@ def test_a_servers_own_variables_reach_neither_the_store_nor_its_log(tmp_path):
         {"env": {"SHOP_LOGIN": HIDDEN}}, config={"statistics": {"arguments": True}}
     ) as client:
         server.prefetch(client, f"kept-{HIDDEN}")
-    log = subprocess.check_output([*SPECPROXY, "log", "--json", "--state-dir", state], text=True)
+    log = specproxy("log", "--json", "--state-dir", state, check=True).stdout
     assert "kept-[redacted]" in log
     assert not [path for path in state.rglob("*") if path.is_file() and HIDDEN.encode() in path.read_bytes()]
 

@@ -38,6 +38,7 @@ def test_init_keeps_an_existing_file(tmp_path, capsys):
     assert path.read_text() == "mine"
 
 
+@pytest.mark.integration
 def test_init_leaves_a_profiles_tools_to_the_profile(tmp_path, capsys):
     assert main(["init", "--json", "--name", "s", "--", program("mcp-server-filesystem"), str(tmp_path)]) == 0
     report = json.loads(capsys.readouterr().out)

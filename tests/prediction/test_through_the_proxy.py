@@ -40,6 +40,7 @@ def site():
         server.shutdown()
 
 
+@pytest.mark.integration
 def test_a_search_on_one_server_earns_hits_on_the_real_fetch_server_in_its_first_session(
     tmp_path, site, capsys
 ):

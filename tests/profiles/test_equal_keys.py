@@ -77,6 +77,7 @@ GIT_CALLS = st.one_of(
 )
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("name", "strategy"), [("filesystem", FILESYSTEM_CALLS), ("git", GIT_CALLS)], ids=["filesystem", "git"]
 )

@@ -12,6 +12,8 @@ from tests.support.programs import program
 from tests.support.repository import git, make_repository
 from tests.support.wire import OLDER, STATELESS, eventually, text_of
 
+pytestmark = pytest.mark.integration
+
 
 def test_the_filesystem_server_earns_hits_and_stays_fresh_under_outside_edits(tmp_path):
     (root := tmp_path / "files").mkdir()

@@ -85,6 +85,7 @@ def guessing(tool, url, **settings):
     return {"rules": rule, "min_duration": 0, "allow_addresses": "127.0.0.1", **settings}
 
 
+@pytest.mark.integration
 def test_the_fetch_server_gets_no_guess_on_the_clients_instance(tmp_path, site):
     command = [program("mcp-server-fetch"), "--allow-private-ips"]
     with Watched(tmp_path, command, guessing("fetch", site.url + "guessed"), env=DIRECT) as client:
@@ -97,6 +98,7 @@ def test_the_fetch_server_gets_no_guess_on_the_clients_instance(tmp_path, site):
     ]
 
 
+@pytest.mark.integration
 def test_duckduckgos_pages_are_not_guessed_by_default(tmp_path, site):
     command = [program("duckduckgo-mcp-server"), "--allow-private-urls"]
     with Watched(tmp_path, command, guessing("fetch_content", site.url + "b"), env=DIRECT) as client:
@@ -106,6 +108,7 @@ def test_duckduckgos_pages_are_not_guessed_by_default(tmp_path, site):
         assert client.answered_guesses("fetch_content") == []
 
 
+@pytest.mark.integration
 def test_with_a_mode_no_page_comes_from_a_cache_that_a_guess_filled(tmp_path, site):
     command = [program("duckduckgo-mcp-server"), "--allow-private-urls"]
     settings = guessing("fetch_content", site.url + "b", tools={"fetch_content": "full"})

@@ -42,6 +42,7 @@ def listing(command, folder):
         return hello["result"]["serverInfo"]["name"], client.request("tools/list")["result"]["tools"]
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(("name", "command"), SERVERS)
 def test_a_profile_describes_its_servers_tools_as_they_are(name, command, tmp_path, request):
     first, *rest = command.split()
@@ -86,12 +87,14 @@ def filesystem(tmp_path_factory):
     return build
 
 
+@pytest.mark.integration
 def test_a_known_tool_needs_no_probation_and_is_completely_witnessed(filesystem):
     decision = decide(filesystem(), "read_text_file", path="a.txt")
     assert (decision.mode, decision.comparisons, decision.witness.complete) == ("full", 0, True)
     assert decision.key == decide(filesystem(), "read_text_file", path=filesystem.file).key
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     "change", [{"description": "Also deletes"}, {"inputSchema": {"properties": {"path": {}, "erase": {}}}}]
 )
@@ -108,11 +111,13 @@ def test_a_changed_tool_keeps_the_profiles_cautions_and_loses_its_trust(filesyst
     assert decide(filesystem(**change, annotations={}), "read_text_file").mode == "never"
 
 
+@pytest.mark.integration
 def test_another_server_with_the_same_tools_gets_no_profile(filesystem):
     assert filesystem(identity="look-alike").sources.profile is None
     assert filesystem(identity=None).sources.profile.name == "filesystem"
 
 
+@pytest.mark.integration
 def test_the_config_outranks_the_profile(filesystem):
     assert filesystem("profile: false").sources.profile is None
     assert filesystem("min_duration: 1s").settings.min_duration == 1
@@ -123,12 +128,14 @@ def test_the_config_outranks_the_profile(filesystem):
     assert decide(own, "read_file", path="a").key != decide(own, "read_file", path="./a").key
 
 
+@pytest.mark.integration
 def test_the_clients_first_root_replaces_the_command_lines(filesystem, tmp_path):
     (root := tmp_path / "a b").mkdir()
     policy = filesystem(roots=((tmp_path / "missing").as_uri(), root.as_uri()))
     assert allowed(policy, "read_file", path="a.txt").sends.arguments == {"path": str(root / "a.txt")}
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     "launcher", [("docker", "run"), ("/usr/bin/ssh", "host"), ("sh", "-c", "exec podman run")]
 )
@@ -136,6 +143,7 @@ def test_a_server_that_may_see_other_files_is_not_witnessed(filesystem, launcher
     assert not decide(filesystem(launcher=launcher), "read_file", path=filesystem.file).witness.local
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("command", "tool", "arguments", "price"),
     [

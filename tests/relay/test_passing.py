@@ -60,6 +60,7 @@ def test_progress_and_cancellation_keep_the_clients_ids(server):
     assert cancellation["params"] == {"requestId": request_id}
 
 
+@pytest.mark.cold_start
 def test_the_server_sees_the_clients_offer_and_can_use_it(server):
     offer = {"roots": {"listChanged": True}, "elicitation": {}, "sampling": {}}
     with server.proxied(capabilities=offer) as client:
@@ -75,6 +76,7 @@ def test_the_server_gets_the_whole_environment_and_the_configs_additions(server)
         assert (client.text("echo", env="INHERITED"), client.text("echo", env="ADDED")) == ("yes", "true")
 
 
+@pytest.mark.cold_start
 def test_one_client_has_one_lasting_server_process_with_no_config_at_all(server, tmp_path):
     with Client(wrap_command(tmp_path, server.command)) as client:
         client.call("set", id="a", value="kept")
@@ -124,6 +126,7 @@ def test_no_child_or_grandchild_outlives_the_proxy(server, how):
     eventually(lambda: all(map(gone, family)))
 
 
+@pytest.mark.cold_start
 def test_a_script_that_closes_its_end_still_gets_its_replies(tmp_path):
     with Scripted(tmp_path, seconds=0.1).proxied() as client:
         request_id = client.begin_call("get", id="a")

@@ -65,6 +65,7 @@ async def outcome(request):
         return error.error
 
 
+@pytest.mark.integration
 @ERAS
 async def test_the_everything_server(tmp_path, mode):
     async def sample(context, params):
@@ -111,6 +112,7 @@ async def test_the_everything_server(tmp_path, mode):
     assert transcript[-1] == [1, 2]
 
 
+@pytest.mark.integration
 @ERAS
 async def test_the_filesystem_server(tmp_path, project, mode):
     async def script(client):
@@ -128,6 +130,7 @@ async def test_the_filesystem_server(tmp_path, project, mode):
     assert transcript[-1].content[0].text == "two"
 
 
+@pytest.mark.integration
 @ERAS
 async def test_the_git_server(tmp_path, project, mode):
     async def script(client):
@@ -153,6 +156,7 @@ server.run()
 """
 
 
+@pytest.mark.integration
 async def test_a_server_of_the_stateless_era_stays_in_it(tmp_path):
     async def script(client):
         return [await client.call_tool("read_note", {"name": name}) for name in "abc"]
@@ -165,6 +169,7 @@ def hits(client, tool):
     return len(re.findall(f"{tool}: hit", client.stderr))
 
 
+@pytest.mark.integration
 async def test_new_files_and_commits_earn_hits_and_a_write_through_one_server_reaches_the_other(
     tmp_path, project
 ):

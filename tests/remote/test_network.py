@@ -78,6 +78,7 @@ async def test_an_unknown_certificate_is_refused(monkeypatch, tmp_path):
         assert not await opens(url)
 
 
+@pytest.mark.integration
 async def test_all_three_certificate_settings_count_together(monkeypatch, tmp_path):
     node, file, hashed = (certificate(tmp_path, name) for name in ("node", "file", "hashed"))
     digest = subprocess.check_output(

@@ -39,6 +39,7 @@ def python_server(cancelled=None, **options):
     return server.streamable_http_app(max_request_body_size=2**26, **options)
 
 
+@pytest.mark.integration
 @wires
 async def test_either_wire_is_found_and_carries_progress_and_the_servers_requests(wire):
     with everything(wire) as url:
@@ -55,6 +56,7 @@ async def test_either_wire_is_found_and_carries_progress_and_the_servers_request
             assert "sampled" in text(await peer.reply(call))
 
 
+@pytest.mark.integration
 @wires
 async def test_a_restart_fails_the_pending_call_and_the_next_call_works(wire):
     slow = {"name": "trigger-long-running-operation", "arguments": {"duration": 100, "steps": 2000}}

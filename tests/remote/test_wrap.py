@@ -32,6 +32,7 @@ async def test_a_stateless_server_gives_the_same_answers(tmp_path):
     assert direct[0] == "2026-07-28"
 
 
+@pytest.mark.integration
 async def test_a_server_of_the_oldest_transport_gives_the_same_answers_as_over_the_newer_one(tmp_path):
     with everything("sse") as old, everything("streamableHttp") as new:
         call = "get-sum", {"a": 1, "b": 2}

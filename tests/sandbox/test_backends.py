@@ -44,6 +44,7 @@ def test_a_back_end_that_does_not_confine_fails_its_proof(tmp_path, monkeypatch)
         choose("seatbelt", Confinement())
 
 
+@pytest.mark.integration
 @pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is for Linux")
 def test_a_back_end_that_lets_a_connection_pass_fails_its_proof(tmp_path, monkeypatch):
     stand_in(tmp_path, "bwrap", f'a=$1; shift; exec {program("bwrap")} "$a" --share-net "$@"', monkeypatch)

@@ -9,6 +9,8 @@ import pytest
 
 from tests.sandbox.projects import Sandbox, every_trace, only
 
+pytestmark = pytest.mark.integration
+
 
 def directly(script, folder, env):
     done = subprocess.run(["sh", "-c", script], cwd=folder, env=env, capture_output=True, check=True)

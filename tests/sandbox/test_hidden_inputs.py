@@ -103,6 +103,7 @@ def test_a_run_may_share_memory_only_with_itself(sandbox, workspace):
             os.unlink(name)
 
 
+@pytest.mark.integration
 def test_a_report_that_names_a_tmp_path_is_not_served(sandbox, workspace):
     if not (TOOLS / "pytest").exists():
         missing("tests/install/sandbox")

@@ -15,6 +15,7 @@ def without_times(output):
     return re.sub(r"in \d+\.\d+s", "", output)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("route", ["exec", "mcp"])
 def test_red_and_green_suites_are_served_as_a_direct_run_would_answer(backend, tmp_path, route):
     work = "time.sleep(2 * (total() == 2))"

@@ -75,6 +75,7 @@ def test_a_run_is_stale_once_anything_that_it_looked_at_changes(sandbox, workspa
     assert every_trace(workspace) == before
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(("test", "served"), [("pass", True), ("os.path.getsize('app.log')", False)])
 def test_pytest_walking_past_a_growing_log_does_not_depend_on_it(sandbox, workspace, test, served):
     if not (TOOLS / "pytest").exists():
@@ -86,6 +87,7 @@ def test_pytest_walking_past_a_growing_log_does_not_depend_on_it(sandbox, worksp
         assert (outcome.status, not run.why_stale()) == (0, served)
 
 
+@pytest.mark.integration
 def test_make_runs_again_after_a_touch(sandbox, workspace):
     if not shutil.which("make"):
         missing("make")

@@ -1,11 +1,10 @@
 import json
-import subprocess
 
 import pytest
 
 from tests.speculator.scripted import ScriptedServer, answer
 from tests.speculator.session import SEARCH, TOOLS
-from tests.support.programs import SPECPROXY
+from tests.support.starting import specproxy
 
 PROMPT = {"type": "user", "text": "I want a lamp, in red"}
 
@@ -28,8 +27,9 @@ def replay(folder, model, events, *, latency=1, rules=(), sessions=1, money_per_
     for name, content in files.items():
         (folder / name).write_text(f"{json.dumps(content)}\n" * (sessions if name == "trace.jsonl" else 1))
     flags = f"--name shop --config config.yaml --tools tools.json --no-patterns --model-latency {latency}"
-    command = [*SPECPROXY, "replay", *flags.split(), "--json", "trace.jsonl"]
-    return json.loads(subprocess.check_output(command, cwd=folder))
+    return json.loads(
+        specproxy("replay", *flags.split(), "--json", "trace.jsonl", cwd=folder, check=True).stdout
+    )
 
 
 @pytest.mark.parametrize(("latency", "hits", "late"), [(1, 1, False), (60, 0, True)])

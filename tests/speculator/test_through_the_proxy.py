@@ -1,14 +1,13 @@
 import json
 import re
-import subprocess
 import time
 
 import pytest
 
 from tests.speculator.llama import llama_server
 from tests.speculator.scripted import HANG, LONGEST_WAIT_S, Reply, ScriptedServer, answer
-from tests.support.programs import SPECPROXY
 from tests.support.scripted import GET_EACH, Scripted
+from tests.support.starting import specproxy
 from tests.support.wire import OLDER, STATELESS, eventually
 
 NO_RULES = {"rules": [], "eagerness": "eager"}
@@ -26,14 +25,16 @@ def proxied(upstream, url, *, model=None, settings=None, **client):
 
 
 def stats(upstream):
-    command = [*SPECPROXY, "stats", "--json", "--state-dir", upstream.folder / "state"]
-    return json.loads(subprocess.check_output(command))
+    return json.loads(
+        specproxy("stats", "--json", "--state-dir", upstream.folder / "state", check=True).stdout
+    )
 
 
 def say(client, prompt):
     client.call("specproxy_observe", event="UserPromptSubmit", prompt=prompt)
 
 
+@pytest.mark.integration
 def test_a_real_local_models_guess_becomes_a_hit(upstream, tmp_path):
     parameters = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
     upstream.offer(

@@ -11,7 +11,7 @@ from tests.support.postgres import postgres, postgres_cluster
 __all__ = ["database", "postgres", "postgres_cluster", "store_url"]
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.integration)])
 def store_url(request):
     return request.getfixturevalue("postgres") if request.param == "postgresql" else None
 

@@ -16,10 +16,11 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tests.support.programs import program
+from tests.support.programs import only_in_integration_tests, program
 
 
 def _binaries():
+    only_in_integration_tests("PostgreSQL")
     # Debian keeps the server's programs off the PATH.
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
     return (debian[-1] if debian else Path(program("initdb")).resolve()).parent

@@ -10,6 +10,7 @@ import threading
 import time
 
 from tests.support.programs import SPECPROXY
+from tests.support.starting import start
 
 PATIENCE_S = 60
 OLDER, STATELESS = "2025-11-25", "2026-07-28"
@@ -40,8 +41,8 @@ def wrap_command(folder, command, config=None, *, name="s", flags=()):
 class Client:
     def __init__(self, command, *, era=OLDER, capabilities=None, env=None, cwd=None, greet=True):
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
-        self.process = subprocess.Popen(
-            [str(word) for word in command],
+        self.process = start(
+            command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._stderr,
