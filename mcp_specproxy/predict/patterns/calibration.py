@@ -33,6 +33,12 @@ CERTAIN = 0.9
 # The softmax gives weak arguments almost no chance of being next, but they may still come a few calls later.
 SMOOTHING = 0.05
 
+# A guess is a habit if it is this likely to be the very next call. A habit's counts start with one
+# exception, and each real one counts for several.
+LEAST_HABIT = 0.5
+PRIOR_EXCEPTIONS = 1
+EXCEPTION_WEIGHT = 8
+
 MAX_TOOLS_TRIED = 6
 MIN_TOOL_PROBABILITY = 0.04
 MIN_NEXT_PROBABILITY = 0.004
@@ -72,6 +78,8 @@ class CalibratedGuess:
     traits: dict[str, float]
     kinds: tuple[str, str]
     """What it has in common with other guesses of the session. See `SessionScores`."""
+    habit: str | None
+    """For a guess that is likelier than not to be the very next call: its tool and situation."""
 
 
 def likely_guesses(
@@ -143,16 +151,34 @@ def _calibrate(
     if made_at is not None:
         features[f"{repeat} ago {count_bucket(history.clock - made_at)}"] = 1
     features["fitted"] = knowledge.weights.fitted_score(traits)
+    probability = sigmoid(knowledge.weights.scorer(call_tables(tool.name)).dot(features))
+
+    habit = None
+    if made_at is None and raw.p_next > LEAST_HABIT:
+        habit = f"{tool.name} after {history.situation} {count_bucket(history.streak)}"
+        probability = max(probability, _habit_share(habit, knowledge))
     return CalibratedGuess(
         tool=tool.name,
         arguments=arguments,
         key=key,
         features=features,
-        probability=sigmoid(knowledge.weights.scorer(call_tables(tool.name)).dot(features)),
+        probability=probability,
         is_grounded=all(_is_grounded(choice, arguments, tool, history) for choice in raw.binding),
         traits=traits,
         kinds=kinds,
+        habit=habit,
     )
+
+
+def _habit_share(habit: str, knowledge: Knowledge) -> float:
+    """The share of a habit's guesses that have come true, with its exceptions weighed heavily.
+
+    Weights approach certainty slowly. Counts show sooner that a habit has next to no exception. That adds no
+    hits, but a result is attached only if its guess is nearly certain.
+    """
+    outcomes = knowledge.counted(f"habit {habit}")
+    right = outcomes.get("right", 0)
+    return right / (right + EXCEPTION_WEIGHT * outcomes.get("wrong", 0) + PRIOR_EXCEPTIONS)
 
 
 def _call_features(raw: _RawGuess, repeat: str, history: History) -> dict[str, float]:

@@ -71,5 +71,7 @@ class PendingGuesses:
     def _learn(self, entry: _Entry) -> None:
         guess = entry.guess
         self._knowledge.weights.learn_outcome(call_tables(guess.tool), guess.features, entry.came_true)
+        if guess.habit:
+            self._knowledge.count(f"habit {guess.habit}", "right" if entry.came_true else "wrong")
         if not entry.came_true:
             self.scores.note(guess.kinds, guess.probability, came_true=False)
