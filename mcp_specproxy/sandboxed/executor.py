@@ -47,6 +47,8 @@ class _Unfit(errors.RunRefused):
 
 
 class _ForkedCall(Execution):
+    """One guess in a fork, from taking the fork to promoting its changes or giving it back."""
+
     _run: Run
 
     def __init__(
@@ -60,7 +62,7 @@ class _ForkedCall(Execution):
         self._on_waste = on_waste
         self._usual_s = history.usual_duration(allowed.decision.subject) or 0.0
         self._domains = connection.services.domains
-        self._allow = allowed
+        self._allowed = allowed
         self._call = allowed.guess.call
         self._decision = allowed.decision
         self._forks = forks
@@ -68,27 +70,32 @@ class _ForkedCall(Execution):
         self._name = self._decision.subject if self._decision.family else self._call.tool
         self._held: HeldFork | None = None
         self._is_joined = False
-        self._started = math.inf
+        self._started_at = math.inf
         self._writes_seen: Hashable | None = None
         self._reply: Reply | None = None
-        self._stale = self._is_served = self._really_happened = self._joined_when_finished = False
+        self._is_spoiled = False
+        """Whether a check has found it stale, or unfit for the real call."""
+        self._is_served = False
+        self._really_happened = False
+        """Whether the workspace has its effects too: it was promoted, or a real call agreed with it."""
+        self._joined_when_finished = False
         self._checking = anyio.Lock()
-        self._checked = -math.inf
+        self._checked_at = -math.inf
 
     async def prepare(self) -> bool:
         try:
             self._held = await self._forks.take()
-            self._run, self._writes_seen = await self._forks.level_when_quiet(self._held, self._call)
+            self._run, self._writes_seen = await self._forks.sync_when_quiet(self._held, self._call)
         except (errors.RunRefused, OSError) as problem:
             self._forks.failed(problem)
             raise Refused("failed", str(problem)) from None
-        if self._history.is_needless(self._allow, self._run.fork.survey.files.edited):
+        if self._history.is_needless(self._allowed, self._run.fork.survey.files.edited):
             raise Refused("unchanged")
         return True
 
     async def call(self, meta: JsonObject) -> Reply:
         assert self._held
-        self._started = time.monotonic()
+        self._started_at = time.monotonic()
         logger.debug("%s: started in a fork", self._name)
         try:
             async with anyio.create_task_group() as tasks:
@@ -98,18 +105,7 @@ class _ForkedCall(Execution):
             if not self._run.observed:
                 self._refuse_doubtful(reply.result or {})
         except* (errors.RunRefused, OSError) as problems:
-            problem = problems.exceptions[0]
-            if isinstance(problem, _Unfit):
-                raise Refused("unfit", str(problem)) from None
-            if isinstance(problem, errors.Stale):
-                logger.debug("sandbox: %s is stale: %s", self._name, problem)
-                again = self._is_joined or self._history.may_restart(self._decision)
-                raise Refused("stale" if again else "failed", str(problem)) from None
-            if isinstance(problem, errors.Unusable):
-                logger.debug("sandbox: %s is not served: %s", self._name, problem)
-            else:
-                self._history.went_wrong(self._decision, str(problem))
-            raise Refused("failed", str(problem)) from None
+            raise self._refusal_for(problems.exceptions[0]) from None
         self._reply = reply
         self.overhead = self._run.overhead
         is_compared = self._history.has_compared(self._decision, self._run.encoded)
@@ -117,8 +113,22 @@ class _ForkedCall(Execution):
         logger.debug("%s: finished in a fork, with %d changes", self._name, len(self._run.changes))
         return reply
 
+    def _refusal_for(self, problem: Exception) -> Refused:
+        """What the engine is told of a run that could not finish. A mishap counts against its command."""
+        if isinstance(problem, _Unfit):
+            return Refused("unfit", str(problem))
+        if isinstance(problem, errors.Stale):
+            logger.debug("sandbox: %s is stale: %s", self._name, problem)
+            again = self._is_joined or self._history.may_restart(self._decision)
+            return Refused("stale" if again else "failed", str(problem))
+        if isinstance(problem, errors.Unusable):
+            logger.debug("sandbox: %s is not served: %s", self._name, problem)
+        else:
+            self._history.went_wrong(self._decision, str(problem))
+        return Refused("failed", str(problem))
+
     def _refuse_doubtful(self, result: JsonObject) -> None:
-        """Where nothing observes a run, only its result can hint at what the sandbox did to it."""
+        """Refuse an unobserved run whose result hints that the sandbox has got in its way."""
         if not is_success(result):
             raise errors.Unusable("it failed, and where runs are not observed the sandbox may be the cause")
         if self._history.skips_more(self._decision, result):
@@ -132,7 +142,7 @@ class _ForkedCall(Execution):
             self.hurry(on_progress)
 
     def is_ahead(self) -> bool:
-        head_start = time.monotonic() - self._started
+        head_start = time.monotonic() - self._started_at
         # If an unobserved run fails, the real call starts only then. It must not risk more than it can gain.
         needed = self._run.usual_overhead if self._run.observed else self._usual_s / 2
         return self._reply is not None or head_start + NEGLIGIBLE_S >= needed
@@ -144,16 +154,16 @@ class _ForkedCall(Execution):
     async def fresh(self) -> bool:
         async with self._checking:
             held = self._held
-            if held and not self._stale:
+            if held and not self._is_spoiled:
                 writes_seen = await self._domains.stamp(())
                 if why := await anyio.to_thread.run_sync(self._why_stale, held.runner, writes_seen):
                     logger.debug("sandbox: %s is stale: %s", self._name, why)
-                    self._stale = True
+                    self._is_spoiled = True
                     self.refusal = Refused("stale", why)
                 elif await self._is_unfit(held):
-                    self._stale = True
-                self._checked = time.monotonic()
-        return self._held is not None and not self._stale
+                    self._is_spoiled = True
+                self._checked_at = time.monotonic()
+        return self._held is not None and not self._is_spoiled
 
     async def _is_unfit(self, held: HeldFork) -> bool:
         if why := await anyio.to_thread.run_sync(held.runner.why_unfit):
@@ -164,13 +174,14 @@ class _ForkedCall(Execution):
         unseen = self._run.unseen_state
         if unseen and (writes_seen is None or writes_seen != self._writes_seen):
             return f"a write may have changed {unseen}"
-        return self._run.why_stale() or (
-            None if runner.stands_in() else "the server has changed its directory"
-        )
+        if why := self._run.why_stale():
+            return why
+        return None if runner.stands_in() else "the server has changed its directory"
 
     async def promote(self) -> bool:
-        just_checked = self._joined_when_finished and time.monotonic() - self._checked < JUST_CHECKED_S
-        if self._stale or not (held := self._held) or await self._is_unfit(held):
+        just_checked = self._joined_when_finished and time.monotonic() - self._checked_at < JUST_CHECKED_S
+        held = self._held
+        if self._is_spoiled or not held or await self._is_unfit(held):
             return False
         if self.needs_comparison:
             self.refusal = Refused(
@@ -187,13 +198,18 @@ class _ForkedCall(Execution):
             if not isinstance(problem, errors.Stale):
                 self._history.went_wrong(self._decision, str(problem))
             return False
-        self._really_happened = self._is_served = True
+        self._really_happened = True
+        self._is_served = True
         self._history.went_right(self._decision)
         return True
 
     async def agrees(self, real: JsonObject) -> bool | None:
-        """A difference may come from an edit during the real call, so only repeated ones are a verdict."""
-        if not self._reply or (ahead := self._reply.result) is None:
+        """Compare the run with the real call. A difference gives None, and counts as one mishap.
+
+        It may come from an edit during the real call, so only repeated ones are a verdict.
+        """
+        ahead = self._reply.result if self._reply else None
+        if ahead is None:
             return None
         if self._held and await self._is_unfit(self._held):
             return None
@@ -218,7 +234,7 @@ class _ForkedCall(Execution):
         self._held = None
         if not held:
             return
-        has_run = self._started < math.inf
+        has_run = self._started_at < math.inf
         try:
             if has_run and self._on_waste:
                 self._on_waste(self._call, await anyio.to_thread.run_sync(self._wasted_s, held.runner))
@@ -245,11 +261,13 @@ class _ForkedCall(Execution):
             run.check_files()
         if process := runner.process():
             run.check_progress(process, thorough=thorough and self._is_joined and run.observed)
-        if self._is_joined and (why := runner.why_unfit()):
+        if not self._is_joined:
+            return
+        if why := runner.why_unfit():
             raise _Unfit(why)
-        waited = time.monotonic() - self._started
+        waited = time.monotonic() - self._started_at
         patience = UNOBSERVED_PATIENCE * self._usual_s + UNOBSERVED_GRACE_S
-        if self._is_joined and not run.observed and waited > patience:
+        if not run.observed and waited > patience:
             raise errors.RunRefused("it takes far longer than usual, and may be waiting for a service")
 
 
@@ -279,7 +297,9 @@ class SandboxExecutor(Executor):
         recover(self._home)
         config = connection.settings.sandbox
         self._history = CommandHistory(connection.record.timings.measured, connection.distrust)
-        self._forks = self._confined = Forks(connection, workspace, make_runner, config, containers)
+        self._forks = Forks(connection, workspace, make_runner, config, containers)
+        self._confined = self._forks
+        """The forks for guesses that nothing vouches for."""
         if is_listed and config.confined() != config:
             self._confined = Forks(connection, workspace, make_runner, config.confined())
 

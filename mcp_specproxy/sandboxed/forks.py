@@ -137,31 +137,35 @@ class HeldFork:
             if self.runner.command(None) is None:
                 await self.worker.do(lambda: self._acquired().sync())
                 return
-            run = await self.worker.do(self._level, None)
+            run = await self.worker.do(self._sync, None)
             if not self._released and not self.runner.is_ready(run):
                 await self.runner.get_ready(run)
 
-    async def level(self, call: Call) -> Run:
+    async def sync(self, call: Call) -> Run:
         """Make the fork equal to the workspace, and get ready to run this call in it."""
         async with self._turn:
-            run = await self.worker.do(self._level, call)
+            run = await self.worker.do(self._sync, call)
             if self.runner.is_ready(run):
                 return run
             await self.runner.get_ready(run)
             # Again, so that what a server writes as it starts is not taken for the guess's doing.
-            return await self.worker.do(self._level, call)
+            return await self.worker.do(self._sync, call)
 
     def release(self) -> None:
         self._released = True
         self.runner.reset()
-        self.worker.do_later(lambda: self._fork.release() if self._fork else None)
+        self.worker.do_later(self._release_fork)
         self.worker.finish()
+
+    def _release_fork(self) -> None:
+        if self._fork:
+            self._fork.release()
 
     def _acquired(self) -> Fork:
         self._fork = self._fork or self._pool.acquire()
         return self._fork
 
-    def _level(self, call: Call | None) -> Run:
+    def _sync(self, call: Call | None) -> Run:
         command = self.runner.command(call)
         if command is None:
             raise RunRefused("there is nothing to run")
@@ -192,16 +196,19 @@ class Forks:
         self._taken: set[HeldFork] = set()
         self._given_back = anyio.Event()
         self._kept: HeldFork | None = None
-        self._discarded_at = self._resting_until = -math.inf
+        self._discarded_at = -math.inf
+        self._resting_until = -math.inf
         self._rest = FIRST_REST_S
         self._unavailable = ""
 
     async def take(self) -> HeldFork:
+        """The fork for one guess: the warm one, one that is about to be given back, or else a new one."""
         if self._taken and not self._kept:
             self._given_back = anyio.Event()
             with anyio.move_on_after(HANDOVER_S):
                 await self._given_back.wait()
-        held, self._kept = await self._spare(), None
+        held = await self._spare()
+        self._kept = None
         self._taken.add(held)
         return held
 
@@ -223,7 +230,7 @@ class Forks:
     def warm(self) -> None:
         self._connection.start_task("the sandbox", self._warm)
 
-    async def level_when_quiet(self, held: HeldFork, call: Call) -> tuple[Run, Hashable | None]:
+    async def sync_when_quiet(self, held: HeldFork, call: Call) -> tuple[Run, Hashable | None]:
         """Sync a fork once edits have paused. The work is done during the wait, to save time.
 
         Also returns the stamp of the writes in all domains, as it was before the sync.
@@ -238,7 +245,8 @@ class Forks:
             if stamp is None:
                 await anyio.sleep(max(pause, SHORTEST_POLL_S))
                 continue
-            writes_seen, run = await domains.stamp(()), await held.level(call)
+            writes_seen = await domains.stamp(())
+            run = await held.sync(call)
             await anyio.sleep_until(quiet_at)
             if stamp == await domains.stamp(domain):
                 self._rest = FIRST_REST_S
@@ -266,11 +274,13 @@ class Forks:
     async def _warm(self) -> None:
         try:
             if self._kept or not self._taken:
-                await (await self._spare()).warm()
+                spare = await self._spare()
+                await spare.warm()
         except (RunRefused, OSError) as problem:
             self.failed(problem)
 
     async def _spare(self) -> HeldFork:
+        """The idle fork, which is made if there is none. The first call also proves the back end."""
         async with self._assembling:
             if time.monotonic() < self._resting_until:
                 raise RunRefused(self._unavailable)

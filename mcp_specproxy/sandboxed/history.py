@@ -42,10 +42,11 @@ def same_ending(ahead: JsonObject, real: JsonObject) -> bool:
         return False
     if is_success(real):
         return True
-    ours, theirs = (_report(result) for result in (ahead, real))
-    return ours.count("\n") == theirs.count("\n") and (
-        fuzz.ratio(ours[-COMPARED_CHARACTERS:], theirs[-COMPARED_CHARACTERS:]) >= MIN_SIMILARITY
-    )
+    ours = _report(ahead)
+    theirs = _report(real)
+    if ours.count("\n") != theirs.count("\n"):
+        return False
+    return fuzz.ratio(ours[-COMPARED_CHARACTERS:], theirs[-COMPARED_CHARACTERS:]) >= MIN_SIMILARITY
 
 
 def is_success(result: JsonObject) -> bool:
@@ -67,7 +68,7 @@ def _skipped(result: JsonObject) -> int:
 
 
 def _report(result: JsonObject) -> str:
-    """Its lines are sorted, since one run may have had its two streams merged."""
+    """The output without its numbers, and with its lines sorted: one run may have had its streams merged."""
     text = "\n".join([result_text(result), *texts_in(result.get("structuredContent"))])
     return "\n".join(sorted(re.sub(r"\d+", "0", text).split("\n")))
 
@@ -114,7 +115,7 @@ class CommandHistory:
         return edited < last_real and (guess.predictor == rerun.NAME or guess.probability < SURE_OF_REPEAT)
 
     def may_restart(self, decision: Decision) -> bool:
-        """Count a run that went stale in flight."""
+        """Count a run that went stale in flight, and say whether its command may be started again."""
         self._restarts[decision.subject] += 1
         return self._restarts[decision.subject] <= MAX_RESTARTS
 
@@ -134,6 +135,7 @@ class CommandHistory:
         del self._mishaps[decision.subject]
 
     def went_wrong(self, decision: Decision, why: str) -> None:
+        """Count a mishap. After `MAX_MISHAPS` in a row, the command is no longer run ahead."""
         self._mishaps[decision.subject] += 1
         if self._mishaps[decision.subject] <= MAX_MISHAPS:
             logger.warning("the sandbox run of %s: not served: %s", decision.subject, why)
