@@ -16,7 +16,8 @@ from tests.sandbox.projects import ENV
 from tests.support.programs import ROOT, SPECPROXY, missing
 from tests.support.wire import OLDER, Client, eventually, text_of
 
-TOOLS = ROOT / ".tools/sandbox-python/bin"
+# Its scripts name their interpreter by the real path, which a container must have.
+TOOLS = (ROOT / ".tools/sandbox-python/bin").resolve()
 STARTED, FINISHED = "started in a fork", "finished in a fork"
 PYTEST = ["pytest", "-q"]
 SUITE = """import time

@@ -1,5 +1,7 @@
 import errno
+import hashlib
 import itertools
+import json
 import os
 import signal
 import threading
@@ -243,3 +245,20 @@ def test_a_damaged_journal_is_reported_and_the_replaced_files_are_kept(sandbox, 
     with pytest.raises(RunRefused, match="is damaged"):
         sandbox.promoted("touch new")
     assert (workspace / STAGING).is_dir()
+
+
+def test_a_journal_in_the_released_format_is_undone(workspace, home):
+    def stamp(path):
+        found = path.lstat()
+        return [found.st_mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino]
+
+    before = tree(workspace)
+    old = stamp(workspace / "c.txt")
+    sh(workspace, f"mkdir {STAGING}; mv c.txt {STAGING}/0.old; echo new > c.txt")
+    taken = [["put", "c.txt", old, stamp(workspace / "c.txt")]]
+    journal = home / "journals" / f"{hashlib.sha256(bytes(workspace)).hexdigest()[:16]}.json"
+    journal.parent.mkdir(parents=True)
+    journal.write_text(json.dumps({"workspace": str(workspace), "steps": taken}))
+    recover(home)
+    assert tree(workspace) == before
+    assert not journal.exists()
