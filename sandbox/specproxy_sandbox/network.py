@@ -27,8 +27,10 @@ class NetworkWatch:
         """
         with open(self._info, "rb") as info, open(self._go, "wb"):
             text = b""
-            while not text.endswith(b"}\n") and (line := info.readline()):
+            for line in info:
                 text += line
+                if text.endswith(b"}\n"):
+                    break
             if not text:
                 raise RunRefused("bubblewrap did not start")
             folder = f"/proc/{json.loads(text)['child-pid']}/net"

@@ -163,7 +163,8 @@ class Run:
         It looks only at what the run has read since the last time, unless `thorough`.
         """
         self._check_walls(process)
-        if thorough and (why := self.why_stale()):
+        why = self.why_stale() if thorough else None
+        if why:
             raise Stale(why)
         if changed := self._reads.first_new_change():
             raise Stale(f"{changed} changed after the fork")
@@ -219,9 +220,14 @@ class Run:
             record.raise_if_ended(finished=True)
             if not record.has_begun:
                 raise RunRefused(f"the sandbox did not start: {output[-500:].strip()}")
-        elif self._confined and (blocked := _first_line_with(_BLOCKED, output)):
-            raise RunRefused(f"the run met the sandbox's walls ({blocked!r}); see `writable` and `network`")
-        if self.fork.relocation and (too_long := _TOO_LONG.search(output)):
+        elif self._confined:
+            blocked = _first_line_with(_BLOCKED, output)
+            if blocked:
+                raise RunRefused(
+                    f"the run met the sandbox's walls ({blocked!r}); see `writable` and `network`"
+                )
+        too_long = _TOO_LONG.search(output) if self.fork.relocation else None
+        if too_long:
             raise RunRefused(f"{self.fork.prefix} is too long a path for the run's socket ({too_long[0]!r})")
         if folder := self._leftovers.lost_folder_in(output):
             raise Unusable(f"its report names {folder}, a temporary folder that only the sandbox has")
