@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from specproxy_canonicalizers.entities import EntityIndex
-from specproxy_canonicalizers.fuzzy.matcher import MAX_TEXT_CHARS, Matcher
 from specproxy_canonicalizers.rules.declared import read_rules, rewritten
+from specproxy_canonicalizers.rules.fuzzy import MAX_TEXT_CHARS, Matcher
 from specproxy_canonicalizers.rules.interface import Context
 from specproxy_canonicalizers.schema import TooCostly, normalize, shape_of
 

@@ -18,8 +18,8 @@ from mcp_specproxy.checks.shell import classify
 from mcp_specproxy.checks.storage import CheckStorage
 from mcp_specproxy.checks.tool import SERVER
 from mcp_specproxy.clients.claude_code.flags import read_client_flags
-from mcp_specproxy.clients.claude_code.paths import ClaudePaths
 from mcp_specproxy.clients.claude_code.rules import PermissionRules
+from mcp_specproxy.clients.claude_paths import ClaudePaths
 from mcp_specproxy.context import CallEnded, Context
 from mcp_specproxy.core.interfaces import Observer
 from mcp_specproxy.core.services import Services

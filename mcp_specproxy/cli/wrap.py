@@ -80,8 +80,8 @@ def leave(status: int) -> NoReturn:
 
 def _respect_server_lists(project: Path, options: argparse.Namespace) -> None:
     """Claude Code allows and denies servers by command or URL, and sees only ours. Apply its lists here."""
-    from mcp_specproxy.clients.claude_code.paths import ClaudePaths
     from mcp_specproxy.clients.claude_code.server_lists import why_blocked
+    from mcp_specproxy.clients.claude_paths import ClaudePaths
 
     command = command_of(options)
     if reason := why_blocked(ClaudePaths.find(os.environ, project), command, options.url):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mcp_specproxy.clients.claude_code.paths import ClaudePaths
+from mcp_specproxy.clients.claude_paths import ClaudePaths
 from mcp_specproxy.clients.locating import checkout_of, home_folder, repository_of
 
 CLAUDE_CODE = "claude-code"

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from mcp_specproxy.calls import JsonObject, as_list, as_object
 from mcp_specproxy.clients.catalog import CODEX, Target
-from mcp_specproxy.clients.claude_code.hook_settings import is_our_hook, report_hook
+from mcp_specproxy.clients.claude_code.hook_settings import report_hook
 from mcp_specproxy.clients.codex_config import CodexConfig
 from mcp_specproxy.clients.editing.document import Document
 from mcp_specproxy.clients.entries import RECEIVER
+from mcp_specproxy.clients.user_hooks import is_our_hook
 
 TRUST_STEP = "start Codex, type /hooks, and trust the three that call specproxy_observe"
 # Each event's name in the keys under which Codex records the user's trust.

@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mcp_specproxy.calls import as_list, as_object
-from mcp_specproxy.clients.claude_code.hook_settings import is_our_hook
+from mcp_specproxy.calls import OBSERVE_TOOL, as_list, as_object
+from mcp_specproxy.clients.entries import RECEIVER
 from mcp_specproxy.clients.json_files import JsonFiles, one_or_many
 from mcp_specproxy.regexes import find_all
 
 BEFORE_TOOL = "PreToolUse"
 AFTER_TOOL = "PostToolUse"
+SHELL_MARK = "# specproxy exec"
+"""Ends the command of our own shell hook."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,3 +85,11 @@ def _hooks_in_document(origin: str, document: Any) -> Iterator[Hook]:
     if document.get("modules"):
         # A module registers its hooks in code.
         yield Hook(origin)
+
+
+def is_our_hook(hook: Any) -> bool:
+    """Whether `install` has added this hook."""
+    return isinstance(hook, dict) and (
+        (hook.get("server"), hook.get("tool")) == (RECEIVER, OBSERVE_TOOL)
+        or str(hook.get("command")).endswith(SHELL_MARK)
+    )

@@ -26,9 +26,9 @@ def placed(program: Program, name: str, settings: ServerSettings, state: Path) -
         yield program
         return
     from mcp_specproxy.sandboxed.setup import confinement_for, sandbox_home, workspace_for
-    from specproxy_sandbox.backends.container import Container
     from specproxy_sandbox.backends.interface import Command
     from specproxy_sandbox.container_server import ServerContainers
+    from specproxy_sandbox.containers.backend import Container
     from specproxy_sandbox.errors import RunRefused
 
     config = settings.sandbox

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from mcp_specproxy.config.sandbox import SandboxConfig
 from mcp_specproxy.errors import UserError
-from specproxy_sandbox.backends.choice import choose, prove
-from specproxy_sandbox.backends.container import Container
+from specproxy_sandbox.backend_choice import choose, prove
 from specproxy_sandbox.backends.interface import Backend, Confinement
 from specproxy_sandbox.container_server import ServerContainers
+from specproxy_sandbox.containers.backend import Container
 from specproxy_sandbox.errors import RunRefused, Unavailable
 from specproxy_sandbox.journal import recover
 from specproxy_sandbox.observing.support import why_unobservable

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
-from specproxy_sandbox.observing.view import names_in, status_of
+from specproxy_sandbox.view import names_in, status_of
 
 JEST_CACHE = r"jest_[0-9a-z]{1,4}"
 """The name of Jest's cache in a temporary folder. It ends in the user's id."""

@@ -9,9 +9,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 
 from specproxy_sandbox.errors import RunRefused
-from specproxy_sandbox.observing.view import unread
 from specproxy_sandbox.process import INHERITED_UMASK, Process
 from specproxy_sandbox.run import Run
+from specproxy_sandbox.view import unread
 
 # The output waits in memory until it is asked for.
 MAX_OUTPUT_BYTES = 16 * 2**20

@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from specproxy_sandbox.backends.container import Container
 from specproxy_sandbox.backends.interface import Command, ContainerHandle, LaunchPlan
+from specproxy_sandbox.containers.backend import Container
 from specproxy_sandbox.containers.engine import ContainerState
 from specproxy_sandbox.containers.mounts import Mounts
 from specproxy_sandbox.containers.private_files import PrivateCopy

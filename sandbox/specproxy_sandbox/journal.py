@@ -25,11 +25,11 @@ from typing import Any, NamedTuple
 
 from specproxy_sandbox import steps
 from specproxy_sandbox.errors import RunRefused
-from specproxy_sandbox.observing.view import STAGING
 from specproxy_sandbox.paths import remove
 from specproxy_sandbox.repository import top_level
 from specproxy_sandbox.snapshot import Stamp
 from specproxy_sandbox.steps import PromotionStep
+from specproxy_sandbox.view import STAGING
 
 logger = logging.getLogger("specproxy.sandbox")
 

@@ -54,7 +54,7 @@ def _start_observed(
     import signal
 
     from specproxy_sandbox.observing import landlock, tracer
-    from specproxy_sandbox.observing.view import View
+    from specproxy_sandbox.view import View
 
     view = View._make(fields)
     attached, go = os.pipe()

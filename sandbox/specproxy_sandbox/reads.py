@@ -9,9 +9,9 @@ from specproxy_sandbox.fork import EarlierRun, Fork
 from specproxy_sandbox.notes import Notes
 from specproxy_sandbox.observing.harmless import is_bytecode
 from specproxy_sandbox.observing.record import AccessRecord, Read
-from specproxy_sandbox.observing.view import STAGING, names_in
 from specproxy_sandbox.paths import within
 from specproxy_sandbox.snapshot import Difference, Snapshot, Stamp, differences, is_folder
+from specproxy_sandbox.view import STAGING, names_in
 
 MAX_REMEMBERED = 16
 _LOG = re.compile(r"\.(log|out)$")

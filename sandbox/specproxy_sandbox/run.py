@@ -17,13 +17,13 @@ from specproxy_sandbox.errors import RunRefused, Stale, Unusable
 from specproxy_sandbox.fork import Fork
 from specproxy_sandbox.journal import Answer
 from specproxy_sandbox.notes import Notes
-from specproxy_sandbox.observing.view import tick_left
 from specproxy_sandbox.outside_inputs import OutsideInputs, sign_of_a_service
 from specproxy_sandbox.paths import links_in_proc, within
 from specproxy_sandbox.process import Process
 from specproxy_sandbox.reads import ObservedReads
 from specproxy_sandbox.snapshot import Difference
 from specproxy_sandbox.temporary import Leftovers
+from specproxy_sandbox.view import tick_left
 
 # Workers and the like end a moment after the command that started them.
 STRAGGLER_GRACE = 0.5

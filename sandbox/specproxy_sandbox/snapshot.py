@@ -17,9 +17,9 @@ from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 from specproxy_sandbox.errors import Unavailable
-from specproxy_sandbox.observing.view import tick_left
 from specproxy_sandbox.paths import outermost
 from specproxy_sandbox.repository import is_git_state
+from specproxy_sandbox.view import tick_left
 
 # Checking more than this takes several seconds, which few runs would win back.
 MAX_ENTRIES = 1_000_000

@@ -7,8 +7,8 @@ import pytest
 
 from mcp_specproxy.checks.shell.classify import spellings
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
-from mcp_specproxy.clients.claude_code.paths import ClaudePaths
 from mcp_specproxy.clients.claude_code.rules import PermissionRules
+from mcp_specproxy.clients.claude_paths import ClaudePaths
 from mcp_specproxy.sandboxed.setup import sandbox_home
 from specproxy_sandbox.pool import Pool
 from specproxy_sandbox.workspace import Workspace

@@ -6,8 +6,8 @@ import pytest
 
 from mcp_specproxy.clients.claude_code.consent import NEEDS_USER
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
-from mcp_specproxy.clients.claude_code.paths import ClaudePaths
 from mcp_specproxy.clients.claude_code.rules import PermissionRules
+from mcp_specproxy.clients.claude_paths import ClaudePaths
 from mcp_specproxy.clients.permissions import client_restrictions
 from mcp_specproxy.policy.decision import ASKS_BY_DEFAULT
 from tests.clients.claude_code import SHOP, turn, write_json

@@ -8,8 +8,8 @@ import pytest
 
 from mcp_specproxy.checks.shell.classify import spellings
 from mcp_specproxy.cli.doctor.hooks import check_hooks
+from mcp_specproxy.clients import claude_paths
 from mcp_specproxy.clients.catalog import Target
-from mcp_specproxy.clients.claude_code import paths
 from mcp_specproxy.clients.servers import servers_in_use
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.install.steps import Installation
@@ -29,7 +29,7 @@ INSTALL = ("install", "--client", "claude-code", "--scope", "project", "--yes")
 
 @pytest.fixture(autouse=True)
 def managed_folder(user, monkeypatch):
-    monkeypatch.setattr(paths, "MANAGED", user.root / "managed")
+    monkeypatch.setattr(claude_paths, "MANAGED", user.root / "managed")
 
 
 def file_of(user, source):

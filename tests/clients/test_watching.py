@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 import pytest
 
 from mcp_specproxy.clients.claude_code.activity import Activity
-from mcp_specproxy.clients.claude_code.paths import ClaudePaths
 from mcp_specproxy.clients.claude_code.transcript import LiveTranscript
+from mcp_specproxy.clients.claude_paths import ClaudePaths
 from mcp_specproxy.context import ClientAction, UserPrompt
 from tests.clients.claude_code import SHOP, turn, write_json
 from tests.support.scripted import Scripted

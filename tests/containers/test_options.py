@@ -14,8 +14,8 @@ import pytest
 
 from mcp_specproxy.config.sandbox import SandboxConfig
 from mcp_specproxy.sandboxed.setup import confinement_for, workspace_for
-from specproxy_sandbox.backends.container import Container
 from specproxy_sandbox.backends.interface import Command, Confinement
+from specproxy_sandbox.containers.backend import Container
 from specproxy_sandbox.containers.engine import ContainerEngine, EngineUnavailable
 from specproxy_sandbox.containers.mounts import Mounts
 from specproxy_sandbox.workspace import Workspace

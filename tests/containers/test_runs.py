@@ -6,9 +6,9 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from specproxy_sandbox.backends.container import Container
 from specproxy_sandbox.backends.interface import Command, Confinement
 from specproxy_sandbox.container_server import ContainerRun, ServerContainers
+from specproxy_sandbox.containers.backend import Container
 from specproxy_sandbox.containers.private_files import PrivateCopy
 from specproxy_sandbox.errors import RunRefused, Stale
 from specproxy_sandbox.pool import Pool, sweep

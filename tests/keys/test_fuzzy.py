@@ -57,7 +57,7 @@ def test_nothing_is_similar_without_a_declaration():
     ],
 )
 def test_no_threshold_equates_a_different_number_identifier_negation_or_operator(one, other, monkeypatch):
-    monkeypatch.setattr("specproxy_canonicalizers.fuzzy.matcher.by_spelling", lambda *texts: 1.0)
+    monkeypatch.setattr("specproxy_canonicalizers.rules.fuzzy.by_spelling", lambda *texts: 1.0)
     assert similarity("spelling", "anything", "something else") == 1
     assert similarity("spelling", one, other) is None
     assert similarity("spelling", other, one) is None

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from specproxy_sandbox.backends.choice import choose
+from specproxy_sandbox.backend_choice import choose
 from specproxy_sandbox.backends.interface import Command, Confinement
 from specproxy_sandbox.capture import capture
 from specproxy_sandbox.errors import Unavailable

@@ -7,7 +7,7 @@ import pytest
 from mcp_specproxy.config.sandbox import SandboxConfig
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.sandboxed.setup import describe_backend, proven_backend
-from specproxy_sandbox.backends.choice import choose
+from specproxy_sandbox.backend_choice import choose
 from specproxy_sandbox.backends.interface import Confinement
 from specproxy_sandbox.backends.seatbelt import Seatbelt
 from specproxy_sandbox.errors import Unavailable

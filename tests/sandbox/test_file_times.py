@@ -6,8 +6,8 @@ import pytest
 
 from specproxy_sandbox.errors import Stale
 from specproxy_sandbox.observing.lookup import Lookup
-from specproxy_sandbox.observing.view import View, measure, status_of
 from specproxy_sandbox.snapshot import Stamp, outlast_tick
+from specproxy_sandbox.view import View, measure, status_of
 from tests.sandbox.projects import Sandbox, only
 from tests.support.coarse_times import SECOND, keep_whole_seconds, start_of_a_second
 

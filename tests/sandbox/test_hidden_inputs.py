@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
-from specproxy_sandbox.backends.choice import choose
+from specproxy_sandbox.backend_choice import choose
 from specproxy_sandbox.backends.interface import Confinement
 from specproxy_sandbox.errors import RunRefused, Unusable
-from specproxy_sandbox.observing.view import measure, status_of
+from specproxy_sandbox.view import measure, status_of
 from tests.sandbox.loop import TOOLS
 from tests.sandbox.projects import Sandbox, only, python, sh, tree, working_backend
 from tests.support.programs import missing

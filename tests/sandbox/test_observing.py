@@ -10,7 +10,7 @@ import tempfile
 
 import pytest
 
-from specproxy_sandbox.backends.choice import choose
+from specproxy_sandbox.backend_choice import choose
 from specproxy_sandbox.backends.interface import Confinement
 from specproxy_sandbox.errors import RunRefused, Stale
 from specproxy_sandbox.observing import harmless

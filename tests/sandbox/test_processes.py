@@ -12,7 +12,7 @@ from mcp_specproxy.config.sandbox import SandboxConfig
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.sandboxed.setup import proven_backend
 from specproxy_sandbox import capture
-from specproxy_sandbox.backends.choice import choose
+from specproxy_sandbox.backend_choice import choose
 from specproxy_sandbox.backends.interface import Confinement
 from specproxy_sandbox.capture import Outcome, Setting
 from specproxy_sandbox.errors import RunRefused
@@ -55,7 +55,7 @@ def test_no_process_outlives_a_killed_proxy(backend, home, workspace):
     proxy_code = f"""
 import time
 from pathlib import Path
-from specproxy_sandbox.backends.choice import choose, Confinement
+from specproxy_sandbox.backend_choice import choose, Confinement
 from specproxy_sandbox.process import Process
 from tests.sandbox.projects import Sandbox
 sandbox = Sandbox(choose({backend.name!r}, Confinement()), Path({str(home)!r}), {str(workspace)!r})

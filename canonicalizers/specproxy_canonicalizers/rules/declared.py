@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from specproxy_canonicalizers.fuzzy.matcher import fuzzy
 from specproxy_canonicalizers.rules import paths, structure, text, urls
+from specproxy_canonicalizers.rules.fuzzy import fuzzy
 from specproxy_canonicalizers.rules.interface import ABSENT, Context, Rewrite
 
 ENTRY_POINT_GROUP = "specproxy.key_rules"

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
-from mcp_specproxy.clients.claude_code.paths import ClaudePaths
 from mcp_specproxy.clients.claude_code.settings import Settings
+from mcp_specproxy.clients.claude_paths import ClaudePaths
 from mcp_specproxy.clients.json_files import JsonFiles, decoded, value_at
 from mcp_specproxy.clients.user_hooks import BEFORE_TOOL, Hook, tool_hooks
 

@@ -11,13 +11,13 @@ from typing import Any
 from mcp_specproxy.calls import OBSERVE_TOOL, JsonObject
 from mcp_specproxy.clients.claude_code.tools import SHELL, tool_prefix
 from mcp_specproxy.clients.entries import RECEIVER
+from mcp_specproxy.clients.user_hooks import SHELL_MARK, is_our_hook
 
 # The proxy answers in milliseconds, but the first prompt can come while it starts on a busy machine.
 HOOK_TIMEOUT_S = 15
 ROUTES_FOLDER = "/tmp/specproxy-shell-"
 ROUTE_SCRIPT = "route.sh"
 """The folder's name ends in the user's id. In it, each client's process has a folder with the script."""
-_SHELL_MARK = "# specproxy exec"
 
 
 def report_hook(**fields: str) -> JsonObject:
@@ -59,7 +59,7 @@ def shell_hook() -> dict[str, JsonObject]:
     # The hook runs again, with the same file, whenever a session is resumed, cleared or compacted.
     command = (
         f'file="${{CLAUDE_ENV_FILE:-/dev/null}}"; for line in {shlex.quote(source)}; do '
-        f"""grep -qsxF -e "$line" "$file" || printf '%s\\n' "$line" >> "$file"; done {_SHELL_MARK}"""
+        f"""grep -qsxF -e "$line" "$file" || printf '%s\\n' "$line" >> "$file"; done {SHELL_MARK}"""
     )
     return {"SessionStart": {"hooks": [{"type": "command", "command": command}]}}
 
@@ -78,14 +78,6 @@ def routes_shell(events: Mapping[str, JsonObject]) -> bool:
 def learns_checks(events: Mapping[str, JsonObject]) -> bool:
     """Whether our installed hooks are those for learned checks."""
     return routes_shell(events) and "PermissionRequest" in events
-
-
-def is_our_hook(hook: Any) -> bool:
-    """Whether `install` has added this hook."""
-    return isinstance(hook, dict) and (
-        (hook.get("server"), hook.get("tool")) == (RECEIVER, OBSERVE_TOOL)
-        or str(hook.get("command")).endswith(_SHELL_MARK)
-    )
 
 
 def _hooks_in(group: Any) -> list[Any]:

@@ -7,8 +7,8 @@ from pathlib import Path
 from mcp_specproxy.calls import as_list, as_object
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
 from mcp_specproxy.clients.claude_code.hook_switches import Owner
-from mcp_specproxy.clients.claude_code.paths import ClaudePaths
 from mcp_specproxy.clients.claude_code.settings import Settings, managed
+from mcp_specproxy.clients.claude_paths import ClaudePaths
 from mcp_specproxy.clients.json_files import JsonFiles, one_or_many, value_at
 from mcp_specproxy.clients.user_hooks import Hook, declared_hooks, plugin_hooks
 

@@ -15,7 +15,6 @@ from mcp_specproxy.clients.claude_code.agents import agent_hooks
 from mcp_specproxy.clients.claude_code.consent import servers_restriction
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
 from mcp_specproxy.clients.claude_code.hook_switches import Owner, why_hooks_are_off
-from mcp_specproxy.clients.claude_code.paths import ClaudePaths
 from mcp_specproxy.clients.claude_code.plugins import Plugins
 from mcp_specproxy.clients.claude_code.rule_syntax import covers_command, covers_tool
 from mcp_specproxy.clients.claude_code.settings import (
@@ -26,6 +25,7 @@ from mcp_specproxy.clients.claude_code.settings import (
     turning_on,
 )
 from mcp_specproxy.clients.claude_code.tools import SHELL, rule_name
+from mcp_specproxy.clients.claude_paths import ClaudePaths
 from mcp_specproxy.clients.json_files import JsonFiles, Stamp, stamp, value_at
 from mcp_specproxy.clients.user_hooks import Hook, tool_hooks
 from mcp_specproxy.policy.decision import ASKS_BY_DEFAULT

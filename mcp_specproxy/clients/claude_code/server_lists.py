@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from mcp_specproxy.calls import as_list, as_object
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
-from mcp_specproxy.clients.claude_code.paths import ClaudePaths
 from mcp_specproxy.clients.claude_code.rule_syntax import fits
 from mcp_specproxy.clients.claude_code.settings import Layer, SettingsFiles, managed, turning_on
+from mcp_specproxy.clients.claude_paths import ClaudePaths
 from mcp_specproxy.config.syntax import expand
 from mcp_specproxy.errors import UserError
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 from mcp_specproxy.calls import JsonObject, as_list, as_object
 from mcp_specproxy.clients.claude_code.device_policy import device_policies
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
-from mcp_specproxy.clients.claude_code.paths import ClaudePaths
+from mcp_specproxy.clients.claude_paths import ClaudePaths
 from mcp_specproxy.clients.editing import jsonc
 from mcp_specproxy.clients.json_files import decoded, value_at
 

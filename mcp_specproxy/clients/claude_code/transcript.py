@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mcp_specproxy.calls import JsonObject, as_object
-from mcp_specproxy.clients.claude_code.paths import ClaudePaths
+from mcp_specproxy.clients.claude_paths import ClaudePaths
 
 # A resumed session's file can have hundreds of megabytes, and only its end is news.
 TAIL_BYTES = 2**20

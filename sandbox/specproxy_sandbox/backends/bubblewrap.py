@@ -12,8 +12,8 @@ from specproxy_sandbox.errors import Unavailable
 from specproxy_sandbox.fork import Fork
 from specproxy_sandbox.observing.lookup import MAX_SYMLINKS
 from specproxy_sandbox.observing.support import why_unobservable
-from specproxy_sandbox.observing.view import Kind, View
 from specproxy_sandbox.paths import ancestors, outermost, within
+from specproxy_sandbox.view import Kind, View
 
 # The probe runs `true`, which takes milliseconds unless the machine is overloaded.
 PROBE_TIMEOUT = 30

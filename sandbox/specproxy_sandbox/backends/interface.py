@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from specproxy_sandbox.fork import Fork
-from specproxy_sandbox.observing.view import View
+from specproxy_sandbox.view import View
 
 
 @dataclass(frozen=True, slots=True)

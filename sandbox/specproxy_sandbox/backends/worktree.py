@@ -9,8 +9,8 @@ from specproxy_sandbox.caches import caches_in_temporary, installed_in, usual_ca
 from specproxy_sandbox.errors import Unavailable
 from specproxy_sandbox.fork import Fork
 from specproxy_sandbox.observing.support import why_unobservable
-from specproxy_sandbox.observing.view import Kind, View
 from specproxy_sandbox.paths import outermost, within
+from specproxy_sandbox.view import Kind, View
 
 # With nobody to fill a private cache, only these tools get one: they do the same work with an empty cache.
 _MAY_START_EMPTY = ("UV_CACHE_DIR", "PIP_CACHE_DIR", "npm_config_cache")

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from specproxy_sandbox.caches import stands_alone
 from specproxy_sandbox.observing.harmless import is_bytecode, is_own_once_made, program_of
 from specproxy_sandbox.observing.lookup import Found, Lookup
-from specproxy_sandbox.observing.view import Unservable, status_of
+from specproxy_sandbox.view import Unservable, status_of
 
 # Other programs take a folder's `stat` to learn that it is one. These also use its modification time.
 _USE_FOLDER_TIMES = frozenset({"make", "gmake", "ninja", "cargo", "find", "stat", "tar", "rsync"})

@@ -12,7 +12,7 @@ from specproxy_sandbox.observing.files import Files
 from specproxy_sandbox.observing.lookup import Lookup
 from specproxy_sandbox.observing.processes import looks_at_processes
 from specproxy_sandbox.observing.sockets import Sockets
-from specproxy_sandbox.observing.view import Unservable, unread
+from specproxy_sandbox.view import Unservable, unread
 
 _RENAME_EXCHANGE = 2
 _NETLINK_SOCK_DIAG = 4

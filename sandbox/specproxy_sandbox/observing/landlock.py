@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from specproxy_sandbox.observing.syscalls import O_PATH
 from specproxy_sandbox.observing.tracer import checked, forbid_new_privileges, libc
-from specproxy_sandbox.observing.view import View
+from specproxy_sandbox.view import View
 
 # Before version 2 (Linux 5.19) no file can be moved to another folder.
 LEAST_VERSION = 2

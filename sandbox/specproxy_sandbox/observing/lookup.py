@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from specproxy_sandbox.observing import harmless
 from specproxy_sandbox.observing.processes import Processes
-from specproxy_sandbox.observing.view import (
+from specproxy_sandbox.view import (
     COARSE_TICK_NS,
     KERNEL_FOLDERS,
     Aspect,

@@ -9,7 +9,7 @@ import re
 from collections.abc import Container
 from contextlib import suppress
 
-from specproxy_sandbox.observing.view import Unservable
+from specproxy_sandbox.view import Unservable
 
 _OF_A_PROCESS = re.compile(r"/proc/(\d+)(/|$)")
 _OF_ALL_PROCESSES = re.compile(r"/proc/((.+/)?net/((tcp|udp|raw)6?|unix)|locks|sysvipc/.*|kmsg)")

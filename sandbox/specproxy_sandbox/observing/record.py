@@ -10,7 +10,7 @@ from typing import Any
 
 from specproxy_sandbox.errors import RunRefused, Stale
 from specproxy_sandbox.observing.sockets import listeners
-from specproxy_sandbox.observing.view import HEADER_BYTES, LENGTH_BYTES, Aspect, measure, status_of
+from specproxy_sandbox.view import HEADER_BYTES, LENGTH_BYTES, Aspect, measure, status_of
 
 Read = tuple[str, Aspect]
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from specproxy_sandbox.observing.files import Files
 from specproxy_sandbox.observing.harmless import NAME_SERVICE_FILES, is_name_service
 from specproxy_sandbox.observing.lookup import Lookup
-from specproxy_sandbox.observing.view import Unservable
+from specproxy_sandbox.view import Unservable
 
 AF_UNIX = 1
 

@@ -24,7 +24,7 @@ from specproxy_sandbox.observing.handlers import Handlers
 from specproxy_sandbox.observing.lookup import Lookup
 from specproxy_sandbox.observing.processes import Processes
 from specproxy_sandbox.observing.syscalls import BY_NUMBER
-from specproxy_sandbox.observing.view import HEADER_BYTES, LENGTH_BYTES, Unservable, Verdict, View
+from specproxy_sandbox.view import HEADER_BYTES, LENGTH_BYTES, Unservable, Verdict, View
 
 _CONT = 7
 _SYSCALL = 24

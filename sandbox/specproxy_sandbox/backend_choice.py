@@ -10,12 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from specproxy_sandbox.backends.bubblewrap import Bubblewrap
-from specproxy_sandbox.backends.container import Container
 from specproxy_sandbox.backends.interface import Backend, Command, Confinement
 from specproxy_sandbox.backends.seatbelt import Seatbelt
 from specproxy_sandbox.backends.worktree import Landlock, Worktree
 from specproxy_sandbox.capture import capture
 from specproxy_sandbox.container_server import ServerContainers
+from specproxy_sandbox.containers.backend import Container
 from specproxy_sandbox.errors import RunRefused, Unavailable
 from specproxy_sandbox.pool import Pool
 from specproxy_sandbox.run import Run
