@@ -11,8 +11,8 @@ from mcp_specproxy.predict.patterns.candidates import (
     ABSENT,
     MAX_CANDIDATES,
     UNKNOWN,
-    Candidate,
     CandidateSearch,
+    CandidateValue,
 )
 from mcp_specproxy.predict.patterns.evidence import Evidence
 from mcp_specproxy.predict.patterns.history import History
@@ -41,7 +41,7 @@ class Choice:
 
     parameter: Parameter
     text: str
-    candidate: Candidate
+    candidate: CandidateValue
     probability: float
     ratio_to_best: float
     """Its probability divided by that of the best candidate."""
@@ -57,7 +57,11 @@ class ScoredCandidates:
     """The candidates of one parameter at one moment, scored."""
 
     def __init__(
-        self, parameter: Parameter, candidates: dict[str, Candidate], knowledge: Knowledge, history: History
+        self,
+        parameter: Parameter,
+        candidates: dict[str, CandidateValue],
+        knowledge: Knowledge,
+        history: History,
     ) -> None:
         self._history = history
         self.parameter = parameter

@@ -40,7 +40,7 @@ _DEFAULT_PROMPT_PATHS = ("prompt id", "prompt code", "prompt quote", "prompt bol
 
 
 @dataclass(slots=True)
-class Candidate:
+class CandidateValue:
     """A possible value for a parameter: its features, and the columns that it was seen in."""
 
     features: list[str]
@@ -97,7 +97,7 @@ class CandidateSearch:
         last_call = self._history.latest.get(parameter.tool)
         self._previous = last_call.arguments.get(parameter.name, ABSENT) if last_call else None
         """The argument in the tool's last call; None if the tool has not been called."""
-        self.found: dict[str, Candidate] = {}
+        self.found: dict[str, CandidateValue] = {}
         if self._is_stable():
             self._add_seen({f"argument {parameter.name}": 1})
         else:
@@ -113,12 +113,12 @@ class CandidateSearch:
         steady = changes.get("kept", 0) > STABLE_ODDS * (changes.get("changed", 0) + 0.5)
         return steady and self._history.last_given(self._parameter.name) is not None
 
-    def _add(self, text: str, *features: str) -> Candidate | None:
+    def _add(self, text: str, *features: str) -> CandidateValue | None:
         """Add features to a candidate, which may be new. None if the parameter cannot take this value."""
         if text not in self.found:
             if text == self._parameter.default or self._parameter.parse(text) is None:
                 return None
-            self.found[text] = Candidate([])
+            self.found[text] = CandidateValue([])
         self.found[text].features += features
         return self.found[text]
 
@@ -246,7 +246,7 @@ class CandidateSearch:
     def _add_placeholders(self) -> None:
         """Add the candidate "none of these", and for an optional parameter "left out"."""
         parameter = self._parameter
-        self.found[UNKNOWN] = Candidate(["unknown", f"unknown among {count_bucket(len(self.found))}"])
+        self.found[UNKNOWN] = CandidateValue(["unknown", f"unknown among {count_bucket(len(self.found))}"])
         if parameter.required:
             return
         if self._previous is None:
@@ -260,4 +260,4 @@ class CandidateSearch:
         features = ["absent", repetition, f"given {share_bucket(usual)}"]
         if self._previous is None and self._history.last_given(parameter.name) is not None:
             features.append("absent though given lately")
-        self.found[ABSENT] = Candidate(features)
+        self.found[ABSENT] = CandidateValue(features)
