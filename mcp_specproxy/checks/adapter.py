@@ -22,10 +22,10 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from mcp_specproxy.barriers.domains import FileDomains, WorkspaceDomains
 from mcp_specproxy.calls import Call, JsonObject, Reply
-from mcp_specproxy.checks.environments import Environments, Inheritance
-from mcp_specproxy.checks.learning import Checks, idle_processors, why_no_project
+from mcp_specproxy.checks.environments import Inheritance
 from mcp_specproxy.checks.routing import ShellRouter
-from mcp_specproxy.checks.runner import CommandRunner, Invocation, Shell, served
+from mcp_specproxy.checks.runner import CommandRunner, Invocation, ShellState, served
+from mcp_specproxy.checks.session import CheckSession, idle_processors, why_no_project
 from mcp_specproxy.checks.shell.classify import without_timeout
 from mcp_specproxy.checks.sockets import ANCESTORS_NAMED, lineage, place_name, socket_folder
 from mcp_specproxy.checks.tool import (
@@ -50,9 +50,7 @@ from mcp_specproxy.engine.records import Miss
 from mcp_specproxy.errors import logger, surviving
 from mcp_specproxy.identity import Identity
 from mcp_specproxy.policy.decision import Facts
-from mcp_specproxy.predict.interface import Predictor
-from mcp_specproxy.predict.loop import CurrentPolicy, Learning, PredictionLoop
-from mcp_specproxy.predict.rerun import RerunPredictor
+from mcp_specproxy.predict.loop import Learning, PredictionLoop
 from mcp_specproxy.sandboxed.executor import SandboxExecutor
 from mcp_specproxy.sandboxed.setup import sandbox_home, undo_promotions
 from mcp_specproxy.state import make_private
@@ -91,11 +89,11 @@ async def serve_exec(
     path = _socket_path(services.state, workspace)
     try:
         async with await anyio.create_unix_listener(path) as listener, anyio.create_task_group() as tasks:
-            adapter = ExecAdapter(services, command_settings(own, workspace), workspace, tasks)
+            adapter = ExecAdapter(services, command_settings(own, workspace), workspace, tasks, learns=learns)
             if routes:
                 adapter.route_shell(path)
             if learns:
-                await adapter.learn_checks()
+                await adapter.start_learning()
             logger.debug("exec: listening for commands in %s", workspace)
             await listener.serve(lambda stream: surviving("specproxy exec", adapter.serve, stream))
     finally:
@@ -103,6 +101,7 @@ async def serve_exec(
 
 
 def _socket_path(state: Path, workspace: str) -> str:
+    """Where this proxy is to listen. The sockets of dead proxies are removed."""
     folder = socket_folder()
     make_private(folder)
     for name in os.listdir(folder):
@@ -168,14 +167,14 @@ class ExecAdapter(Adapter):
     is_single = True
 
     def __init__(
-        self, services: Services, settings: ServerSettings, workspace: str, tasks: TaskGroup
+        self, services: Services, settings: ServerSettings, workspace: str, tasks: TaskGroup, *, learns: bool
     ) -> None:
         self._services = services
         self._settings = settings
         self._workspace = workspace
         self._tasks = tasks
-        self._shell = Shell(Environments(services.config.exec.ignore_env))
-        self._checks: Checks | None = None
+        self._checks = CheckSession(services, workspace, ttl_of(settings), learns=learns)
+        self._shell = ShellState(self._checks.environments, self._checks.why_not)
         self._router: ShellRouter | None = None
         self._core: Core | None = None
         self._starting = anyio.Lock()
@@ -183,21 +182,14 @@ class ExecAdapter(Adapter):
 
     def route_shell(self, socket: str) -> None:
         """Have the client's shells send the commands that are watched to this adapter, at `socket`."""
-        self._router = ShellRouter(client_pid(), socket, self._watches)
+        self._router = ShellRouter(client_pid(), socket, self._checks.watches)
+        self._checks.switch_watching = self._router.switch
         self._tasks.start_soon(surviving, "routing shell lines", self._router.run)
 
-    async def learn_checks(self) -> None:
-        """Watch whatever may be a check, and not only the listed commands."""
-        ttl = ttl_of(self._settings)
-        self._checks = checks = Checks(self._services, self._workspace, self._shell.environments, ttl)
-        self._shell.why_not = checks.why_not
-        if self._router:
-            checks.switch_watching = self._router.switch
+    async def start_learning(self) -> None:
+        """Start the core before any command, to guess the checks of earlier sessions and of asked lines."""
         core = await self._started_core()
         self._services.permission_listeners.append(partial(core.observe, shared=False))
-
-    def _watches(self, argv: Sequence[str]) -> bool:
-        return self._checks.watches(argv) if self._checks else self._services.config.exec.lists(argv)
 
     async def serve(self, stream: SocketStream) -> None:
         """Follow one command from its report to its end."""
@@ -208,33 +200,32 @@ class ExecAdapter(Adapter):
             async with stream:
                 await client.send({"sandboxes": str(home), "answer": str(answer_file)})
                 report = await client.receive()
-                demand = self._demand_of(report, answer_file)
-                if demand is None:
+                invocation = self._invocation_of(report, answer_file)
+                if invocation is None:
                     await client.send({"unlisted": True})
                     return
-                self._delayed(demand.call, report["starting_s"])
-                self._shell.demands.append(demand)
+                self._delayed(invocation.call, report["starting_s"])
+                self._shell.invocations.append(invocation)
                 try:
-                    await client.send(await self._run(await self._started_core(), demand, client))
+                    await client.send(await self._run(await self._started_core(), invocation, client))
                 finally:
-                    self._shell.demands.remove(demand)
+                    self._shell.invocations.remove(invocation)
         # Not if this task is cancelled: the client has then yet to get its answer.
         answer_file.unlink(missing_ok=True)
 
     def _delayed(self, call: Call, seconds: float) -> None:
-        """Going through the proxy has cost the command this much, which the engine does not see."""
-        if self._checks:
-            self._checks.settle(call, -seconds, 0.0)
+        """Count time that going through the proxy has cost the command, which the engine does not see."""
+        self._checks.settle(call, -seconds, 0.0)
 
-    async def _run(self, core: Core, demand: Invocation, client: _Client) -> JsonObject:
-        """Returns the last answer for the client."""
-        command = _Command(demand.call, next(self._numbers))
+    async def _run(self, core: Core, invocation: Invocation, client: _Client) -> JsonObject:
+        """Pass the command to the core, and have the client run it on a miss. Returns its last answer."""
+        command = _Command(invocation.call, next(self._numbers))
         await core.calls.start(command, core.policy.decide(command.call))
         if not await client.stays_until(command.decided):
             core.calls.cancel(command)
         forwarding = command.forwarding
         if not forwarding:
-            return served(command.reply.original, merged=demand.merged) if command.reply else {}
+            return served(command.reply.original, merged=invocation.stderr_to_stdout) if command.reply else {}
         reply = Reply(None, {"code": INTERNAL_ERROR, "message": "specproxy exec was killed"})
         try:
             # Only probation needs a real run's output.
@@ -246,17 +237,17 @@ class ExecAdapter(Adapter):
             core.calls.end(command, reply)
         ended = time.monotonic()
         await command.answered.wait()
-        self._delayed(demand.call, time.monotonic() - ended)
+        self._delayed(invocation.call, time.monotonic() - ended)
         return {}
 
-    def _demand_of(self, report: JsonObject, answer_file: Path) -> Invocation | None:
-        """None for a command that is none of our business."""
+    def _invocation_of(self, report: JsonObject, answer_file: Path) -> Invocation | None:
+        """The command that a client has reported. None if it is not watched."""
         argv = report["argv"]
         cwd = report["cwd"]
         listed = self._services.config.exec.lists
-        inner, limit = (argv, None) if listed(argv) else without_timeout(argv)
+        inner, timeout_s = (argv, None) if listed(argv) else without_timeout(argv)
         if self._router and report.get("line"):
-            pipelines = self._router.pipelines(report["line"], argv) if self._watches(inner) else None
+            pipelines = self._router.pipelines(report["line"], argv) if self._checks.watches(inner) else None
         else:
             pipelines = [] if listed(inner) else None
         if pipelines is None or not within(cwd, self._workspace):
@@ -264,7 +255,7 @@ class ExecAdapter(Adapter):
         setting = Setting(**report["setting"])
         digest = self._shell.environments.add(Inheritance.of(report["env"], setting, cwd))
         call = exec_call(inner, cwd, digest)
-        return Invocation(call, setting.merged, limit, pipelines, answer_file)
+        return Invocation(call, setting.merged, timeout_s, pipelines, answer_file)
 
     async def _started_core(self) -> Core:
         """The first command starts the core, as most proxies never see one."""
@@ -276,38 +267,27 @@ class ExecAdapter(Adapter):
     async def _keep_core(self, task_status: TaskStatus[Core]) -> None:
         checks = self._checks
         async with open_conversations(SERVER, self._settings, self._services, self) as conversations:
-            project = checks.project if checks else self._workspace
             in_full = self._services.config.statistics.names_commands
-            names = partial(command_names, project, in_full=in_full)
+            names = partial(command_names, checks.project, in_full=in_full)
             conversations.set_tools([DEFINITION], Facts(names=names))
             task_status.started(conversations.for_call(Identity()))
             await anyio.sleep_forever()
 
-    def _predictors(self, policy: CurrentPolicy, user: str) -> list[Predictor]:
-        if self._checks:
-            return self._checks.open_predictors()
-        return [RerunPredictor(lambda call: call.server == SERVER)]
-
     def observers(self, core: Core) -> Sequence[Observer]:
-        if self._checks is None:
-            return [*self._usual(core), PredictionLoop(core, self._learning)]
         return [*self._usual(core), self._checks, PredictionLoop(core, self._learning, idle_processors)]
 
     def why_not_guessed(self, call: Call) -> tuple[Miss, str] | None:
-        return self._checks.why_not_guessed(call) if self._checks else None
+        return self._checks.why_not_guessed(call)
 
     def open(self, connection: Connection) -> Sequence[Executor]:
         self._usual = UsualObservers(connection)
-        self._learning = Learning(connection, self._predictors)
+        self._learning = Learning(connection, lambda policy, user: self._checks.open_predictors())
         if connection.services.shadow:
             return []
-        lists = self._services.config.exec.lists
         checks = self._checks
-        is_listed = (lambda call: lists(call.arguments["argv"])) if checks else None
         make_runner = partial(CommandRunner, shell=self._shell)
-        executor = SandboxExecutor(
-            connection, self._workspace, make_runner, is_listed, checks.wasted if checks else None
-        )
-        if checks:
-            checks.warm = executor.warm
+        # Without `is_listed`, the executor runs no command that has not really run.
+        is_listed = checks.is_listed if checks.learns else None
+        executor = SandboxExecutor(connection, self._workspace, make_runner, is_listed, checks.wasted)
+        checks.warm = executor.warm
         return [executor]

@@ -1,4 +1,4 @@
-"""Running a guess at a shell command in a fork, and what a real command's line demands of that run."""
+"""Running a guess at a shell command in a fork, and whether that run can answer the real command."""
 
 import base64
 import json
@@ -25,22 +25,25 @@ from specproxy_sandbox.run import Run
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Invocation:
-    """What a real command's line does around it. That is no part of its key, but may rule out a result."""
+    """A command as the agent ran it, with its timeout, redirections and filters.
+
+    Those are no part of its key, but may rule out a result.
+    """
 
     call: Call
-    merged: bool
-    """Whether its stdout and stderr are one stream."""
-    limit_s: float | None = None
+    stderr_to_stdout: bool
+    timeout_s: float | None = None
     pipelines: Sequence[Sequence[SimpleCommand]] = ()
     """The filters after it: one list for each place in the line that it may be."""
     answer_file: Path | None = None
     """Where the command looks for its answer if the proxy dies."""
 
-    def why_unmet(self, outcome: Outcome, seconds: float, *, ran_merged: bool) -> str | None:
-        if self.limit_s is not None and seconds >= self.limit_s:
-            return f"the run ahead outlasted the line's timeout of {self.limit_s:g} s"
-        output = outcome.merged if self.merged else outcome.stdout
-        if output is None or (ran_merged and not self.merged and output):
+    def mismatch_reason(self, outcome: Outcome, seconds: float, *, ran_merged: bool) -> str | None:
+        """Why a run ahead with this outcome so far cannot answer it, if it cannot."""
+        if self.timeout_s is not None and seconds >= self.timeout_s:
+            return f"the run ahead outlasted the line's timeout of {self.timeout_s:g} s"
+        output = outcome.merged if self.stderr_to_stdout else outcome.stdout
+        if output is None or (ran_merged and not self.stderr_to_stdout and output):
             return "its stdout and stderr could not be both told apart and kept in order"
         for filters in self.pipelines:
             if cutting := cutting_filter(filters, output):
@@ -49,22 +52,22 @@ class Invocation:
 
 
 @dataclass(slots=True)
-class Shell:
+class ShellState:
     """What the runners of one workspace share with its adapter."""
 
     environments: Environments
-    why_not: Callable[[Call], str | None] = lambda call: None
+    why_not: Callable[[Call], str | None]
     """Why a command may not run ahead now."""
-    demands: list[Invocation] = field(default_factory=list)
-    """Those of the real commands that have yet to be answered."""
-    tangled: set[tuple[str, ...]] = field(default_factory=set)
+    invocations: list[Invocation] = field(default_factory=list)
+    """The real commands that have yet to be answered."""
+    output_order_lost: set[tuple[str, ...]] = field(default_factory=set)
     """The commands whose order of output was lost. They run with their streams as the agent had them last."""
 
 
 class CommandRunner:
     """A `Runner` for plain commands."""
 
-    def __init__(self, worker: Worker, shell: Shell) -> None:
+    def __init__(self, worker: Worker, shell: ShellState) -> None:
         self._worker = worker
         self._shell = shell
         self._capture: Future[Capture] | None = None
@@ -92,14 +95,15 @@ class CommandRunner:
         setting = self._inheritance(call).setting
         argv = tuple(call.arguments["argv"])
         self._call = call
-        self._merged = setting.merged and (argv in self._shell.tangled or not run.observed)
+        self._merged = setting.merged and (argv in self._shell.output_order_lost or not run.observed)
         self._started = time.monotonic()
         self._ended = float("inf")
-        self._capture = capture = self._worker.submit(Capture, run, replace(setting, merged=self._merged))
+        capture = self._worker.submit(Capture, run, replace(setting, merged=self._merged))
+        self._capture = capture
         outcome = await self._worker.do(lambda: capture.result().wait())
         self._ended = time.monotonic()
         if outcome.merged is None:
-            self._shell.tangled.add(argv)
+            self._shell.output_order_lost.add(argv)
         result = exec_result(outcome.status, outcome.stdout, outcome.stderr)
         result["seconds"] = max(0.0, self._ended - self._started - run.overhead)
         result["loses_cache"] = run.loses_cache
@@ -116,26 +120,31 @@ class CommandRunner:
         return True
 
     def why_unfit(self) -> str | None:
-        demands = self._demands()
-        if not demands or not (capture := self._running()):
+        invocations = self._invocations()
+        capture = self._running()
+        if not invocations or not capture:
             return None
         outcome = capture.so_far()
         seconds = min(self._ended, time.monotonic()) - self._started
         if outcome.merged is None:
-            self._shell.tangled.add(tuple(demands[0].call.arguments["argv"]))
-        return next(
-            filter(None, (d.why_unmet(outcome, seconds, ran_merged=self._merged) for d in demands)), None
-        )
+            self._shell.output_order_lost.add(tuple(invocations[0].call.arguments["argv"]))
+        for invocation in invocations:
+            if reason := invocation.mismatch_reason(outcome, seconds, ran_merged=self._merged):
+                return reason
+        return None
 
     def answer(self, reply: Reply) -> Answer | None:
-        demand = next(iter(self._demands()), None)
-        if not demand or not demand.answer_file:
+        invocation = next(iter(self._invocations()), None)
+        if not invocation or not invocation.answer_file:
             return None
-        return Answer(demand.answer_file, json.dumps(served(reply.original, merged=demand.merged)).encode())
+        return Answer(
+            invocation.answer_file,
+            json.dumps(served(reply.original, merged=invocation.stderr_to_stdout)).encode(),
+        )
 
-    def _demands(self) -> list[Invocation]:
-        """Those of the real commands that are this run's, the earliest first."""
-        return [demand for demand in self._shell.demands.copy() if demand.call == self._call]
+    def _invocations(self) -> list[Invocation]:
+        """The waiting real commands that are this run's, the earliest first."""
+        return [invocation for invocation in self._shell.invocations.copy() if invocation.call == self._call]
 
     def reset(self) -> None:
         self._with_process(Process.stop)

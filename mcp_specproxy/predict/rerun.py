@@ -1,4 +1,4 @@
-"""The rerun predictor: after an edit, it guesses that the same test command runs again.
+"""The rerun predictor: after an edit, it guesses that a tool with `mode: sandbox` runs the same test again.
 
 It learns which command follows an edit, and which follows another command, as in lint and then test. It
 makes one guess at a time: two runs would share the processor, and promoting one makes the other stale.
@@ -61,14 +61,12 @@ class RerunPredictor:
             return []
         best = max(due, key=followers.__getitem__)
         probability = followers[best] / (sum(followers.values()) + UNSEEN_WEIGHT)
-        return (
-            [Guess(self._commands[best].call, probability, self.name)]
-            if probability >= MIN_PROBABILITY
-            else []
-        )
+        if probability < MIN_PROBABILITY:
+            return []
+        return [Guess(self._commands[best].call, probability, self.name)]
 
     def save(self) -> None:
-        """Save nothing, as a command's environment belongs to one session."""
+        """Save nothing, as a session's first run of a command teaches it."""
 
     def finish(self) -> None:
         """Do nothing, as nothing outlasts the session."""

@@ -15,9 +15,11 @@ from tests.clients.transcript import TranscriptWriter
 
 
 class Agent:
-    def __init__(self, knowledge=None):
+    def __init__(self, knowledge=None, learns=True):
         self.knowledge, self.now = knowledge or CheckKnowledge(), 0.0
-        self.predictor = CheckPredictor("/p", self.knowledge, ttl=30, exists=lambda path: False)
+        self.predictor = CheckPredictor(
+            "/p", self.knowledge, ttl=30, exists=lambda path: False, learns=learns
+        )
 
     def act(self, tool, seconds=0.0, **given):
         self.now += 4
@@ -73,6 +75,43 @@ def test_an_unknown_command_that_had_to_be_killed_is_not_learned():
     agent = Agent()
     agent.run("npm run dev", status=124)
     assert agent.edit() == []
+
+
+def test_with_learning_off_the_command_itself_follows_every_edit_however_little_it_saves():
+    agent = Agent(learns=False)
+    for _ in range(60):
+        agent.run("pytest tests/test_a.py", seconds=0.1)
+        assert agent.edit("tests/test_b.py") == ["pytest tests/test_a.py"]
+
+
+def test_with_learning_off_the_one_guess_is_a_new_command_or_else_the_one_that_saves_most():
+    agent = Agent(learns=False)
+    agent.run("mypy")
+    agent.run("pytest", seconds=0.1)
+    assert agent.edit() == ["pytest"]
+    agent.run("pytest", seconds=0.1)
+    assert agent.edit() == ["mypy"]
+
+
+@pytest.mark.parametrize("learns", [False, True])
+def test_with_learning_off_any_write_is_an_edit(learns):
+    agent = Agent(learns=learns)
+    agent.run("pytest")
+    assert bool(agent.act("save_buffer")) != learns
+    agent.run("pytest")
+    call = Call("shell", "run", {})
+    agent.predictor.observe(CallStarted(agent.now, 2, call, True))
+    agent.predictor.observe(CallEnded(agent.now, 2, call, {}))
+    assert bool(agent.predictor.predict()) != learns
+
+
+def test_with_learning_off_a_result_that_expired_is_not_made_again_before_the_next_edit():
+    agent = Agent(learns=False)
+    agent.run("pytest")
+    assert agent.edit() == ["pytest"]
+    agent.now += 60
+    assert agent.act("Bash", command="ls") == agent.act("Bash", command="ls") == []
+    assert agent.edit() == ["pytest"]
 
 
 def test_what_was_learned_survives_as_json():

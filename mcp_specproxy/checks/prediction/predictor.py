@@ -23,7 +23,7 @@ from mcp_specproxy.checks.prediction.knowledge import (
     family_of,
 )
 from mcp_specproxy.checks.prediction.situation import Situation
-from mcp_specproxy.checks.prediction.training import Candidate, Trainer
+from mcp_specproxy.checks.prediction.training import CheckCandidate, Trainer
 from mcp_specproxy.checks.prediction.variants import is_path, variants
 from mcp_specproxy.checks.shell import classify
 from mcp_specproxy.checks.shell.lines import SimpleCommand, commands_of
@@ -36,6 +36,7 @@ from mcp_specproxy.context import (
     Context,
     UserPrompt,
 )
+from mcp_specproxy.predict import rerun
 
 NAME = "checks"
 
@@ -61,9 +62,11 @@ LAST_PAUSE_S = 6.0
 
 
 class CheckPredictor:
-    """Guesses one session's checks."""
+    """Guesses one session's checks.
 
-    name = NAME
+    With learning off, it sees only the commands that the user has listed, and keeps no account of what
+    they save. So it guesses one at a time, only as it has run before, and after every edit.
+    """
 
     def __init__(
         self,
@@ -72,6 +75,7 @@ class CheckPredictor:
         *,
         ttl: float,
         exists: Callable[[str], bool],
+        learns: bool = True,
         is_listed: Callable[[Sequence[str]], bool] = lambda argv: False,
         may_run: Callable[[Call], bool] = lambda call: True,
         save: Callable[[], None] = lambda: None,
@@ -80,7 +84,10 @@ class CheckPredictor:
 
         `ttl` is how long a finished run can be served.
         """
+        # The name is in the ledger, and the sandbox starts no rerun while the files are unchanged.
+        self.name = NAME if learns else rerun.NAME
         self.save = save
+        self._learns = learns
         self._workspace = workspace
         self._knowledge = knowledge
         self._exists = exists
@@ -90,13 +97,15 @@ class CheckPredictor:
         self._situation = Situation()
         self._trainer = Trainer(knowledge)
         self._started: dict[int, float] = {}
-        self._shares: list[tuple[Candidate, float]] = []
+        self._shares: list[tuple[CheckCandidate, float]] = []
         """The candidates, each with its chance of being among the next checks."""
         self._asked: list[Guess] = []
         """The checks of a line that the user is being asked about."""
         self._line_had_check = False
         self._now = 0.0
         self._guessed_at: dict[CheckId, float] = {}
+        self._has_expired = False
+        """Whether a result has expired since the last edit."""
 
     def watches(self, argv: Sequence[str]) -> bool:
         """Whether this command is, or may turn out to be, a check. Safe to call from another thread."""
@@ -111,7 +120,7 @@ class CheckPredictor:
         self._asked = []
         self._now = getattr(context, "at", self._now)
         was_resting = self._knowledge.payoff.rests()
-        if isinstance(context, ClientAction) and context.tool == "Bash" and context.event != PERMISSION_EVENT:
+        if isinstance(context, ClientAction) and self._learns:
             self._count_line(context)
         if was_resting:
             # A resting project's checks are not seen, and the models must not learn that there are none.
@@ -127,12 +136,10 @@ class CheckPredictor:
                 self._asked = list(self._guesses_at_prompt(context))
             case ClientAction():
                 self._on_action(context)
-            case CallStarted() if context.call.server == SERVER:
+            case CallStarted() if context.call.server == SERVER or self._counts_as_edit(context.writes):
                 self._started[context.call_id] = context.at
-            case CallEnded() if context.call_id in self._started:
-                self._on_command(context, self._started.pop(context.call_id))
-            case CallEnded() if is_named_an_editor(context.call.tool):
-                self._on_edit(None, {})
+            case CallEnded():
+                self._on_call(context, self._started.pop(context.call_id, None))
 
     def predict(self) -> Sequence[Guess]:
         if self._knowledge.payoff.rests():
@@ -140,12 +147,13 @@ class CheckPredictor:
         if self._asked:
             return self._asked
         credit_s = self._knowledge.payoff.project.credit_s
+        most_guesses = MAX_GUESSES if self._learns else 1
         guesses: dict[CheckId, Guess] = {}
-        for candidate, guess in sorted(self._worthwhile(), key=lambda found: -(found[1].gain_s or 0)):
+        for candidate, guess in sorted(self._worthwhile(), key=self._priority, reverse=True):
             is_started = candidate.identity in self._guessed_at
             risk_s = self._knowledge.most_waste(self._situation.event, candidate.like.seconds)
             # The best guess may use up the last of the credit, or that would never come to an end.
-            has_room = len(guesses) < MAX_GUESSES and (risk_s <= credit_s or not guesses)
+            has_room = len(guesses) < most_guesses and (risk_s <= credit_s or not guesses)
             if is_started or has_room:
                 credit_s -= risk_s
                 guesses[candidate.identity] = guess
@@ -157,12 +165,11 @@ class CheckPredictor:
 
     # Guessing
 
-    def _worthwhile(self) -> Iterator[tuple[Candidate, Guess]]:
+    def _worthwhile(self) -> Iterator[tuple[CheckCandidate, Guess]]:
         """The guesses that are expected to save more than their waste costs."""
         knowledge = self._knowledge
         situation = self._situation
         soon = knowledge.when.of(situation.when())
-        is_waste_cheap = knowledge.price <= LEARNING_PRICE
         likeliest = sorted(share for _, share in self._shares)[-MAX_GUESSES:]
         for candidate, share in self._shares:
             chance = soon * share
@@ -171,19 +178,31 @@ class CheckPredictor:
             if done_s > like.seconds + self._ttl:
                 # Its result has expired, so another run would start from nothing.
                 del self._guessed_at[candidate.identity]
+                self._has_expired = True
                 done_s = 0.0
             if chance < LEAST_CHANCE or knowledge.payoff.rests(like.family):
                 continue
             gain = knowledge.gain(situation.event, chance, like.seconds, done_s, self._ttl)
-            is_among_first = share in likeliest and not situation.last
-            is_lesson = is_waste_cheap and (is_among_first or self._is_obvious(candidate))
+            if self._learns:
+                is_among_first = share in likeliest and not situation.last
+                is_due = knowledge.price <= LEARNING_PRICE and (is_among_first or self._is_obvious(candidate))
+            elif self._has_expired:
+                return
+            else:
+                is_due = self._is_obvious(candidate)
             # A run that has begun goes on while it has a chance: the longer it has run, the more it can save.
-            if is_lesson or done_s:
+            if is_due or done_s:
                 gain = max(gain, chance * LEAST_SECONDS)
             if gain > 0 and (call := self._allowed_call(candidate.identity, like)):
                 yield candidate, Guess(call, chance, self.name, gain_s=gain)
 
-    def _is_obvious(self, candidate: Candidate) -> bool:
+    def _priority(self, found: tuple[CheckCandidate, Guess]) -> tuple[bool, float]:
+        """Guesses go by their gain. With learning off, a command that the agent has just taken up leads."""
+        candidate, guess = found
+        is_taken_up = candidate.like is self._situation.last and candidate.like.runs == 1
+        return is_taken_up and not self._learns, guess.gain_s or 0.0
+
+    def _is_obvious(self, candidate: CheckCandidate) -> bool:
         """Whether it is a check of this session after an edit, or the test file that was just edited."""
         if not self._situation.edits:
             return False
@@ -224,7 +243,7 @@ class CheckPredictor:
             self._trainer.add_choice(candidates)
         self._trainer.add_moment(self._now, self._situation.event, self._situation.when())
 
-    def _find_candidates(self) -> Iterator[Candidate]:
+    def _find_candidates(self) -> Iterator[CheckCandidate]:
         situation = self._situation
         latest_first = list(reversed(self._knowledge.checks.values()))
         total = sum(check.runs for check in latest_first)
@@ -238,27 +257,41 @@ class CheckPredictor:
         # Where two checks have the same variant, the one that already has a path is the better model for it.
         for rank, check in sorted(chosen, key=lambda pair: not any(map(is_path, pair[1].argv[1:]))):
             if check.identity not in situation.current:
-                yield Candidate(check.identity, check, situation.which(check, rank, total))
+                yield CheckCandidate(check.identity, check, situation.which(check, rank, total))
+            if not self._learns:
+                continue
             for kind, argv in variants(check, situation.files, situation.names, self._exists):
                 identity = (check.folder, argv)
                 if identity not in taken:
                     taken.add(identity)
-                    yield Candidate(identity, check, situation.which(check, rank, total, kind))
+                    yield CheckCandidate(identity, check, situation.which(check, rank, total, kind))
 
     # The agent's steps
 
     def _count_line(self, action: ClientAction) -> None:
+        if action.tool != "Bash" or action.event == PERMISSION_EVENT:
+            return
         self._knowledge.payoff.line_ended(
             _family_in_line(command)
             for command in commands_of(shell_line(action))
             if self._is_known(command) or classify.is_check_or_formatter(command.words)
         )
 
+    def _counts_as_edit(self, writes: bool) -> bool:
+        """With learning off any write does, since the client may be one whose tools are not known."""
+        return writes and not self._learns
+
+    def _on_call(self, ended: CallEnded, started: float | None) -> None:
+        if started is not None and ended.call.server == SERVER:
+            self._on_command(ended, started)
+        elif started is not None or is_named_an_editor(ended.call.tool):
+            self._on_edit(None, {})
+
     def _on_action(self, action: ClientAction) -> None:
         given = as_object(action.input)
         if action.tool == "Bash":
             self._on_line(action)
-        elif edits_project(action, self._workspace):
+        elif edits_project(action, self._workspace) or self._counts_as_edit(action.writes):
             self._on_edit(edited_path(action, self._workspace), given)
         else:
             earlier_task = self._situation.task
@@ -295,6 +328,7 @@ class CheckPredictor:
     def _on_edit(self, path: str | None, given: JsonObject) -> None:
         self._trainer.on_edit(self._now)
         self._guessed_at = {}
+        self._has_expired = False
         self._situation.edited(path, given)
         self._look(anew=True)
 
@@ -308,7 +342,10 @@ class CheckPredictor:
         result = ended.result or {}
         seconds = float(result.get("seconds", ended.at - started))
         known = knowledge.checks.get((folder, argv))
-        if not known and not classify.is_check_or_formatter(argv):
+        if not known and not self._learns and seconds < rerun.MIN_DURATION_S:
+            self._on_edit(None, {})
+            return
+        if not known and self._learns and not classify.is_check_or_formatter(argv):
             if seconds < MIN_SECONDS and not self._is_listed(argv):
                 knowledge.was_quick(family_of(argv))
                 return

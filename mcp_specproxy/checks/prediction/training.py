@@ -9,7 +9,7 @@ MAX_EXAMPLES = 32
 
 
 @dataclass(frozen=True, slots=True)
-class Candidate:
+class CheckCandidate:
     """A command that may be among the next checks."""
 
     identity: CheckId
@@ -31,7 +31,7 @@ class _Moment:
 class _Choice:
     """An example for the model of which checks run: the candidates at one moment, and what has run since."""
 
-    candidates: Sequence[Candidate]
+    candidates: Sequence[CheckCandidate]
     ran: set[CheckId] = field(default_factory=set)
 
 
@@ -49,7 +49,7 @@ class Trainer:
         if is_new and len(self._moments) < MAX_EXAMPLES:
             self._moments.append(_Moment(at, event, features))
 
-    def add_choice(self, candidates: Sequence[Candidate]) -> None:
+    def add_choice(self, candidates: Sequence[CheckCandidate]) -> None:
         """Note the candidates for the checks before the next edit."""
         self._choices = [*self._choices[-MAX_EXAMPLES:], _Choice(candidates)]
 

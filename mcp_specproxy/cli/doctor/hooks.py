@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from mcp_specproxy.checks.learning import why_no_project
+from mcp_specproxy.checks.session import why_no_project
 from mcp_specproxy.cli.doctor.finding import Finding
 from mcp_specproxy.clients.catalog import CODEX, Target
 from mcp_specproxy.clients.claude_code.hook_settings import learns_checks, routes_shell

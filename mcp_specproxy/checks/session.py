@@ -1,11 +1,10 @@
-"""A session's learned checks: their predictor, what it keeps in the store, and what the client forbids."""
+"""What the proxy knows and allows of the shell commands in one workspace, beside their predictor."""
 
 import math
 import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import psutil
@@ -45,19 +44,28 @@ def idle_processors() -> int:
     return max(1, round(min(usable, idle)))
 
 
-class Checks(Observer):
-    """Follows the session for the check predictor: tells it what watching and guessing came to."""
+class CheckSession(Observer):
+    """Says which commands are watched and may run ahead, and tells their predictor what guessing came to.
 
-    def __init__(self, services: Services, workspace: str, environments: Environments, ttl: float) -> None:
+    With learning off, only the listed commands are watched, nothing is stored, and no account is kept. The
+    client need not be Claude Code then, so its rules are not read.
+    """
+
+    def __init__(self, services: Services, workspace: str, ttl: float, *, learns: bool) -> None:
+        self.learns = learns
+        self.environments = Environments(services.config.exec.ignore_env)
+        self.project = workspace
         self._ttl = ttl
         self._services = services
         self._workspace = workspace
-        self._environments = environments
-        paths = ClaudePaths.find(os.environ, Path(workspace))
-        self._rules = PermissionRules(paths, read_client_flags())
+        self._rules: PermissionRules | None = None
         self._reading_rules = threading.Lock()
-        self.project = _project_of(paths)
-        self._storage = CheckStorage(services, self.project, workspace, environments)
+        self._storage: CheckStorage | None = None
+        if learns:
+            paths = ClaudePaths.find(os.environ, Path(workspace))
+            self.project = _project_of(paths)
+            self._rules = PermissionRules(paths, read_client_flags())
+            self._storage = CheckStorage(services, self.project, workspace, self.environments)
         self._knowledge = CheckKnowledge()
         self._predictor: CheckPredictor | None = None
         self._is_warm = False
@@ -67,13 +75,17 @@ class Checks(Observer):
         """Says whether the shell's lines are worth looking at."""
         self._last_saved_s = 0.0
 
-    # What may run
-
     def watches(self, argv: Sequence[str]) -> bool:
         """Whether a command should go through the proxy."""
         settings = self._services.config.exec
-        may_be = self._predictor.watches(argv) if self._predictor else classify.may_be_a_check(argv)
-        return settings.lists(argv) or (may_be and not settings.excludes(argv))
+        if settings.lists(argv):
+            return True
+        if not self.learns or settings.excludes(argv):
+            return False
+        return self._predictor.watches(argv) if self._predictor else classify.may_be_a_check(argv)
+
+    def is_listed(self, call: Call) -> bool:
+        return self._services.config.exec.lists(call.arguments["argv"])
 
     def why_not(self, call: Call) -> str | None:
         """Why this command may not run ahead now. Safe to call from any thread."""
@@ -81,7 +93,9 @@ class Checks(Observer):
         settings = self._services.config.exec
         if settings.excludes(argv):
             return "`exec.exclude` names it"
-        inheritance = self._environments.get(call.arguments.get("environment"))
+        if self._rules is None:
+            return None
+        inheritance = self.environments.get(call.arguments.get("environment"))
         variables = inheritance.env if inheritance else {}
         with self._reading_rules:
             return self._rules.command_restriction(
@@ -89,6 +103,7 @@ class Checks(Observer):
             )
 
     def why_not_guessed(self, call: Call) -> tuple[Miss, str] | None:
+        """The cause of a miss that nobody guessed, and its explanation for the user."""
         if why := self.why_not(call):
             return "guarded", why
         if self._knowledge.payoff.rests(family_of(tuple(call.arguments["argv"]))):
@@ -102,29 +117,33 @@ class Checks(Observer):
         return "not_guessed", "it seemed too unlikely just then to be worth the processor"
 
     def _other_environment(self, old: str | None, new: str) -> str:
-        before = self._environments.get(old)
-        after = self._environments.get(new)
+        before = self.environments.get(old)
+        after = self.environments.get(new)
         if not before or not after:
-            names = ", ".join(sorted(self._environments.lacking)[:5]) or "a variable"
+            names = ", ".join(sorted(self.environments.lacking)[:5]) or "a variable"
             return f"{names} may be secret, and so was not kept; set it before you start Claude Code"
-        names = ", ".join(self._environments.differences(before, after)[:5]) or "stdin"
+        names = ", ".join(self.environments.differences(before, after)[:5]) or "stdin"
         return f"it inherited another {names} than last time; see `exec.ignore_env`"
 
     def open_predictors(self) -> list[Predictor]:
         """Load what is known of the project, and make its predictor. Called in a thread."""
-        self._knowledge = self._storage.load()
+        if self._storage:
+            self._knowledge = self._storage.load()
         self._predictor = CheckPredictor(
             self._workspace,
             self._knowledge,
             ttl=self._ttl,
             exists=lambda path: os.path.exists(os.path.join(self._workspace, path)),
+            learns=self.learns,
             is_listed=self._services.config.exec.lists,
             may_run=lambda call: self.why_not(call) is None,
-            save=partial(self._storage.save, self._knowledge),
+            save=self._save,
         )
         return [self._predictor]
 
-    # Following the session
+    def _save(self) -> None:
+        if self._storage:
+            self._storage.save(self._knowledge)
 
     def saw(self, context: Context) -> None:
         if isinstance(context, CallEnded) and context.call.server == SERVER:
@@ -144,11 +163,13 @@ class Checks(Observer):
         self.settle(call, 0.0, processor_s)
 
     def settle(self, call: Call, saved_s: float, wasted_s: float) -> None:
-        self._knowledge.settle(call.arguments["argv"], saved_s, wasted_s)
+        """Enter in the accounts what watching this command, or running it ahead, has saved or wasted."""
+        if self.learns:
+            self._knowledge.settle(call.arguments["argv"], saved_s, wasted_s)
 
     def _note_cache(self, ended: CallEnded) -> None:
-        """The call's record has come just before."""
-        if (ended.result or {}).get("loses_cache"):
+        """Note a hit that has left the real cache without its work. Its record has come just before."""
+        if self.learns and (ended.result or {}).get("loses_cache"):
             self._knowledge.payoff.lost_cache(
                 family_of(tuple(ended.call.arguments["argv"])), self._last_saved_s
             )
