@@ -19,6 +19,7 @@ import sqlalchemy as sa
 from alembic import command
 
 from mcp_specproxy.cli import main
+from mcp_specproxy.config.load import load_config
 from mcp_specproxy.redaction import Redactor
 from mcp_specproxy.store.database import opened_store
 
@@ -51,8 +52,6 @@ def migrate_once():
         store.connect() as template,
     ):
         _begin, *statements, _commit = template.connection.iterdump()
-    # Each child has a TMPDIR of its own.
-    tempfile.tempdir = None
     really_upgrade = command.upgrade
 
     def upgrade(config, revision):
@@ -72,6 +71,11 @@ def warm_up():
         import_package(name)
     build_models(pydantic.BaseModel)
     migrate_once()
+    with tempfile.NamedTemporaryFile("w") as config:
+        print(json.dumps({"servers": {"s": {"command": "s", "min_duration": 0, "sees_agent": True}}}), file=config, flush=True)
+        load_config(config.name).server("s")
+    # Each child has a TMPDIR of its own.
+    tempfile.tempdir = None
     anyio.run(anyio.sleep, 0)
     Redactor()("a-word-as-long-as-a-key")
 

@@ -17,11 +17,12 @@ OLDER, STATELESS = "2025-11-25", "2026-07-28"
 
 
 def eventually(condition, what="the condition"):
-    """Polls, for things that happen in another process."""
-    deadline = time.monotonic() + PATIENCE_S
+    """Polls, for things that happen in another process. The longer it has waited, the less often."""
+    began = time.monotonic()
     while not (found := condition()):
-        assert time.monotonic() < deadline, f"{what} never held"
-        time.sleep(0.01)
+        waited = time.monotonic() - began
+        assert waited < PATIENCE_S, f"{what} never held"
+        time.sleep(min(0.005 + waited / 20, 0.1))
     return found
 
 
