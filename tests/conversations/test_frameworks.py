@@ -1,11 +1,23 @@
 """Real agent frameworks through the gateway, in their default set-ups plus a conversation's name."""
 
+import os
+from contextlib import ExitStack
+from unittest import mock
+
 import pytest
 
 from benchmarks.agents import deployment
 from examples import shop
 from examples.scripted_model import scripted_model
 from tests.support.programs import missing
+
+# While other tests take the processors, the gateway would rightly stop guessing and distrust the long pauses.
+# Both rules have tests of their own, and are off here.
+NEVER_OVERLOADED = """
+from mcp_specproxy.gateway.pacing import Pacer
+Pacer.note_lag = lambda self, seconds: None
+"""
+DEFAULTS = {"barrier_scope": "conversation", "probation": 0, "sees_agent": True}
 
 
 def answer(number):
@@ -18,19 +30,23 @@ def answer(number):
 def test_sixteen_conversations_on_two_servers_hit_while_half_of_them_write(tmp_path, framework):
     if framework == "langchain" and not deployment.ADAPTERS_PYTHON.exists():
         missing("langchain-mcp-adapters")
-    with scripted_model(1.0, 0) as model, deployment.shop(0.3) as upstream:
+    (tmp_path / "sitecustomize.py").write_text(NEVER_OVERLOADED)
+    with ExitStack() as stack:
+        model = stack.enter_context(scripted_model(1.0, 0))
+        upstream = stack.enter_context(deployment.shop(0.3))
         names = "orders", "parcels"
         servers = {name: {"url": f"{upstream}/{name}/mcp"} for name in names}
-        config = {"defaults": {"barrier_scope": "conversation", "probation": 0}, "servers": servers}
-        with deployment.gateway(tmp_path, config) as (origin, _):
-            urls = [f"{origin}/servers/{name}/mcp" for name in names]
-            with deployment.customers(framework, model, urls, "--writes", "--spread", 2) as run:
-                run(range(3))
+        with mock.patch.dict(os.environ, PYTHONPATH=str(tmp_path)):
+            origin, _ = stack.enter_context(
+                deployment.gateway(tmp_path, {"defaults": DEFAULTS, "servers": servers})
+            )
+        urls = [f"{origin}/servers/{name}/mcp" for name in names]
+        run = stack.enter_context(deployment.customers(framework, model, urls, "--writes", "--spread", 2))
+        run(range(3))
+        hits_before = deployment.follow_up_hits(origin)
 
-                def share_of_hits(numbers):
-                    before = deployment.follow_up_hits(origin)
-                    assert [said for said, _ in run(numbers)] == list(map(answer, numbers))
-                    return (deployment.follow_up_hits(origin) - before) / (3 * len(numbers))
+        numbers = range(3, 19)
+        assert [said for said, _ in run(numbers)] == list(map(answer, numbers))
 
-                # While other tests take the processors, the gateway rightly stops guessing.
-                assert any(share_of_hits(range(first, first + 16)) >= 0.85 for first in range(3, 99, 16))
+        assert deployment.total(origin, "calls_total", outcome="barrier") == 0
+        assert deployment.follow_up_hits(origin) - hits_before >= 0.85 * 3 * len(numbers)
