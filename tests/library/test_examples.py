@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-from contextlib import ExitStack
 
 import pytest
 import sqlalchemy as sa
@@ -15,30 +14,63 @@ from mcp_specproxy.store.database import opened_store
 from tests.conversations.test_frameworks import answer
 from tests.support.programs import ROOT
 
+ORDER = "{'order_id': 'ORD-424242', 'status': 'shipped'}\n"
+
+
+def recorded_calls():
+    """The tool and the outcome of each real call in the store, in order."""
+    query = sa.text("SELECT tool, outcome FROM ledger WHERE kind = 'call' ORDER BY started")
+    with opened_store(state_dir()) as store, store.connect() as connection:
+        return connection.execute(query).all()
+
 
 @pytest.mark.integration
 @pytest.mark.parametrize("framework", ["openai_agents", "langchain", "pydantic_ai"])
 def test_an_example_gives_the_shops_answers_and_its_follow_up_reads_hit(framework):
-    with ExitStack() as stack:
-        process = stack.enter_context(started(sys.executable, "-m", f"examples.with_{framework}"))
+    with started(sys.executable, "-m", f"examples.with_{framework}") as process:
         said = {line["customer"]: line["answer"] for line in map(json.loads, process.stdout)}
         assert process.wait() == 0 and said == {number: answer(number) for number in range(10)}
-        connection = stack.enter_context(stack.enter_context(opened_store(state_dir())).connect())
-        calls = connection.execute(
-            sa.text("SELECT tool, outcome FROM ledger WHERE kind = 'call' ORDER BY started")
-        ).all()
-    outcomes = [outcome for tool, outcome in calls if tool in FOLLOW_UPS]
+    outcomes = [outcome for tool, outcome in recorded_calls() if tool in FOLLOW_UPS]
     # The last six customers come after probation. A busy machine makes a guess late, or its result old
     # enough for another check.
     assert len(outcomes) == 30 and set(outcomes[12:]) <= {"hit", "probation", "late"}
     assert outcomes[12:].count("hit") >= 12
 
 
-def test_the_code_in_the_manual_runs(tmp_path):
-    pages = [(ROOT / name).read_text() for name in ("docs/library.md", "README.md")]
-    for page in pages:
-        blocks = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
-        assert blocks
-        (script := tmp_path / "page.py").write_text("\n".join(blocks))
-        done = subprocess.run([sys.executable, script], capture_output=True, text=True, cwd=tmp_path)
-        assert done.returncode == 0, done.stderr
+def code_blocks(page):
+    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+    assert blocks
+    return blocks
+
+
+def printed_by(folder, *blocks):
+    """Run the blocks as one script, which must end well and warn of nothing."""
+    (folder / "page.py").write_text("\n".join(blocks))
+    done = subprocess.run([sys.executable, "page.py"], capture_output=True, text=True, cwd=folder)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def test_the_readmes_tool_answers(tmp_path):
+    printed = printed_by(tmp_path, *code_blocks("README.md"), "    print(get_order('ORD-1'))")
+    assert printed == "{'order_id': 'ORD-1'}\n"
+
+
+@pytest.mark.integration
+def test_all_the_code_in_the_manual_runs(tmp_path):
+    assert printed_by(tmp_path, *code_blocks("docs/library.md")) == ORDER
+
+
+@pytest.mark.integration
+def test_the_manuals_first_example_is_checked_twice_and_then_hits(tmp_path):
+    # On a busy machine a guess can come too late, and that run counts for nothing.
+    for _ in range(12):
+        assert printed_by(tmp_path, code_blocks("docs/library.md")[0]) == ORDER
+        outcomes = [outcome for _, outcome in recorded_calls()]
+        if "hit" in outcomes:
+            break
+    assert [outcome for outcome in outcomes if outcome not in ("late", "not_guessed")] == [
+        "probation",
+        "probation",
+        "hit",
+    ]
