@@ -7,6 +7,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 from mcp_specproxy.clients.catalog import Target
 from mcp_specproxy.clients.claude_code.device_policy import REGISTRY_KEY, device_policies
 
@@ -41,6 +43,7 @@ import_all()
 """
 
 
+@pytest.mark.integration
 def test_every_module_imports_without_what_only_unix_has():
     done = subprocess.run([sys.executable, "-c", IMPORT_WITHOUT_UNIX], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
