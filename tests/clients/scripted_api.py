@@ -5,7 +5,7 @@
 It speaks the Messages API, and the Responses API for Codex. `@URL` in the command stands for its address.
 
 The script is a list of turns. A turn thinks, for `think_s` or until the file `until[0]` holds the text
-`until[1]`, or until its `log` has the `news`, and then
+`until[1]` (for at most `patience_s`), or until its `log` has the `news`, and then
 makes its `calls`. After the last turn the model says "done".
 """
 
@@ -40,7 +40,7 @@ def think(turn, offsets):
         wait_for_news(turn, offsets)
     if "until" in turn:
         path, text = Path(turn["until"][0]), turn["until"][1]
-        deadline = time.monotonic() + LONGEST_THOUGHT_S
+        deadline = time.monotonic() + turn.get("patience_s", LONGEST_THOUGHT_S)
         while time.monotonic() < deadline and not (path.exists() and text in path.read_text()):
             time.sleep(POLL_S)
     time.sleep(turn.get("think_s", 0))

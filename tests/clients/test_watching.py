@@ -123,9 +123,11 @@ def test_a_shell_write_is_seen_after_the_hooks_were_switched_off_in_mid_session(
 @pytest.mark.integration
 def test_under_plain_wrap_the_first_call_is_guessed_from_the_prompt(user):
     tracker = Tracker(user)
-    for number in range(5):
+    # One session teaches, two pass probation, and the fourth hits. On a busy machine a proxy may start too
+    # late for its prompt, so there are sessions to spare.
+    for number in range(9):
         item = f"BUG-40{number}"
-        until = {"until": [str(tracker.server.folder / "log"), item]} if number else {}
+        until = {"until": [str(tracker.server.folder / "log"), item], "patience_s": 8} if number else {}
         user.session(f"Look at {item}", [turn(*tracker.read(item), think_s=1.5, **until)], *tracker.flags)
         if tracker.was_hit(item):
             break

@@ -201,8 +201,8 @@ def test_a_run_that_writes_into_an_open_file_is_ended_at_once(backend, tmp_path,
 
 
 @only("landlock")
-@pytest.mark.parametrize(("reaches", "runs"), [(False, 1), (True, 2)])
-def test_any_write_spoils_a_run_that_reached_a_service(backend, tmp_path, workspace, reaches, runs):
+@pytest.mark.parametrize(("reaches", "reruns"), [(False, 0), (True, 1)])
+def test_any_write_spoils_a_run_that_reached_a_service(backend, tmp_path, workspace, reaches, reruns):
     with (
         socket.create_server(("127.0.0.1", 0)) as service,
         script_loop(tmp_path, workspace, "exec", backend.name, network=True) as agent,
@@ -210,10 +210,13 @@ def test_any_write_spoils_a_run_that_reached_a_service(backend, tmp_path, worksp
         agent.shell(script := SLOW + (waiting_for(service) if reaches else "true"))
         with agent.until(FINISHED):
             agent.edit(1)
-        agent.report("Bash", command="psql -c 'delete from orders'")
-        eventually(lambda: agent.logged(FINISHED) == runs)
+        # The end of a run is logged a moment before the engine hears of it.
+        agent.client.request("ping")
+        started = agent.logged(STARTED)
+        with agent.until(FINISHED) if reruns else nullcontext():
+            agent.report("Bash", command="psql -c 'delete from orders'")
         agent.shell(script)
-        assert (agent.logged(STARTED), agent.outcomes()[-1]) == (runs, "hit")
+        assert (agent.logged(STARTED), agent.outcomes()[-1]) == (started + reruns, "hit")
 
 
 @only("bubblewrap")

@@ -72,7 +72,11 @@ def warm_up():
     build_models(pydantic.BaseModel)
     migrate_once()
     with tempfile.NamedTemporaryFile("w") as config:
-        print(json.dumps({"servers": {"s": {"command": "s", "min_duration": 0, "sees_agent": True}}}), file=config, flush=True)
+        print(
+            json.dumps({"servers": {"s": {"command": "s", "min_duration": 0, "sees_agent": True}}}),
+            file=config,
+            flush=True,
+        )
         load_config(config.name).server("s")
     # Each child has a TMPDIR of its own.
     tempfile.tempdir = None
