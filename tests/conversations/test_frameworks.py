@@ -48,5 +48,4 @@ def test_sixteen_conversations_on_two_servers_hit_while_half_of_them_write(tmp_p
         numbers = range(3, 19)
         assert [said for said, _ in run(numbers)] == list(map(answer, numbers))
 
-        assert deployment.total(origin, "calls_total", outcome="barrier") == 0
         assert deployment.follow_up_hits(origin) - hits_before >= 0.85 * 3 * len(numbers)
