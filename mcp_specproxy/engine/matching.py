@@ -50,17 +50,16 @@ class CallMatcher:
         if speculation := self.exact(now, decision):
             return Match(speculation)
         for rule in decision.near:
-            candidates = [
-                speculation
-                for speculation in self.servable(now, decision)
-                if speculation.age(now) <= decision.ttl
-            ]
-            search = NearSearch(rule, candidates)
+            candidates = self.servable(now, decision)
             if rule.is_slow:
-                return search if candidates else None
-            match = search.run()
-            if match and not self._pool.probation.failure(now, self._trust.on_trial(match, decision)):
-                return match
+                return NearSearch(rule, candidates) if candidates else None
+            for speculation in candidates:
+                # Its own TTL may be longer than this call's.
+                if speculation.age(now) > decision.ttl:
+                    continue
+                match = NearSearch(rule, [speculation]).run()
+                if match and not self._pool.probation.failure(now, self._trust.on_trial(match, decision)):
+                    return match
         return None
 
     def exact(self, now: float, decision: Decision) -> Speculation | None:

@@ -161,6 +161,7 @@ class _Follower:
         self._background = options.background
         self._options = options
         self._tools: dict[str, Tool] = {}
+        self._has_prompt = False
 
     def offer_tools(self, ctx: RunContext[Any]) -> None:
         """Offer the step's tools. Only now is it settled which of them need approval."""
@@ -169,7 +170,8 @@ class _Follower:
             name: self._offer(name, listed, ctx) for name, listed in self.listed.items() if name in available
         }
         self.run.offer(offers, ctx)
-        if self.run.turns == 1:
+        if not self._has_prompt:
+            self._has_prompt = True
             parts = [ctx.prompt] if isinstance(ctx.prompt, str) else ctx.prompt or ()
             self.run.conversation.prompt("\n".join(part for part in parts if isinstance(part, str)))
 

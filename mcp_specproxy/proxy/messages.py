@@ -234,14 +234,16 @@ class MessageHandler:
 
     async def _take_cancellation(self, notice: Message) -> bool:
         request_id = cancelled_id(notice)
+        if request_id is None:
+            return False
         if not self._order.holds(request_id):
             return self._cancel(request_id)
-        await self._start(self._cancel_in_turn, self._order.turn_after(request_id), notice)
+        await self._start(self._cancel_in_turn, self._order.turn_after(request_id), request_id, notice)
         return True
 
-    async def _cancel_in_turn(self, turn: Turn, notice: Message) -> None:
+    async def _cancel_in_turn(self, turn: Turn, request_id: RequestId, notice: Message) -> None:
         async with turn:
-            if not self._cancel(cancelled_id(notice)):
+            if not self._cancel(request_id):
                 self._relay.to_upstream(notice)
 
     def _cancel(self, request_id: RequestId) -> bool:

@@ -54,7 +54,7 @@ class ApplicationTraces(Traces):
         # Only the beginning of a function's value has been read.
         span.content.pop("gen_ai.tool.call.result", None)
         if started := self._open.pop(span.place, None):
-            end_span(started, span)
+            end_span(started, span, links_are_remote=False)
         self._last_end = max(self._last_end, span.ended)
 
     async def aclose(self) -> None:

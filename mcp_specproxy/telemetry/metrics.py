@@ -67,7 +67,13 @@ _BY_MODEL = (*_BY_OWNER, PREDICTOR)
 EXPORTED: MetricTable = {
     "call": [
         Metric("specproxy.calls", "Real calls.", _BY_OUTCOME, unit="{call}"),
-        Metric("mcp.server.operation.duration", "Real calls.", _BY_METHOD, SECONDS, buckets=MCP_BUCKETS_S),
+        Metric(
+            "mcp.server.operation.duration",
+            "Real calls, as the client saw them.",
+            _BY_METHOD,
+            SECONDS,
+            buckets=MCP_BUCKETS_S,
+        ),
         Metric("specproxy.slowdown", "Time added to a real call.", _BY_TOOL, SLOWDOWN, buckets=MCP_BUCKETS_S),
     ],
     "hit": [Metric("specproxy.hidden_latency", "Latency hidden.", _BY_TOOL, HIDDEN, buckets=MCP_BUCKETS_S)],

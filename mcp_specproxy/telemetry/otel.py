@@ -6,22 +6,22 @@ from mcp_specproxy.store.entries import without_secrets
 from mcp_specproxy.telemetry.spans import Place, Span
 
 
-def end_span(started: trace.Span, span: Span) -> None:
+def end_span(started: trace.Span, span: Span, *, links_are_remote: bool = True) -> None:
     """Give a span that a tracer has started the attributes, links and status of `span`, and end it."""
     started.set_attributes(span.attributes)
     for name, content in span.content.items():
         started.set_attribute(name, encodable(without_secrets(content)))
     for place in span.links:
-        started.add_link(span_context(place, place.span))
+        started.add_link(span_context(place, place.span, is_remote=links_are_remote))
     if "error.type" in span.attributes:
         started.set_status(trace.StatusCode.ERROR)
     started.end(nanoseconds(span.ended))
 
 
-def span_context(place: Place, span_id: int) -> trace.SpanContext:
+def span_context(place: Place, span_id: int, *, is_remote: bool = True) -> trace.SpanContext:
     """The context of the span with this id, in the trace that `place` is in."""
     state = trace.TraceState.from_header([place.state]) if place.state else None
-    return trace.SpanContext(place.trace, span_id, True, trace.TraceFlags(place.sampled), state)
+    return trace.SpanContext(place.trace, span_id, is_remote, trace.TraceFlags(place.sampled), state)
 
 
 def nanoseconds(seconds: float) -> int:

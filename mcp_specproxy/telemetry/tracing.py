@@ -1,10 +1,10 @@
 """The one writer of spans. A speculation's span ends when its fate is known, with its true times."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from dataclasses import dataclass, field
 
 from mcp_specproxy.attach.records import AttachmentRecord
-from mcp_specproxy.bounded import remember
 from mcp_specproxy.calls import JsonObject, Reply
 from mcp_specproxy.core.interfaces import Caller, Observer
 from mcp_specproxy.engine.records import CallRecord, PredictionRecord, Record, SpeculationRecord
@@ -21,7 +21,7 @@ from mcp_specproxy.telemetry.spans import (
     speculation_attributes,
 )
 
-# A call and its speculation link to each other, and either can end first, so both are remembered a while.
+# A call and its speculation link to each other, and either can end first, so this many ended ones are kept.
 REMEMBERED = 512
 SANDBOX_STAGES = {"prepare": "sandbox fork", "promote": "sandbox promotion"}
 
@@ -53,19 +53,31 @@ class _Started:
     result: JsonObject | None = None
 
 
+class _SpanTable(dict[int, _Started]):
+    """By number, every open span and the latest ended ones."""
+
+    def __init__(self) -> None:
+        self._ended: deque[int] = deque()
+
+    def note_end(self, number: int) -> None:
+        self._ended.append(number)
+        if len(self._ended) > REMEMBERED:
+            self.pop(self._ended.popleft(), None)
+
+
 class SpanWriter(Observer):
     """Makes a span of each call, speculation and prediction, and passes on the trace context."""
 
     def __init__(self, traces: Traces) -> None:
         self._traces = traces
-        self._calls: dict[int, _Started] = {}
-        self._speculations: dict[int, _Started] = {}
+        self._calls = _SpanTable()
+        self._speculations = _SpanTable()
         self._predictions: dict[str, Place] = {}
         self._captures = captures_content()
 
     def call_started(self, call_id: int, at: float, caller: Caller) -> JsonObject:
         place = self._traces.start_call(f"tools/call {caller.call.tool}", at, caller.meta)
-        remember(self._calls, call_id, _Started(place, {"jsonrpc.request.id": str(caller.id)}), REMEMBERED)
+        self._calls[call_id] = _Started(place, {"jsonrpc.request.id": str(caller.id)})
         self._predictions.clear()
         return {"traceparent": place.traceparent} if self._traces.propagates else {}
 
@@ -129,6 +141,7 @@ class SpanWriter(Observer):
             span.content["gen_ai.tool.call.result"] = started.result
             started.result = None
         self._traces.end(span)
+        self._calls.note_end(record.call_id)
 
     def _speculation_settled(self, record: SpeculationRecord) -> None:
         tool = record.guess.call.tool
@@ -143,10 +156,11 @@ class SpanWriter(Observer):
         if self._captures and record.sends:
             span.content["gen_ai.tool.call.arguments"] = record.sends.arguments
         self._traces.end(span)
+        self._speculations.note_end(record.speculation_id)
 
     def _speculation(self, number: int, tool: str, at: float) -> _Started:
         """The span of this speculation, which is started if it is new."""
         if number not in self._speculations:
             place = self._traces.start(f"speculate {tool}", at)
-            remember(self._speculations, number, _Started(place), REMEMBERED)
+            self._speculations[number] = _Started(place)
         return self._speculations[number]

@@ -60,10 +60,9 @@ def cancellation(request_id: RequestId | None, origin: Origin | None) -> Message
     return Message.of(method=CANCELLED, params={"requestId": request_id}).sent_by(origin)
 
 
-def cancelled_id(notice: Message) -> RequestId:
-    """The id of the request that a cancellation names."""
-    request_id = as_id(notice.params.get("requestId"))
-    return "" if request_id is None else request_id
+def cancelled_id(notice: Message) -> RequestId | None:
+    """The id of the request that a cancellation names, if it names one."""
+    return as_id(notice.params.get("requestId"))
 
 
 def is_modern(request: Message) -> bool:

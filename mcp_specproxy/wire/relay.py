@@ -95,7 +95,9 @@ class Relay:
             if part.is_request and part.id is not None:
                 self.pending[part.id] = part
             elif part.method == CANCELLED:
-                self.pending.pop(cancelled_id(part), None)
+                request_id = cancelled_id(part)
+                if request_id is not None:
+                    self.pending.pop(request_id, None)
         with survive("speculation"):
             return await watcher.from_client(message)
         return False

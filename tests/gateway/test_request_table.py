@@ -42,3 +42,10 @@ def test_a_servers_question_keeps_its_progress_token():
     asked = table.translate("server", CALL)
     assert asked.meta == CALL.meta
     assert table.translate("server", cancellation(0, None)).params == {"requestId": asked.id}
+
+
+def test_a_cancellation_that_names_no_request_cancels_none():
+    table = RequestTable()
+    table.add("ann", Message.of(id="", method="tools/call"))
+    assert table.cancel("ann", cancellation(None, None)) is None
+    assert len(table) == 1

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
@@ -80,3 +80,22 @@ def test_it_imports_quickly_and_starts_no_process_handler_or_logging(monkeypatch
     monkeypatch.setenv("OTEL_TRACES_EXPORTER", "console")
     done = subprocess.run([sys.executable, "-W", "error", "-c", GUEST], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+async def test_every_span_ends_however_many_calls_overlap(tmp_path, monkeypatch):
+    monkeypatch.setattr("mcp_specproxy.telemetry.tracing.REMEMBERED", 2)
+    started = []
+
+    class Starts(SpanProcessor):
+        def on_start(self, span, parent_context=None):
+            started.append(span)
+
+    provider = TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(Starts())
+    async with SpecProxy("shop", config=CONFIG, state_dir=tmp_path, tracer_provider=provider) as proxy:
+        tool = proxy.tool(read_only=True)(read)
+        async with proxy.conversation("c1"):
+            await asyncio.gather(*map(tool, range(5)))
+            await settle()
+    calls = [span for span in started if span.name == "tools/call read"]
+    assert [span.is_recording() for span in calls] == [False] * 5

@@ -111,3 +111,36 @@ def test_a_server_that_sorts_each_page_gets_no_cut_pages_but_keeps_its_whole_one
     pages = Pages()
     assert [pages.miss([1, 2, 3], [2, 3]) for _ in range(3)] == ["probation", "not_guessed", "not_guessed"]
     assert pages.miss([1, 2, 3], [1, 2, 3], size=8) is None
+
+
+def holding(rule, *guesses, result, seconds):
+    """An engine that has launched these guesses at the time 0, and has had their results after `seconds`."""
+    policy = Policy("s", ServerSettings(tools={"echo": rule}, ttl=30, sees_agent=True), TOOLS)
+    engine = Engine(policy, seed=0)
+    engine.propose(
+        0, {"test": policy.candidates(Guess(Call("s", "echo", one), 1, "test") for one in guesses)}
+    )
+    launched = [command.speculation for command in engine.commands() if isinstance(command, Launch)]
+    for speculation in launched:
+        engine.sent(0, speculation)
+        engine.replied(seconds, speculation, Reply(result))
+    return engine, launched
+
+
+def test_a_similar_text_is_matched_for_as_long_as_an_equal_one():
+    rule = {"mode": "full", "keys": {"id": "fuzzy"}}
+    engine, [held] = holding(rule, {"id": "ingress kubernetes"}, result=text("found"), seconds=20)
+    decision = engine.pool.policy.decide(Call("s", "echo", {"id": "kubernetes ingress"}))
+    assert engine.matcher.find(45, decision).speculation is held
+    assert engine.matcher.find(51, decision) is None
+
+
+def test_a_page_that_may_not_be_cut_does_not_hide_one_that_need_not_be():
+    rule = {"mode": "full", "page_size": {"argument": "size"}}
+    engine, [long, short] = holding(rule, {"size": 8}, {"size": 4}, result=text("[1, 2, 3]"), seconds=1)
+    short.result = text("[1]")
+    decision = engine.pool.policy.decide(Call("s", "echo", {"size": 2}))
+    match = engine.matcher.find(2, decision)
+    assert match.speculation is long
+    engine.trust.distrust(2, engine.trust.on_trial(match, decision), "it sorts each page")
+    assert engine.matcher.find(2, decision).speculation is short

@@ -151,3 +151,17 @@ def test_a_replay_keeps_the_rules_for_fresh_answers(before, think_s, sees_agent,
     assert replay.tally.report()["misses"].keys() - {"not_guessed", "policy"} == {miss} - {None}
     # The first of two equal calls is a hit.
     assert replay.tally.report()["hits"] == (miss in (None, "repeat"))
+
+
+@pytest.mark.parametrize(("error", "hits"), [("429: rate limit exceeded", 0), ("not found", 1)])
+def test_a_recorded_rate_limit_stops_the_guessing_as_a_live_one_does(error, hits):
+    class AfterAResult(Scripted):
+        def predict(self):
+            return self._guesses if isinstance(self.seen[-1], CallEnded) else []
+
+    refusal = {"content": [{"type": "text", "text": error}], "isError": True}
+    events = [
+        call("alpha", event={"think_s": 1, "tool_s": 1, "result": refusal}),
+        call("beta", x="a", event={"think_s": 2, "tool_s": 1}),
+    ]
+    assert play([events], AfterAResult("a"))["hits"] == hits

@@ -70,6 +70,8 @@ class HandshakeSession(HttpSession):
 
     def _cancelled(self, notice: Message) -> None:
         request_id = cancelled_id(notice)
+        if request_id is None:
+            return
         if pending := self.pending.pop(request_id, None):
             pending.sender.settle(request_id)
 
@@ -90,9 +92,9 @@ class HandshakeSession(HttpSession):
 
 
 class StatelessSession(HttpSession):
-    """One client's requests in the protocol that has no sessions (2026-07-28).
+    """One principal's requests in the protocol that has no sessions (2026-07-28).
 
-    Several clients can meet here, so each request travels under an alias.
+    Several of its clients can meet here, so each request travels under an alias.
     """
 
     def __init__(self, address: Address, connect: Callable[[Sink], SessionBackend]) -> None:

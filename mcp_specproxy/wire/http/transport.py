@@ -95,7 +95,8 @@ class Remote:
                 self._tasks.start_soon(self._carry, exchange)
 
     async def _cancel(self, notice: Message) -> None:
-        exchange = self._pending.get(cancelled_id(notice))
+        request_id = cancelled_id(notice)
+        exchange = None if request_id is None else self._pending.get(request_id)
         if exchange is None:
             return
         # The newer era cancels by closing the request's response, and has no notice for it.
