@@ -20,6 +20,7 @@ from mcp_specproxy.checks.tool import (
     TOOL,
     command_names,
     command_settings,
+    exec_call,
     ttl_of,
 )
 from mcp_specproxy.clients.claude_code.tools import SHELL, writes
@@ -35,7 +36,6 @@ from mcp_specproxy.context import (
 )
 from mcp_specproxy.core.real_call import SANDBOX_COMPARISON_S
 from mcp_specproxy.engine.engine import Engine
-from mcp_specproxy.engine.records import SpeculationRecord
 from mcp_specproxy.estimate.shell_runs import CommandRun, LineTimer, as_posix, project_of
 from mcp_specproxy.policy.decision import AllowedGuess, Facts
 from mcp_specproxy.policy.policy import Policy
@@ -65,7 +65,7 @@ _SERVED: JsonObject = {"content": []}
 
 
 @dataclass(slots=True)
-class _Totals:
+class _CommandTotals:
     """One command's figures."""
 
     runs: int = 0
@@ -81,19 +81,19 @@ class ProjectReplay:
     def __init__(self, transcripts: Sequence[Transcript], config: Config, knowledge: CheckKnowledge) -> None:
         self.knowledge = knowledge
         self.config = config
-        self.lines = LineTimer(transcripts)
-        self.commands: dict[str, _Totals] = defaultdict(_Totals)
-        self.totals: dict[str, Counter[str]] = defaultdict(Counter)
+        self.timer = LineTimer(transcripts)
+        self.commands: dict[str, _CommandTotals] = defaultdict(_CommandTotals)
+        self.totals = {group: dict.fromkeys(_TOTALS, 0.0) for group in (SLOW, QUICK)}
         self.verdicts: list[Verdict] = []
         self.files: set[str] = set()
         """Those that are known to exist."""
         self.latest: dict[str | tuple[str, ...], float] = {}
         """How long each command, and each family, took last time."""
         for number, transcript in enumerate(transcripts):
-            _Session(self, transcript, number).play()
+            _SessionReplay(self, transcript, number).play()
 
 
-class _Session:
+class _SessionReplay:
     """Acts out one session, and stands in for the sandbox."""
 
     def __init__(self, project: ProjectReplay, transcript: Transcript, number: int) -> None:
@@ -116,7 +116,7 @@ class _Session:
             is_listed=project.config.exec.lists,
             may_run=self._may_run,
         )
-        self._runs = {use.id: list(project.lines.runs(use)) for use in transcript.uses if use.name == SHELL}
+        self._runs = {use.id: list(project.timer.runs(use)) for use in transcript.uses if use.name == SHELL}
         self._coming: list[CommandRun] = []
         """The commands of the steps that have yet to be played, the next one last."""
         self._since_edit = 0.0
@@ -129,6 +129,7 @@ class _Session:
         """How long each guessed command would have taken by itself."""
 
     def play(self) -> None:
+        """Play the whole session, and add its figures to the project's."""
         self._coming = [run for runs in self._runs.values() for run in runs][::-1]
         clock = self._driver.now
         for step in self._transcript.steps:
@@ -139,20 +140,18 @@ class _Session:
                 self._engine.prompted(self._driver.now)
                 self._tell(UserPrompt(self._driver.now, step.text))
             else:
-                self._use(step, pause, max(0.0, step.ended - clock))
+                self._play_use(step, pause, max(0.0, step.ended - clock))
                 clock = max(clock, step.ended)
         self._pause_for_user(2 * LAST_MESSAGE_S)
         self._driver.close()
         self._settle_waste()
         self._predictor.finish()
         self._project.verdicts += self._driver.verdicts
-        for record, seconds in zip(
-            sorted(self._driver.speculations, key=_number), self._launched, strict=True
-        ):
-            self._project.totals[_group(seconds)].update({"wasted_s": record.wasted_s})
-            self._project.commands[
-                shlex.join(record.guess.call.arguments["argv"])
-            ].wasted_s += record.wasted_s
+        records = sorted(self._driver.speculations, key=lambda record: record.speculation_id)
+        for record, seconds in zip(records, self._launched, strict=True):
+            command = shlex.join(record.guess.call.arguments["argv"])
+            self._project.totals[_group(seconds)]["wasted_s"] += record.wasted_s
+            self._project.commands[command].wasted_s += record.wasted_s
 
     def answer(self, call: Call) -> tuple[JsonObject | None, float]:
         """A run ahead takes as long as the command's next real run, or else as its last.
@@ -179,27 +178,27 @@ class _Session:
         if seconds > LAST_MESSAGE_S:
             self._wait(LAST_MESSAGE_S)
             self._tell(ClientAction(self._driver.now, STOP_EVENT, "", None, None, writes=False))
-        self._wait(seconds - LAST_MESSAGE_S if seconds > LAST_MESSAGE_S else seconds)
+            seconds -= LAST_MESSAGE_S
+        self._wait(seconds)
 
-    def _use(self, use: ToolUse, pause: float, seconds: float) -> None:
-        asked = (
-            min(pause, use.prompted_s) if use.name == SHELL and use.prompted_s > SHORTEST_PROMPT_S else 0.0
-        )
+    def _play_use(self, use: ToolUse, pause: float, seconds: float) -> None:
+        """Play the pause before one use of a tool, with any question to the user, and then the use."""
+        was_asked = use.name == SHELL and use.prompted_s > SHORTEST_PROMPT_S
+        asked = min(pause, use.prompted_s) if was_asked else 0.0
         self._wait(pause - asked)
         if asked:
-            self._tell(
-                ClientAction(self._driver.now, PERMISSION_EVENT, SHELL, use.input, as_posix(use.cwd), False)
-            )
+            cwd = as_posix(use.cwd)
+            self._tell(ClientAction(self._driver.now, PERMISSION_EVENT, SHELL, use.input, cwd, writes=False))
             self._wait(asked)
-        runs = self._runs.get(use.id)
+        runs = self._runs.get(use.id, [])
         if runs:
-            self._line(use, runs)
-        self._wait(max(0.0, seconds - sum(run.seconds for run in runs or ())))
-        given = use.input | {
-            name: as_posix(str(use.input[name])) for name in use.input.keys() & {"file_path"}
-        }
+            self._play_line(use, runs)
+        self._wait(max(0.0, seconds - sum(run.seconds for run in runs)))
+        given = dict(use.input)
+        if "file_path" in given:
+            given["file_path"] = as_posix(str(given["file_path"]))
         action = ClientAction(
-            self._driver.now, "PostToolUse", use.name, given, None, writes(use.name), seconds
+            self._driver.now, "PostToolUse", use.name, given, None, writes=writes(use.name), seconds=seconds
         )
         if path := edited_path(action, self._workspace):
             self._project.files.add(path)
@@ -208,20 +207,21 @@ class _Session:
             self._edit()
         self._tell(action)
 
-    def _line(self, use: ToolUse, runs: Sequence[CommandRun]) -> None:
+    def _play_line(self, use: ToolUse, runs: Sequence[CommandRun]) -> None:
         named = [
             run for run in runs if classify.may_be_a_check(run.argv) and classify.is_named_a_check(run.argv)
         ]
         waited = sum(run.seconds for run in named)
         totals = self._project.totals[_group(waited)]
-        totals.update({"waited_s": waited, "perfect_s": min(waited, self._since_edit)})
+        totals["waited_s"] += waited
+        totals["perfect_s"] += min(waited, self._since_edit)
         line_cost = HOOKS_COST_S + (0.0 if self._project.knowledge.payoff.rests() else LOOKING_COST_S)
-        self._project.totals[SLOW].update({"saved_s": -line_cost})
+        self._project.totals[SLOW]["saved_s"] -= line_cost
         for run in runs:
             is_inside = posixpath.commonpath([self._workspace, run.cwd]) == self._workspace
             is_watched = self._predictor.watches(run.argv) or self._project.config.exec.lists(run.argv)
             if is_watched and is_inside and run.command.is_plain and run.command.is_literal:
-                totals.update({"saved_s": self._call(run, use)})
+                totals["saved_s"] += self._play_command(run, use)
             else:
                 self._wait(run.seconds)
             self._coming.pop()
@@ -233,16 +233,11 @@ class _Session:
             elif classify.may_edit(run.command):
                 self._edit()
 
-    def _call(self, run: CommandRun, use: ToolUse) -> float:
-        """Returns the seconds saved."""
+    def _play_command(self, run: CommandRun, use: ToolUse) -> float:
+        """Play a command that goes through the proxy, and return the seconds saved."""
         driver = self._driver
         engine = self._engine
-        arguments = {
-            "argv": list(run.argv),
-            "cwd": run.cwd,
-            "environment": "; ".join(("env", *run.command.setup)),
-        }
-        call = Call(SERVER, TOOL, arguments)
+        call = exec_call(run.argv, run.cwd, environment="; ".join(("env", *run.command.setup)))
         began = driver.now
         if match := engine.matcher.exact(began, self._policy.decide(call)):
             head_start = began - match.started
@@ -269,10 +264,10 @@ class _Session:
         self._since_edit += run.seconds
         self._project.latest |= {run.argv: run.seconds, family_of(run.argv): run.seconds}
         figures = self._project.commands[shlex.join(run.argv)]
-        figures.runs = figures.runs + 1
-        figures.hits = figures.hits + self._tally.total.hits - hits
-        figures.waited_s = figures.waited_s + run.seconds
-        figures.saved_s = figures.saved_s + saved
+        figures.runs += 1
+        figures.hits += self._tally.total.hits - hits
+        figures.waited_s += run.seconds
+        figures.saved_s += saved
         self._project.knowledge.settle(run.argv, saved, 0.0)
         content = [{"type": "text", "text": result_text(use.result)}]
         result = {"content": content, "isError": use.result.get("isError"), "seconds": run.seconds}
@@ -280,7 +275,7 @@ class _Session:
         return saved
 
     def _edit(self) -> None:
-        """A transcript does not show what a command reads, so any edit spoils every run."""
+        """Discard every run ahead, since a transcript does not show what a command reads."""
         self._since_edit = 0.0
         self._engine.pool.guesses.clear()
         for speculation in list(self._engine.pool.speculations.values()):
@@ -289,7 +284,7 @@ class _Session:
         self._driver.wait(0)
 
     def _settle_waste(self) -> None:
-        """A run is taken to keep one processor busy."""
+        """Enter the runs that have ended in the accounts. Each is taken to keep one processor busy."""
         for record in self._driver.speculations[self._settled :]:
             self._project.knowledge.settle(record.guess.call.arguments["argv"], 0.0, record.wasted_s)
         self._settled = len(self._driver.speculations)
@@ -309,15 +304,12 @@ class _Session:
         self._driver.wait(0)
 
 
-def _number(record: SpeculationRecord) -> int:
-    return record.speculation_id
-
-
 def _group(seconds: float) -> str:
     return SLOW if seconds > NOTICED_S else QUICK
 
 
 def by_project(transcripts: Sequence[Transcript]) -> list[list[Transcript]]:
+    """The sessions that have any step, in one list for each project."""
     projects = defaultdict(list)
     for transcript in transcripts:
         if transcript.steps:
@@ -331,12 +323,16 @@ def estimate_checks(transcripts: Sequence[Transcript], config: Config) -> JsonOb
     figures: dict[str, Counter[str]] = defaultdict(Counter)
     for sessions in by_project(transcripts):
         replay = ProjectReplay(sessions, config, CheckKnowledge())
-        for group, its in replay.totals.items():
-            totals[group].update(its)
+        for group, seconds in replay.totals.items():
+            totals[group].update(seconds)
         for command, counted in replay.commands.items():
             figures[command].update(asdict(counted))
-    rows = [{"command": name, **{k: round(v, 3) for k, v in its.items()}} for name, its in figures.items()]
+    rows = [{"command": command, **_rounded(counted)} for command, counted in figures.items()]
     return {
-        **{group: {name: round(its[name], 3) for name in _TOTALS} for group, its in totals.items()},
+        **{group: {name: round(seconds[name], 3) for name in _TOTALS} for group, seconds in totals.items()},
         "shell": sorted(rows, key=lambda row: row["saved_s"], reverse=True),
     }
+
+
+def _rounded(figures: Counter[str]) -> JsonObject:
+    return {name: round(figure, 3) for name, figure in figures.items()}

@@ -19,9 +19,10 @@ from mcp_specproxy.estimate.servers import (
     UNTIMED,
     WORTH,
     estimate_server,
+    is_call_to,
     tool_lists,
 )
-from mcp_specproxy.replay.format import CallEvent, Session
+from mcp_specproxy.replay.format import Session
 from mcp_specproxy.replay.tally import ATTACH_ASSUMES
 from mcp_specproxy.replay.transcript_rows import Transcript
 from mcp_specproxy.replay.transcripts import session_of
@@ -58,9 +59,7 @@ def _built_in(transcripts: Sequence[Transcript]) -> JsonObject:
 def _sessions_with(server: str, sessions: Sequence[tuple[str, Session]]) -> list[Session]:
     """All sessions of the projects that call this server: a proxy can waste calls in any of them."""
     projects = {
-        project
-        for project, session in sessions
-        if any(isinstance(event, CallEvent) and event.server == server for event in session.events)
+        project for project, session in sessions if any(is_call_to(server, event) for event in session.events)
     }
     return [session for project, session in sessions if project in projects]
 
@@ -74,7 +73,9 @@ def estimate(
     """The whole estimate, as `--json` prints it. `given` has the user's own tool lists, by server."""
     tools = tool_lists(transcripts, config, given)
     names = [*tools, *(tool["name"] for listed in tools.values() for tool in listed)]
-    sessions = [(t.project, session_of(t, names)) for t in transcripts if t.steps]
+    sessions = [
+        (transcript.project, session_of(transcript, names)) for transcript in transcripts if transcript.steps
+    ]
     servers = {
         server: estimate_server(server, _sessions_with(server, sessions), config, tools, server in given)
         for server in progress(list(tools))
@@ -106,7 +107,8 @@ def _table(heading: str, columns: Mapping[str, str], rows: Iterable[tuple[str, J
 
 def _servers(servers: JsonObject) -> Iterator[RenderableType]:
     yield _table("MCP server", _SERVERS, servers.items()) if servers else "They call no MCP server."
-    if held := [(f"{name}: {tool['tool']}", tool) for name in servers for tool in servers[name]["held_back"]]:
+    held = [(f"{name}: {tool['tool']}", tool) for name in servers for tool in servers[name]["held_back"]]
+    if held:
         held.sort(key=lambda row: -row[1]["waited_s"])
         columns = {"calls": "{calls}", "waited": _SAVINGS["waited"], "why": "{reason}"}
         yield _table("slow tool held back", columns, held[:MAX_ROWS])
@@ -142,9 +144,19 @@ def _sections(report: JsonObject) -> Iterator[RenderableType]:
         yield f"{report['older_files']} older transcripts were not read; --days or a folder takes in more."
     if report["skipped"]:
         yield f"Skipped: {', '.join(f'{n} {_SKIPPED[kind]}' for kind, n in report['skipped'].items())}."
-    worth = [w for name, s in report["servers"].items() if s["verdict"] == WORTH for w in ("--server", name)]
-    flags = ["--checks"] * _checks_pay(report) + (["--hooks", "--name-tools", *worth] if worth else [])
-    yield (f"To get these savings:\n  {_INSTALL} {shlex.join(flags)}" if flags else "It is not worth it.")
+    flags = _install_flags(report)
+    yield f"To get these savings:\n  {_INSTALL} {shlex.join(flags)}" if flags else "It is not worth it."
+
+
+def _install_flags(report: JsonObject) -> list[str]:
+    """The flags of `install` for what is worth having. There are none if nothing is."""
+    flags = ["--checks"] if _checks_pay(report) else []
+    worth = [name for name, figures in report["servers"].items() if figures["verdict"] == WORTH]
+    if worth:
+        flags += ["--hooks", "--name-tools"]
+    for name in worth:
+        flags += ["--server", name]
+    return flags
 
 
 def _all_checks(report: JsonObject) -> JsonObject:

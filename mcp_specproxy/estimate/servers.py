@@ -56,16 +56,14 @@ def tool_lists(
     found = {}
     for seen, tools in tools_seen(transcripts).items():
         name = spelling.get(seen, seen)
-        named = (
-            {rule_name(tool): tool for tool in config.servers[name].tools} if name in config.servers else {}
-        )
+        configured = config.servers[name].tools if name in config.servers else {}
+        named = {rule_name(tool): tool for tool in configured}
         tools = [{**tool, "name": named.get(tool["name"], tool["name"])} for tool in tools]
-        profile = next(
-            (p for p in profiles if _profile_matches(p, name, commands.get(name, ""), tools)), None
-        )
-        found[name] = given.get(name) or [
-            _with_profile_hint(tool, profile) if profile else tool for tool in tools
-        ]
+        for profile in profiles:
+            if _profile_matches(profile, name, commands.get(name, ""), tools):
+                tools = [_with_profile_hint(tool, profile) for tool in tools]
+                break
+        found[name] = given.get(name) or tools
     return found
 
 
@@ -75,6 +73,7 @@ def unknown_as_reads(tools: Sequence[JsonObject]) -> list[JsonObject]:
 
 
 def _commands(transcripts: Sequence[Transcript]) -> dict[str, str]:
+    """The command line of each server that Claude Code has here, or in the sessions' projects."""
     commands = {}
     for project in {Path.cwd(), *(Path(transcript.project) for transcript in transcripts)}:
         with suppress(UserError, OSError):
@@ -95,6 +94,8 @@ def _with_profile_hint(tool: JsonObject, profile: Profile) -> JsonObject:
 
 @dataclass(frozen=True, slots=True)
 class _Usage:
+    """How much the agent has used one server."""
+
     calls: list[CallEvent]
     sessions: int
     waited_s: float
@@ -102,24 +103,30 @@ class _Usage:
 
     @classmethod
     def of(cls, server: str, sessions: Iterable[Session]) -> "_Usage":
-        calls = []
+        calls: list[CallEvent] = []
         using = 0
         waited_s = 0.0
         for session in sessions:
-            batches = (turn.calls for turn in turns(session) if isinstance(turn, Batch))
-            own = [its for batch in batches if (its := [call for call in batch if call.server == server])]
-            calls += [call for batch in own for call in batch]
-            using += bool(own)
-            waited_s += sum(max(map(duration, batch)) for batch in own)
+            earlier = len(calls)
+            for batch in (turn for turn in turns(session) if isinstance(turn, Batch)):
+                own = [call for call in batch.calls if call.server == server]
+                calls += own
+                waited_s += max(map(duration, own), default=0.0)
+            if len(calls) > earlier:
+                using += 1
         return cls(calls, using, waited_s)
 
     def would_notice(self, saved_s: float) -> bool:
         return saved_s >= max(NOTICED_S_PER_SESSION * self.sessions, NOTICED_SHARE_OF_WAIT * self.waited_s)
 
 
+def is_call_to(server: str, event: Event) -> bool:
+    return isinstance(event, CallEvent) and event.server == server
+
+
 def _around_calls(server: str, session: Session) -> Session:
     """The session without the steps that are far from every call of this server. A gap is one write."""
-    calls = [at for at, e in enumerate(session.events) if isinstance(e, CallEvent) and e.server == server]
+    calls = [at for at, event in enumerate(session.events) if is_call_to(server, event)]
     near = {at for call in calls for at in range(call - STEPS_BEFORE, call + STEPS_AFTER + 1)}
     events: list[Event] = []
     for is_near, numbered in groupby(enumerate(session.events), lambda pair: pair[0] in near):
@@ -129,8 +136,9 @@ def _around_calls(server: str, session: Session) -> Session:
 
 def _replayed(subject: Subject, sessions: Iterable[Session]) -> Tally:
     replay = Replay(subject, Knowledge())
-    for session in sessions if subject.policy.eligible else ():
-        replay.play(session)
+    if subject.policy.eligible:
+        for session in sessions:
+            replay.play(session)
     return replay.tally
 
 
@@ -175,11 +183,14 @@ def estimate_server(
     """
     subject = Subject.of(server, config, tools)
     usage = _Usage.of(server, sessions)
-    if thinned := sum(len(session.events) for session in sessions) > MAX_STEPS:
-        sessions = [thin for session in sessions if (thin := _around_calls(server, session)).events]
-    optimistic = (
-        subject if listed else Subject.of(server, config, {**tools, server: unknown_as_reads(tools[server])})
-    )
+    thinned = sum(len(session.events) for session in sessions) > MAX_STEPS
+    if thinned:
+        around = (_around_calls(server, session) for session in sessions)
+        sessions = [session for session in around if session.events]
+    if listed:
+        optimistic = subject
+    else:
+        optimistic = Subject.of(server, config, {**tools, server: unknown_as_reads(tools[server])})
     unknown = set(optimistic.policy.eligible - subject.policy.eligible)
     replayed = _replayed(subject, sessions)
     at_best = _replayed(optimistic, sessions) if unknown else replayed

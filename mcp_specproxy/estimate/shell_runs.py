@@ -43,9 +43,12 @@ def project_of(transcript: Transcript) -> str:
     return _WORKTREE.sub("", as_posix(transcript.project))
 
 
-def _steps(use: ToolUse) -> Sequence[SimpleCommand]:
-    is_line = use.name == SHELL and not use.input.get("run_in_background")
-    return commands_of(str(use.input.get("command"))) if is_line else ()
+def _commands(use: ToolUse) -> list[tuple[SimpleCommand, tuple[str, ...]]]:
+    """The commands of a shell line that ran in the foreground, each with its words after any `timeout`."""
+    if use.name != SHELL or use.input.get("run_in_background"):
+        return []
+    commands = commands_of(str(use.input.get("command")))
+    return [(command, classify.without_timeout(command.words)[0]) for command in commands]
 
 
 class LineTimer:
@@ -54,31 +57,27 @@ class LineTimer:
     def __init__(self, transcripts: Sequence[Transcript]) -> None:
         alone = defaultdict(list)
         for use in (use for transcript in transcripts for use in transcript.uses):
-            slow = [argv for _, argv in self._commands(use) if not classify.is_instant(argv)]
+            slow = [argv for _, argv in _commands(use) if not classify.is_instant(argv)]
             if len(slow) == 1:
                 alone[family_of(slow[0])].append(use.ended - use.at)
         self._usual = {family: median(seconds) + 0.01 for family, seconds in alone.items()}
 
-    def _commands(self, use: ToolUse) -> list[tuple[SimpleCommand, tuple[str, ...]]]:
-        return [(command, classify.without_timeout(command.words)[0]) for command in _steps(use)]
-
     def runs(self, use: ToolUse) -> Iterator[CommandRun]:
-        found = self._commands(use)
+        """The commands of one use of the shell, each with its share of the time."""
+        found = _commands(use)
         weights = [
             0.0 if classify.is_instant(argv) else self._usual.get(family_of(argv), USUAL_SECONDS)
             for _, argv in found
         ]
         for (command, argv), weight in zip(found, weights, strict=True):
-            seconds = weight and (use.ended - use.at) * weight / sum(weights)
-            limit = classify.without_timeout(command.words)[1]
-            is_unfit = bool(weight) and (bool(limit and seconds >= limit) or _was_cut(command, use))
-            yield CommandRun(
-                command,
-                argv,
-                posixpath.normpath(posixpath.join("/", as_posix(use.cwd), as_posix(command.folder))),
-                seconds,
-                is_unfit,
-            )
+            cwd = posixpath.normpath(posixpath.join("/", as_posix(use.cwd), as_posix(command.folder)))
+            if not weight:
+                yield CommandRun(command, argv, cwd, seconds=0.0, is_unfit=False)
+                continue
+            seconds = (use.ended - use.at) * weight / sum(weights)
+            timeout_s = classify.without_timeout(command.words)[1]
+            timed_out = timeout_s is not None and seconds >= timeout_s
+            yield CommandRun(command, argv, cwd, seconds, is_unfit=timed_out or _was_cut(command, use))
 
 
 def _was_cut(command: SimpleCommand, use: ToolUse) -> bool:
