@@ -11,7 +11,7 @@ from mcp_specproxy.cli import flags
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.faults import forget_faults
-from mcp_specproxy.install.steps import confirm
+from mcp_specproxy.install.dialog import confirm
 from mcp_specproxy.sandboxed.setup import forget_forks
 from mcp_specproxy.state import state_dir
 from mcp_specproxy.store.database import FILE_NAME, opened_store

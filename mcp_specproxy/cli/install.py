@@ -8,11 +8,12 @@ from mcp_specproxy.cli import flags
 from mcp_specproxy.clients.catalog import CLAUDE_CODE, CLIENTS, SCOPES, Target
 from mcp_specproxy.clients.servers import servers_of
 from mcp_specproxy.errors import UserError
+from mcp_specproxy.install.dialog import Dialog
 from mcp_specproxy.install.draft import Draft
 from mcp_specproxy.install.git_ignore import stop_ignoring_settings
 from mcp_specproxy.install.hooks import installed_hooks, update_report_hooks
 from mcp_specproxy.install.servers import Launcher, chosen_servers
-from mcp_specproxy.install.steps import Dialog, Installation, InstallOptions
+from mcp_specproxy.install.steps import Installation, InstallOptions
 from mcp_specproxy.sandboxed.setup import remove_forks
 from mcp_specproxy.state import state_dir
 
@@ -30,7 +31,7 @@ def _add_target_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _dialog(options: argparse.Namespace) -> Dialog:
-    return Dialog(options.yes, options.dry_run, options.json)
+    return Dialog(yes=options.yes, dry_run=options.dry_run, as_json=options.json)
 
 
 def configure_install(parser: argparse.ArgumentParser) -> None:
@@ -70,7 +71,13 @@ def run_install(options: argparse.Namespace) -> int:
     target = Target.here(options.client, options.scope)
     dialog = _dialog(options)
     launcher = Launcher(_absolute(options.config), _absolute(options.state_dir), options.shadow)
-    wanted = InstallOptions(options.server, options.hooks, options.name_tools, options.exec, options.checks)
+    wanted = InstallOptions(
+        servers=options.server,
+        hooks=options.hooks,
+        name_tools=options.name_tools,
+        commands=options.exec,
+        checks=options.checks,
+    )
     Installation(target, launcher, wanted, dialog).run()
     return dialog.close(target.client)
 

@@ -33,7 +33,8 @@ class Draft:
     def document(self, path: Path) -> Document:
         """A file with the edits so far."""
         if path not in self._original:
-            self._original[path] = self._edited[path] = Document.read(path)
+            self._original[path] = Document.read(path)
+            self._edited[path] = self._original[path]
         return self._edited[path]
 
     def table(self, path: Path, keys: tuple[str, ...]) -> JsonObject:
@@ -44,7 +45,8 @@ class Draft:
     def put(self, path: Path, keys: tuple[str, ...], value: JsonObject) -> None:
         """Set the object at `keys` in a file, creating any objects above it."""
         document = self.document(path)
-        inner = data = document.data()
+        data = document.data()
+        inner = data
         for key in keys[:-1]:
             inner[key] = inner.get(key) or {}
             inner = inner[key]
@@ -78,6 +80,7 @@ class Draft:
         return [*self._client_changes, *self._config_changes]
 
     def _receipt(self, change: Change) -> Receipt:
+        """The receipt for a change. After an earlier install, it undoes that one too."""
         earlier = self._receipts.of(change.path)
         if earlier is None:
             return Receipt(change.before, change.after, made_folder=not change.path.parent.exists())
@@ -95,7 +98,9 @@ class Draft:
         """
         # An undo of a file without a receipt writes none: the next `uninstall` would put the wrappers back.
         receipts = {
-            c.path: self._receipt(c) for c in self._client_changes if installs or self._receipts.of(c.path)
+            change.path: self._receipt(change)
+            for change in self._client_changes
+            if installs or self._receipts.of(change.path)
         }
         try:
             private_dir(self._receipts.state, FOLDER)

@@ -113,7 +113,10 @@ def obstacle_to_hooks(
         receivers = [server.entry for server in servers_in_use(target, read) if server.is_receiver]
         command = command_line(receivers[0]) if receivers else None
         obstacle = hook_obstacles.why_not_run(target, files, command or [])
-    return obstacle and (f"{client} will not run specproxy's hooks: {obstacle[0]}", obstacle[1])
+    if obstacle is None:
+        return None
+    cause, fix = obstacle
+    return f"{client} will not run specproxy's hooks: {cause}", fix
 
 
 def obstacles_to_checks(target: Target) -> list[str]:

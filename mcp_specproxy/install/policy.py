@@ -37,6 +37,7 @@ def _subsection(section: Any, key: Any) -> Any:
 
 
 def _edited(text: str, edit: Callable[[Any], None]) -> str:
+    """YAML text after `edit` has changed its data, with its comments, quotes and indentation kept."""
     yaml = new_parser("rt")
     yaml.preserve_quotes = True
     yaml.width = LINE_WIDTH
@@ -56,7 +57,8 @@ def _edited(text: str, edit: Callable[[Any], None]) -> str:
     edit(data)
     if repr(data) == unedited:
         return text
-    yaml.dump(data, written := io.StringIO())
+    written = io.StringIO()
+    yaml.dump(data, written)
     return head + written.getvalue()
 
 

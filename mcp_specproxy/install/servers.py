@@ -135,9 +135,13 @@ async def probe_server(proxy: Program) -> ProbedServer:
     identity, tools = await tools_of(replace(proxy, argv=shadowed))
     argv = wrapping.command or settings.argv
     upstream = program_for(argv, settings.env, proxy.cwd, proxy.env) if argv else None
-    named = [f"--name={name}", *(["--config", str(path)] if is_named else [])]
-    named += ["--url", url] if (url := wrapping.value("--url")) else []
-    named += ["--", *wrapping.command] if wrapping.command else []
+    named = [f"--name={name}"]
+    if is_named:
+        named += ["--config", str(path)]
+    if url := wrapping.value("--url"):
+        named += ["--url", url]
+    if wrapping.command:
+        named += ["--", *wrapping.command]
     return ProbedServer(
         Policy(name, settings, tools, Facts(identity, upstream)), path or user_config(), named
     )
@@ -180,10 +184,11 @@ def wrap_servers(draft: Draft, launcher: Launcher, names: Sequence[str]) -> None
     target = draft.target
     servers = chosen_servers(target, names)
     if not servers:
-        draft.notes.append(
-            f"There are no servers in {' or '.join(str(s.path) for s in target.server_lists)}."
-        )
-    for server in (server for server in servers if not (server.wrapping or server.is_receiver)):
+        paths = " or ".join(str(listed.path) for listed in target.server_lists)
+        draft.notes.append(f"There are no servers in {paths}.")
+    for server in servers:
+        if server.wrapping or server.is_receiver:
+            continue
         name = server.name
         entry = server.entry
         listed = server.listed

@@ -1,22 +1,18 @@
 """The steps of `install`, each shown as a diff and confirmed."""
 
-import json
 import os
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from pydantic import ValidationError
-from rich.console import Console
-from rich.text import Text
 
-from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.clients.catalog import CLAUDE_CODE, CODEX, Target
 from mcp_specproxy.clients.codex_hooks import TRUST_STEP
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.config.location import find_config, user_config
 from mcp_specproxy.config.sandbox import ExecConfig
 from mcp_specproxy.errors import UserError
+from mcp_specproxy.install.dialog import Dialog
 from mcp_specproxy.install.draft import Draft
 from mcp_specproxy.install.git_ignore import ignore_settings
 from mcp_specproxy.install.hooks import (
@@ -30,8 +26,6 @@ from mcp_specproxy.install.policy import add_exec_commands, name_tools
 from mcp_specproxy.install.servers import Launcher, chosen_servers, wrap_servers
 from mcp_specproxy.state import state_dir
 
-_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
-
 CHECKS_SUMMARY = """\
 specproxy will learn which of Claude Code's shell commands are tests, builds and linters, and start them after
 edits, in a sandbox with no network. A result is used only if Claude Code then runs that very command.
@@ -43,83 +37,6 @@ HOOKS_QUESTION = "Add these hooks, so that prompts and the client's own edits re
 NAMES_OFFER = (
     "Tools that Claude Code asks about do not run ahead. Start each server to list its read-only tools?"
 )
-
-
-def confirm(question: str) -> bool:
-    """Ask a yes-or-no question on the terminal. The end of the input is a no."""
-    with suppress(EOFError):
-        return input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
-    print()
-    return False
-
-
-@dataclass(slots=True)
-class Dialog:
-    """The exchange with the user: shows diffs and notes, asks, and writes what was agreed to."""
-
-    yes: bool
-    dry_run: bool
-    as_json: bool
-    declined: bool = False
-    _changes: list[JsonObject] = field(default_factory=list)
-    _notes: list[str] = field(default_factory=list)
-
-    @property
-    def asks(self) -> bool:
-        """Whether the user is still to be asked questions."""
-        return not (self.yes or self.dry_run or self.as_json or self.declined)
-
-    @property
-    def has_agreed(self) -> bool:
-        """Whether the command is to take effect: it is no dry run, and the user has not said no."""
-        return (self.yes and not self.dry_run) or self.asks
-
-    def say(self, note: str) -> None:
-        self._notes.append(note)
-        if not self.as_json:
-            print(note)
-
-    def offer(self, question: str, flag: str) -> bool:
-        """Ask about an optional step, or else mention its `flag`. `--yes` alone does not agree to it."""
-        if not self.asks:
-            self.say(f"{question} Run again with {flag}.")
-        return self.asks and confirm(question)
-
-    def propose(
-        self, draft: Draft, question: str, *, installs: bool = True, summary: str = "", optional: bool = False
-    ) -> None:
-        """Show a draft's diff and notes, and write it if the user agrees.
-
-        A `summary` and the names of the files take the place of the diff, except in a dry run. A no ends
-        the questions, unless the step is `optional`.
-        """
-        changes = draft.changes
-        if summary and changes and not (self.as_json or self.dry_run):
-            print(summary, *(f"  {change.path}" for change in changes), sep="\n")
-        elif not self.as_json:
-            console = Console(soft_wrap=True)
-            for line in (line for change in changes for line in change.diff().splitlines()):
-                console.print(Text(line, style=_COLOURS.get(line[:1], "")))
-        for note in draft.notes:
-            self.say(note)
-        if not changes:
-            return
-        agreed = confirm(question) if self.asks else self.yes and not self.dry_run
-        self.declined = self.declined or (self.asks and not agreed and not optional)
-        if agreed:
-            draft.write(installs=installs)
-        self._changes += [{"path": str(c.path), "diff": c.diff(), "written": agreed} for c in changes]
-
-    def close(self, client: str) -> int:
-        """Print the outcome and return the exit status, which is 1 if the user said no to everything."""
-        written = list(dict.fromkeys(change["path"] for change in self._changes if change["written"]))
-        if self.as_json:
-            print(json.dumps({"changes": self._changes, "notes": self._notes}, indent=2))
-        elif written:
-            print(f"Changed {', '.join(written)}. Restart {client} to load it.")
-        else:
-            print("Nothing was written." if self._changes else "Nothing to change.")
-        return int(self.declined and not written)
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,6 +82,7 @@ class Installation:
             raise UserError('the config lists no commands under `exec`: give one, as in --exec "pytest *"')
 
     def run(self) -> None:
+        """Take the steps that the options ask for, until the user declines one."""
         if self._options.checks:
             self._add_checks()
             if not (self._options.servers or self._options.name_tools) or self._dialog.declined:
@@ -198,9 +116,10 @@ class Installation:
             self._dialog.say(CHECKS_NEXT)
 
     def _list_commands(self, draft: Draft) -> None:
-        draft.add_config_change(
-            add_exec_commands(find_config(self._launcher.config) or user_config(), self._added)
-        )
+        """Plan to add the new commands to the config. Only the first step that gets here has any."""
+        path = find_config(self._launcher.config) or user_config()
+        draft.add_config_change(add_exec_commands(path, self._added))
+        self._added = []
 
     def _add_default_hooks(self, draft: Draft) -> None:
         """Add the hooks if nothing is in their way. The servers are wrapped, and work without them."""
@@ -212,8 +131,6 @@ class Installation:
     def _add_hooks(self, draft: Draft, *, asked_for: bool) -> None:
         present = installed_hooks(self._target)
         routes = self._options.commands is not None or ("SessionStart" in present and bool(self._listed))
-        if self._options.checks:
-            self._added = []
         add_report_hooks(draft, self._launcher)
         if routes:
             self._list_commands(draft)
@@ -229,7 +146,10 @@ class Installation:
     def _hook_notes(self, draft: Draft) -> list[str]:
         """What will keep the client from running the hooks, once the draft is written."""
         obstacle = obstacle_to_hooks(self._target, draft.document)
-        return [f"{obstacle[0]}. To have them run, {obstacle[1]}."] if obstacle else []
+        if obstacle is None:
+            return []
+        cause, fix = obstacle
+        return [f"{cause}. To have them run, {fix}."]
 
     def _sandbox_notes(self, *, confined: bool = False) -> list[str]:
         """What keeps listed commands from running ahead on this machine, or from being served as often."""
@@ -243,7 +163,10 @@ class Installation:
             lacking = cost_of_not_observing(proven_backend(settings), settings)
         except UserError as problem:
             return [f"For now, {problem}."]
-        return [f"On this machine {lacking[0]}. To change that: {lacking[1]}."] if lacking else []
+        if lacking is None:
+            return []
+        cost, fix = lacking
+        return [f"On this machine {cost}. To change that: {fix}."]
 
     def _name_tools(self) -> None:
         if self._options.name_tools or self._dialog.offer(NAMES_OFFER, "--name-tools"):

@@ -38,6 +38,7 @@ class Receipts:
         return self.state / FOLDER / f"{name[:32]}.json"
 
     def of(self, file: Path) -> Receipt | None:
+        """The receipt for one of the client's files. None if there is none, or it is damaged."""
         try:
             return Receipt(**json.loads(self._path(file).read_bytes()))
         except (OSError, ValueError, TypeError):
@@ -59,18 +60,20 @@ def without_install(
     if receipt and document.text == receipt.after and not only:
         return Document(document.path, receipt.before)
     data = document.data()
-    before, after = (
-        Document(document.path, t).data()
-        for t in ((receipt.before, receipt.after) if receipt else (None, None))
-    )
+    before = Document(document.path, receipt.before if receipt else None).data()
+    after = Document(document.path, receipt.after if receipt else None).data()
     for keys in (listed.keys for listed in target.server_lists if listed.path == document.path):
-        entries, originals, written = (document.table(version, keys) for version in (data, before, after))
+        entries = document.table(data, keys)
+        originals = document.table(before, keys)
+        written = document.table(after, keys)
         for name, entry in list(entries.items()):
             wrapping = wrapping_of(entry)
+            # A wrapper that was there before `install` is the user's own, unless they name it.
+            is_chosen = name in only if only else not wrapping_of(originals.get(name))
             if is_receiver(name, entry) and not only:
                 del entries[name]
                 _prune(data, before, keys)
-            elif not wrapping or (name not in only if only else wrapping_of(originals.get(name))):
+            elif not wrapping or not is_chosen:
                 continue
             elif name in originals and entry == written.get(name) != originals[name]:
                 entries[name] = originals[name]
