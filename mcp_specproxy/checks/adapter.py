@@ -245,7 +245,11 @@ class ExecAdapter(Adapter):
         argv = report["argv"]
         cwd = report["cwd"]
         listed = self._services.config.exec.lists
-        inner, timeout_s = (argv, None) if listed(argv) else without_timeout(argv)
+        if listed(argv):
+            inner = argv
+            timeout_s = None
+        else:
+            inner, timeout_s = without_timeout(argv)
         if self._router and report.get("line"):
             pipelines = self._router.pipelines(report["line"], argv) if self._checks.watches(inner) else None
         else:

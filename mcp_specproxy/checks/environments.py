@@ -42,10 +42,11 @@ class Inheritance:
 
     @classmethod
     def of(cls, env: Mapping[str, str], setting: Setting, cwd: str) -> "Inheritance":
-        """`PWD` is left open where it is the real path of `cwd`, so that other folders share the rest."""
+        """What a command in `cwd` inherits. A `PWD` that names it is left open, to match other folders."""
         return cls({**env, "PWD": _THE_FOLDER} if env.get("PWD") == cwd else env, setting)
 
     def env_in(self, cwd: str) -> dict[str, str]:
+        """The variables for a command in this folder."""
         return {**self.env, "PWD": cwd} if self.env.get("PWD") == _THE_FOLDER else dict(self.env)
 
 
@@ -84,9 +85,10 @@ class Environments:
     def get(self, digest: str | None) -> Inheritance | None:
         return self._known.get(digest or "")
 
-    def differences(self, one: Inheritance, other: Inheritance) -> list[str]:
+    def differences(self, first: Inheritance, second: Inheritance) -> list[str]:
         """The names of the variables that give two environments different digests."""
-        return sorted({name for name, _ in self._lasting(one.env).items() ^ self._lasting(other.env).items()})
+        unshared = self._lasting(first.env).items() ^ self._lasting(second.env).items()
+        return sorted({name for name, _ in unshared})
 
     def recipe(self, inheritance: Inheritance, cwd: str) -> JsonObject:
         """How to make this environment from the proxy's own. A value that may be a secret is None."""
@@ -104,14 +106,15 @@ class Environments:
 
     def rebuild(self, recipe: JsonObject | None) -> str | None:
         """The digest of the environment that a recipe makes. None if it needs a value that was not stored."""
-        lacking = [name for name, value in recipe["set"].items() if value is None] if recipe else []
-        self.lacking.update(lacking)
-        if recipe is None or lacking:
+        if recipe is None:
+            return None
+        lacking = [name for name, value in recipe["set"].items() if value is None]
+        if lacking:
+            self.lacking.update(lacking)
             return None
         env = {name: value for name, value in os.environ.items() if name not in recipe["unset"]}
-        return self.add(
-            Inheritance(env | recipe["set"], Setting(True, recipe["piped_input"], recipe["umask"]))
-        )
+        setting = Setting(merged=True, piped_input=recipe["piped_input"], umask=recipe["umask"])
+        return self.add(Inheritance(env | recipe["set"], setting))
 
     def _lasting(self, env: Mapping[str, str]) -> dict[str, str]:
         return {name: value for name, value in env.items() if not matches_any(name, self._ignored)}

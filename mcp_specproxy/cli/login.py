@@ -40,8 +40,9 @@ def run_login(options: argparse.Namespace) -> int:
         raise UserError("this needs version 2.3 or later of the package `mcp`") from None
     state = state_dir(options.state_dir)
     url = options.url or _known_url(options, state)
+    sign = _sign_out if options.logout else _sign_in
     try:
-        record, outcome = (_sign_out if options.logout else _sign_in)(options, state, url)
+        record, outcome = sign(options, state, url)
     except OAuthError as error:
         raise UserError(f"{options.name}: {error}") from error
     # What running proxies have guessed was answered for the earlier login.

@@ -61,7 +61,11 @@ def _chosen_stores(database: sa.Engine, options: argparse.Namespace) -> list[Pat
 def _list(database: sa.Engine, options: argparse.Namespace) -> None:
     known = {store.server: patterns_of(store.load()) for store in _chosen_stores(database, options)}
     if options.json:
-        rows = [{"server": server, **asdict(p)} for server, patterns in known.items() for p in patterns]
+        rows = [
+            {"server": server, **asdict(pattern)}
+            for server, patterns in known.items()
+            for pattern in patterns
+        ]
         print(json.dumps({"patterns": rows}))
         return
     if not any(known.values()):
@@ -78,9 +82,10 @@ def _list(database: sa.Engine, options: argparse.Namespace) -> None:
 
 def _export(database: sa.Engine, options: argparse.Namespace) -> None:
     servers: JsonObject = {}
+    exportable = value_free if options.no_literals else impersonal
     for store in _chosen_stores(database, options):
         for (kind, name), rows in store.tables().items():
-            if kept := (value_free if options.no_literals else impersonal)((kind, name), rows):
+            if kept := exportable((kind, name), rows):
                 servers.setdefault(store.server, {}).setdefault(kind, {})[name] = kept
     text = json.dumps({"specproxy_patterns": 1, "servers": servers}) + "\n"
     if options.file is None:

@@ -120,7 +120,8 @@ def run_explain(options: argparse.Namespace) -> int:
         tools = read_tools(options.tools)
         source = str(options.tools)
     elif chosen.program or chosen.url:
-        (identity, tools), source = _list_tools(chosen, state_dir(options.state_dir)), "the server"
+        identity, tools = _list_tools(chosen, state_dir(options.state_dir))
+        source = "the server"
     settings = (chosen.config or Config()).server(chosen.name)
     policy = Policy(chosen.name, settings, tools, Facts(identity, chosen.program))
     report = explain(policy, Call(chosen.name, options.tool, arguments)) | {"tools_from": source}
@@ -144,10 +145,8 @@ def _json_object(text: str) -> JsonObject:
 def _explanation_rows(report: JsonObject, arguments: JsonObject) -> Iterator[tuple[str, str]]:
     yield "tool", f"{report['tool']} of {report['server']}, known from {report['tools_from']}"
     if profile := report["profile"]:
-        yield (
-            "profile",
-            profile["name"] + ("" if profile["trusts_tool"] else ", which has not checked this tool"),
-        )
+        caveat = "" if profile["trusts_tool"] else ", which has not checked this tool"
+        yield "profile", profile["name"] + caveat
     yield "mode", f"{report['mode']} ({report['reason']})"
     yield from (("passed over", text) for text in report["passed_over"])
     yield "barrier", "yes" if report["barrier"] else "no"
@@ -163,7 +162,8 @@ def _explanation_rows(report: JsonObject, arguments: JsonObject) -> Iterator[tup
         yield "if it is safe", report["fix"]
     if report["sends"]:
         yield "sent as", json.dumps(report["sends"], ensure_ascii=False)
-    yield "arguments", (before := json.dumps(arguments, ensure_ascii=False))
+    before = json.dumps(arguments, ensure_ascii=False)
+    yield "arguments", before
     for step in report["steps"]:
         after = json.dumps(step["arguments"], ensure_ascii=False)
         subject = f"{step['argument']}: " if step["argument"] else ""

@@ -134,7 +134,8 @@ def _print_log(options: argparse.Namespace) -> None:
             if not options.follow:
                 return
             time.sleep(FOLLOW_POLL_S)
-            entries = proxy_calls(database, chosen, after=(newest := max(entries, default=newest)))
+            newest = max(entries, default=newest)
+            entries = proxy_calls(database, chosen, after=newest)
 
 
 def _in_order(entries: dict[int, Entry]) -> list[Entry]:
@@ -156,7 +157,8 @@ def _as_line(entry: Entry) -> str:
     mode = f" [{entry.mode}]" if entry.mode not in ("", "full") else ""
     took = duration(entry.ended - entry.started)
     call = entry.command or f"{entry.server} {entry.tool}{mode} {entry.arguments}"
-    call += f": {entry.detail}" if entry.detail else ""
+    if entry.detail:
+        call += f": {entry.detail}"
     return printable(f"{when}  {entry.outcome:<10} {took:>7}  {why:<13}  {call}")
 
 

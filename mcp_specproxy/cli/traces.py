@@ -85,7 +85,8 @@ class TraceInput:
         Raises:
             UserError: a file is missing or wrong. A trace's lines are checked as they are reached.
         """
-        self.config = config = load_config(options.config)
+        config = load_config(options.config)
+        self.config = config
         name = config.spelling(
             options.name or server_name(config, (), None, named_config=bool(options.config))
         )
@@ -98,9 +99,9 @@ class TraceInput:
         listing = options.tools or next(filter(Path.exists, map(tools_file, self._traces)), None)
         given = {name: read_tools(listing)} if listing else {}
         inferred = tool_lists(self._transcripts, config, given) if from_client else {}
-        self._tools = {
-            s: unknown_as_reads(tools) if assume_reads else tools for s, tools in inferred.items()
-        } | given
+        if assume_reads:
+            inferred = {server: unknown_as_reads(tools) for server, tools in inferred.items()}
+        self._tools = inferred | given
         servers = [name] if options.name or given or self._traces else sorted(self._tools)
         if not servers:
             raise UserError("the transcripts hold no call to an MCP server")
@@ -148,18 +149,15 @@ def run_learn(options: argparse.Namespace) -> int:
             for subject in given.subjects:
                 if made[subject.server]:
                     learn(subject, [session], known[subject.server], prompts=not options.no_prompts)
-            sessions = sessions + 1
-            calls = calls + made
+            sessions += 1
+            calls += made
         # Once, at the end: a bad line or an interrupt leaves the store as it was.
         for server, store in stores.items():
             store.save(known[server])
     servers = {name: {"calls": calls[name], "patterns": len(patterns_of(known[name]))} for name in known}
     if options.json:
-        print(
-            json.dumps(
-                {"sessions": sessions, "calls": sum(calls[name] for name in known), "servers": servers}
-            )
-        )
+        total = sum(calls[name] for name in known)
+        print(json.dumps({"sessions": sessions, "calls": total, "servers": servers}))
         return 0
     for subject in given.subjects:
         message = "{}: learned from {calls} calls in {} sessions; {patterns} patterns are known."
@@ -186,7 +184,8 @@ def run_replay(options: argparse.Namespace) -> int:
         raise UserError("--model-latency must be zero or more seconds")
     given = TraceInput(options)
     if len(given.subjects) > 1:
-        raise UserError(f"choose a server with --name: {', '.join(s.server for s in given.subjects)}")
+        names = ", ".join(subject.server for subject in given.subjects)
+        raise UserError(f"choose a server with --name: {names}")
     server = given.subjects[0].server
     knowledge = None if options.no_patterns else _stored_knowledge(options, given.config, server)
     models = () if options.no_model else given.config.speculator
@@ -234,10 +233,8 @@ def _print_replay(report: JsonObject) -> None:
         )
     )
     if report["misses"]:
-        print(
-            "Misses:",
-            ", ".join(f"{count} {why.replace('_', ' ')}" for why, count in report["misses"].items()),
-        )
+        misses = (f"{count} {why.replace('_', ' ')}" for why, count in report["misses"].items())
+        print("Misses:", ", ".join(misses))
     if report["attach"]["attached"]:
         print(
             "Attached: {attached} results, of which {used} were needed. {turns_skipped} of {turns} turns were"

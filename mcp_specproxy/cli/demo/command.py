@@ -79,15 +79,16 @@ def _timelines(
     console: Console, title: str, direct: DemoRun, proxied: DemoRun, entries: Sequence[Entry]
 ) -> None:
     lanes = _Lanes(console, max(direct.seconds, proxied.seconds))
-    hits = [("hit", e.ended, e.ended) for e in entries if e.kind == "call" and e.outcome == HIT]
+    calls = [entry for entry in entries if entry.kind == "call"]
     speculations = [entry for entry in entries if entry.kind == "speculation"]
+    hits = [("hit", call.ended, call.ended) for call in calls if call.outcome == HIT]
+    used = [("used", entry.started, entry.ended) for entry in speculations if entry.outcome == HIT]
+    unused = [("unused", entry.started, entry.ended) for entry in speculations if entry.outcome != HIT]
     console.print(title, style="bold")
     lanes.draw("direct", direct, _agent_marks(direct), f" {direct.seconds:.1f} s")
     lanes.draw("specproxy", proxied, [*_agent_marks(proxied), *hits], f" {proxied.seconds:.1f} s")
-    lanes.draw("  ahead", proxied, [("used", e.started, e.ended) for e in speculations if e.outcome == HIT])
-    lanes.draw(
-        "  unused", proxied, [("unused", e.started, e.ended) for e in speculations if e.outcome != HIT]
-    )
+    lanes.draw("  ahead", proxied, used)
+    lanes.draw("  unused", proxied, unused)
     console.print()
 
 
@@ -117,7 +118,6 @@ class _Lanes:
             first, last = (round((at - run.started) * self._cells_per_s) for at in times)
             if mark == "hit":
                 first = last - 1
-                last = last
             cells |= dict.fromkeys(range(max(0, first), min(last, self._cells)), mark)
         row = [
             _mark(self._console, cells[n]) if n in cells else " " for n in range(max(cells, default=0) + 1)

@@ -54,8 +54,9 @@ class Agent:
         self._task = 0
 
     async def work(self, tasks: int) -> Sequence[AgentCall]:
-        for self._task in range(tasks):
-            await self._triage(f"{TOPICS[self._task % len(TOPICS)]} {self._task}")
+        for task in range(tasks):
+            self._task = task
+            await self._triage(f"{TOPICS[task % len(TOPICS)]} {task}")
         return self.steps
 
     async def _triage(self, topic: str) -> None:
@@ -114,7 +115,6 @@ class DemoRun:
 class Comparison:
     """The direct run and the proxied run of the same tasks."""
 
-    pace: Pace
     direct: DemoRun
     proxied: DemoRun
     entries: Sequence[Entry]
@@ -152,7 +152,7 @@ async def compare(pace: Pace, keep: Path | None, on_step: Callable[[], None]) ->
             raise group.exceptions[0] from None
         finally:
             database.dispose()
-    return Comparison(pace, runs["direct"], runs["proxied"], entries)
+    return Comparison(runs["direct"], runs["proxied"], entries)
 
 
 async def _run(prefix: list[str], pace: Pace, log: Path, on_step: Callable[[], None]) -> DemoRun:

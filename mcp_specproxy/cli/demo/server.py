@@ -65,7 +65,8 @@ class TrackerServer:
 
     def run(self) -> None:
         for line in sys.stdin.buffer:
-            if "id" in (request := json.loads(line)) and "method" in request:
+            request = json.loads(line)
+            if "id" in request and "method" in request:
                 threading.Thread(target=self._reply, args=(request,), daemon=True).start()
 
     def _reply(self, request: dict[str, Any]) -> None:

@@ -49,9 +49,8 @@ def _line(finding: Finding) -> Text:
 def run_doctor(options: argparse.Namespace) -> int:
     findings = []
     console = Console(soft_wrap=True, quiet=options.json)
-    for finding in diagnose(
-        options.config, state_dir(options.state_dir), [options.client] if options.client else CLIENTS
-    ):
+    clients = [options.client] if options.client else CLIENTS
+    for finding in diagnose(options.config, state_dir(options.state_dir), clients):
         findings.append(finding)
         console.print(_line(finding))
     healthy = all(finding.status != "problem" for finding in findings)
@@ -70,11 +69,11 @@ def diagnose(given_config: str | None, state: Path, clients: Sequence[str]) -> I
         return
     yield Finding("config", "ok", str(path) if path else "there is no file, so the defaults apply")
     yield from check_store(config, state)
-    findings = []
+    parts = set()
     for finding in _check_servers(config, path, state, clients):
-        findings.append(finding)
+        parts.add(finding.part)
         yield finding
-    yield from check_sandboxes(config, learns=any(finding.part == "checks" for finding in findings))
+    yield from check_sandboxes(config, learns="checks" in parts)
     yield from check_models(config)
     if config.speculator:
         yield from check_model_return(config, state)

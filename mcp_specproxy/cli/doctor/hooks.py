@@ -24,8 +24,9 @@ def check_hooks(target: Target, servers: Sequence[Server], config: Config) -> It
     install = f"specproxy install --client {target.client} --scope {scopes[-1] if scopes else target.scope}"
     part = "hooks in codex" if target.client == CODEX else "hooks"
     if not scopes:
-        detail = "the proxies see neither prompts nor the client's own edits"
-        if target.client != CODEX:
+        if target.client == CODEX:
+            detail = "the proxies see neither prompts nor the client's own edits"
+        else:
             detail = "the proxies see prompts and the client's own edits only in its transcript"
         yield Finding(part, "off", detail, f"run `{install} --hooks`")
     elif not any(server.is_receiver for server in servers):

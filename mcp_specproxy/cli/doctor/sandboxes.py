@@ -60,6 +60,8 @@ def _sandbox_problem(error: UserError, settings: SandboxConfig) -> Finding:
         return Finding("sandbox", "problem", detail, problem.fix)
     if settings.is_container:
         fix = "use an image with `sh` and `cp`, whose entrypoint, if any, runs its arguments"
+    elif settings.backend == "auto":
+        fix = "install what is missing"
     else:
-        fix = "install what is missing" + " or use `backend: auto`" * (settings.backend != "auto")
+        fix = "install what is missing or use `backend: auto`"
     return Finding("sandbox", "problem", str(error), fix)

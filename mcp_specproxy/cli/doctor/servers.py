@@ -37,7 +37,7 @@ def check_server(server: Server) -> Iterator[Finding]:
             part, "warning", f"not started: {error}", "set the variable, or check the server in the client"
         )
         return
-    if not _is_found(program.argv[0], program):
+    if not _is_found(program):
         fix = f"put it on the PATH, or run `specproxy uninstall {where}` and install again"
         yield Finding(part, "problem", f"{program.argv[0]} is not found", fix)
         return
@@ -77,7 +77,8 @@ def _fix_in_container(settings: ServerSettings, command: Sequence[str]) -> str:
     )
 
 
-def _is_found(name: str, program: Program) -> bool:
+def _is_found(program: Program) -> bool:
+    name = program.argv[0]
     path = os.path.join(program.cwd, name) if os.path.dirname(name) else name
     return shutil.which(path, path=program.env.get("PATH")) is not None
 
@@ -88,9 +89,10 @@ def _fix_for_failed_start(server: Server, program: Program) -> str:
     upstream = program.argv[program.argv.index("--") + 1 :] if "--" in program.argv else ()
     with suppress(UserError):
         settings = settings_of(program).settings
-        if settings.runs_in_container and (command := upstream or settings.argv):
+        command = upstream or settings.argv
+        if settings.runs_in_container and command:
             return _fix_in_container(settings, command)
-    if upstream and not _is_found((own := program_for(upstream, {}, program.cwd, program.env)).argv[0], own):
+    if upstream and not _is_found(program_for(upstream, {}, program.cwd, program.env)):
         return f"install {upstream[0]}, or correct the command in {server.listed.path}"
     return f"correct its entry in {server.listed.path}; its own errors stand above"
 
