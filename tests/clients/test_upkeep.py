@@ -82,9 +82,10 @@ def test_install_says_what_keeps_commands_from_running_ahead(user, sandbox, said
 
 def test_a_wrong_option_is_refused_before_anything_is_written(user):
     add_servers(user)
+    before = (user.project / ".mcp.json").read_text()
     assert "needs a shell" in user.specproxy("install", *CLIENT, "--yes", "--exec", "a | b").stderr
     assert "lists no commands" in user.specproxy("install", *CLIENT, "--yes", "--exec").stderr
-    assert "specproxy" not in (user.project / ".mcp.json").read_text()
+    assert (user.project / ".mcp.json").read_text() == before
 
 
 def test_doctor_starts_each_wrapped_server_and_gives_each_problem_its_fix(user):
