@@ -57,6 +57,8 @@ def test_a_fault_in_a_subprocess_fails_the_test_that_started_it(tmp_path):
     # With its root elsewhere, pytest would list every folder between that and this one.
     (tmp_path / "pytest.ini").touch()
     command = [sys.executable, "-m", "pytest", "-p", "tests.conftest", tmp_path]
-    ran = subprocess.run([*command, "-p", "no:cacheprovider"], cwd=ROOT, capture_output=True, text=True)
+    # In its usual temporary folder, it would spend seconds on removing those of earlier runs.
+    command += ["--basetemp", tmp_path / "temp", "-p", "no:cacheprovider"]
+    ran = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert ran.returncode == 1
     assert "swallowed 1 exceptions. The first, in a part: ZeroDivisionError" in ran.stdout
