@@ -10,9 +10,9 @@ from mcp_specproxy.attach.attacher import Attacher
 from mcp_specproxy.attach.choice import Hold
 from mcp_specproxy.attach.wording import as_context, attachment, room_beside, shown_text
 from mcp_specproxy.calls import Reply
+from mcp_specproxy.clock import now
 from mcp_specproxy.core.core import Core
 from mcp_specproxy.core.interfaces import Caller, Execution, ReplyHook
-from mcp_specproxy.core.services import now
 from mcp_specproxy.engine.states import Speculation
 from mcp_specproxy.errors import survive
 from mcp_specproxy.policy.decision import Decision

@@ -11,14 +11,16 @@ import anyio
 
 from mcp_specproxy.barriers.domains import FileDomains
 from mcp_specproxy.cli.wrapped import Wrapped
+from mcp_specproxy.clock import now
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.core.directory import Directory
 from mcp_specproxy.core.interfaces import Observer
-from mcp_specproxy.core.services import Services, Store, now
+from mcp_specproxy.core.services import Services
 from mcp_specproxy.errors import report_thread_faults, surviving
 from mcp_specproxy.faults import count_faults_in
 from mcp_specproxy.proxy.adapter import run_session
 from mcp_specproxy.proxy.peers import Peers
+from mcp_specproxy.store.lazy import Store
 from mcp_specproxy.wire.lines import Lines
 from mcp_specproxy.wire.opening import Opening
 from mcp_specproxy.wire.stdio import Stdio, transport_of

@@ -9,10 +9,11 @@ from anyio.abc import TaskGroup
 
 from mcp_specproxy.barriers.reach import EVERYTHING
 from mcp_specproxy.barriers.writes import Write, Writes
+from mcp_specproxy.clock import now
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.core.driver import Driver
 from mcp_specproxy.core.interfaces import Executor
-from mcp_specproxy.core.services import Services, now
+from mcp_specproxy.core.services import Services
 from mcp_specproxy.engine.rate_limits import Allowance
 from mcp_specproxy.engine.track_record import TrackRecord
 from mcp_specproxy.errors import survive, surviving

@@ -9,6 +9,7 @@ import anyio
 
 from mcp_specproxy.bounded import remember
 from mcp_specproxy.calls import JsonObject
+from mcp_specproxy.clock import now
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.context import CallStarted, Context
 from mcp_specproxy.core.adapter import Adapter
@@ -16,7 +17,7 @@ from mcp_specproxy.core.connection import Connection
 from mcp_specproxy.core.core import Core
 from mcp_specproxy.core.directory import Member
 from mcp_specproxy.core.observers import Observers
-from mcp_specproxy.core.services import Services, now
+from mcp_specproxy.core.services import Services
 from mcp_specproxy.errors import survive, surviving
 from mcp_specproxy.identity import Identity
 from mcp_specproxy.policy.decision import Facts

@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec
 import anyio
 
 from mcp_specproxy.barriers.lookout import Lookout, Sighting
-from mcp_specproxy.core.services import now
+from mcp_specproxy.clock import now
 from mcp_specproxy.engine.engine import Engine
 from mcp_specproxy.engine.states import Command
 from mcp_specproxy.errors import survive

@@ -7,11 +7,11 @@ import anyio
 
 from mcp_specproxy.barriers.writes import Write
 from mcp_specproxy.calls import JsonObject, Reply
+from mcp_specproxy.clock import now
 from mcp_specproxy.context import CallEnded, CallStarted
 from mcp_specproxy.core.connection import Connection
 from mcp_specproxy.core.driver import Driver
 from mcp_specproxy.core.interfaces import Caller, Forwarding, Observer, ReplyHook
-from mcp_specproxy.core.services import now
 from mcp_specproxy.core.speculation import Launched, Speculations
 from mcp_specproxy.engine.matching import NearSearch
 from mcp_specproxy.engine.states import Match, Speculation

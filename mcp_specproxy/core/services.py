@@ -1,8 +1,6 @@
-"""What the sessions of one process share: the clock, the config, the store, budgets and barriers."""
+"""What the connections of one process share: the config, the store, budgets and barriers."""
 
-import threading
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,6 +11,7 @@ import anyio
 
 from mcp_specproxy.barriers.domains import Domains
 from mcp_specproxy.calls import JsonObject
+from mcp_specproxy.clock import now
 from mcp_specproxy.config.models import DEFAULT_MONEY_PER_DAY
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.config.servers import Budget
@@ -22,39 +21,14 @@ from mcp_specproxy.core.interfaces import Observer, Refused
 from mcp_specproxy.errors import survive
 from mcp_specproxy.policy.policy import Policy
 from mcp_specproxy.policy.probation import Verdict
+from mcp_specproxy.store.lazy import Store
 
 if TYPE_CHECKING:
-    import sqlalchemy as sa
 
     from mcp_specproxy.store.experience import Experience
 
 # An entry in the budgets that is not settled by then lapses by itself.
 STORE_PATIENCE_S = 3.0
-
-_offset = time.time() - time.monotonic()
-
-
-def now() -> float:
-    """Seconds since the epoch. It never goes back, and unlike a monotonic clock it counts time asleep."""
-    global _offset
-    monotonic = time.monotonic()
-    _offset = max(_offset, time.time() - monotonic)
-    return monotonic + _offset
-
-
-def give_way() -> None:
-    """In a thread, let the event loop have the interpreter. Unasked, Python hands it over only every 5 ms."""
-    time.sleep(0)
-
-
-def finish_now(work: Coroutine[object, None, None]) -> None:
-    """Run a coroutine that has nothing to wait for, as a core's work has not when barriers are in files."""
-    try:
-        work.send(None)
-    except StopIteration:
-        return
-    work.close()
-    raise RuntimeError("work that must be done at once had to wait")
 
 
 async def _with_patience(work: Callable[[], str | None]) -> str | None:
@@ -62,40 +36,6 @@ async def _with_patience(work: Callable[[], str | None]) -> str | None:
     with anyio.move_on_after(STORE_PATIENCE_S, shield=True):
         return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
     return None
-
-
-class Store:
-    """The database, opened on first use because SQLAlchemy is slow to import."""
-
-    def __init__(self, state: Path, url: str | None = None) -> None:
-        self._state = state
-        self._url = url
-        self._database: sa.Engine | None = None
-        self._lock = threading.Lock()
-        self.keeps_connections = True
-        """False once it has been closed. A proxy that starts again sets it."""
-
-    def open(self) -> "sa.Engine":
-        """The open database. Blocks; if it raises, the next call tries again."""
-        import sqlalchemy as sa
-
-        from mcp_specproxy.store.database import open_store
-
-        with self._lock:
-            if self._database is None:
-                self._database = open_store(self._state, self._url)
-                sa.event.listen(self._database, "checkin", self._on_checkin)
-            return self._database
-
-    def close(self) -> None:
-        """Close its connections. One that a thread still uses is closed when that is done with it."""
-        self.keeps_connections = False
-        if self._database:
-            self._database.dispose()
-
-    def _on_checkin(self, _: object, entry: "sa.pool.ConnectionPoolEntry") -> None:
-        if not self.keeps_connections:
-            entry.close()
 
 
 @dataclass(slots=True)

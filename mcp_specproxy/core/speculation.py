@@ -6,11 +6,12 @@ import anyio
 
 from mcp_specproxy.barriers.reach import Reach
 from mcp_specproxy.calls import JsonObject, Reply
+from mcp_specproxy.clock import now
 from mcp_specproxy.context import SpeculationEnded
 from mcp_specproxy.core.connection import Connection
 from mcp_specproxy.core.driver import Driver
 from mcp_specproxy.core.interfaces import Execution, Observer, Refused
-from mcp_specproxy.core.services import finish_now, now
+from mcp_specproxy.core.scheduling import finish_now
 from mcp_specproxy.engine.states import Speculation
 from mcp_specproxy.errors import survive
 from mcp_specproxy.identity import Identity

@@ -14,15 +14,17 @@ from anyio.abc import TaskGroup
 from mcp_specproxy.barriers.domains import FileDomains
 from mcp_specproxy.barriers.replicas import RosterLink, SharedDomains, open_link
 from mcp_specproxy.barriers.roster import Replica
+from mcp_specproxy.clock import now
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.core.directory import Directory
-from mcp_specproxy.core.services import Services, Store, now
+from mcp_specproxy.core.services import Services
 from mcp_specproxy.gateway.merged.routing import Merged
 from mcp_specproxy.gateway.metrics import MetricsObserver, MetricsPage
 from mcp_specproxy.gateway.pacing import Pacer, Turns
 from mcp_specproxy.gateway.plan import Plan, Route
 from mcp_specproxy.gateway.targets import ServerTarget, SessionBackend, Sink
 from mcp_specproxy.gateway.upstreams import Switch, Upstreams
+from mcp_specproxy.store.lazy import Store
 
 _EVERY_INTERFACE = ("0.0.0.0", "::")
 # How late an upstream may be ended that no conversation needs any more.

@@ -13,13 +13,14 @@ import anyio
 
 from mcp_specproxy.attach.holding import AttachingHook
 from mcp_specproxy.calls import Call, JsonObject
+from mcp_specproxy.clock import now
 from mcp_specproxy.config.tools import ToolRule
 from mcp_specproxy.context import UserPrompt
 from mcp_specproxy.core.connection import Connection
 from mcp_specproxy.core.conversations import Conversations, open_conversations
 from mcp_specproxy.core.core import Core
 from mcp_specproxy.core.interfaces import Execution, Executor
-from mcp_specproxy.core.services import Services, now
+from mcp_specproxy.core.services import Services
 from mcp_specproxy.errors import logger, survive
 from mcp_specproxy.identity import Identity
 from mcp_specproxy.library.adapter import FunctionAdapter

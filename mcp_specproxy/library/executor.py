@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from mcp_specproxy.calls import JsonObject, Reply
+from mcp_specproxy.clock import now
 from mcp_specproxy.core.connection import Connection
 from mcp_specproxy.core.interfaces import Execution, Executor, Refused, take_witness
-from mcp_specproxy.core.services import now
 from mcp_specproxy.engine.rate_limits import wait_asked
 from mcp_specproxy.identity import Identity
 from mcp_specproxy.library.admission import Admission, OfferedTool

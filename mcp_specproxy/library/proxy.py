@@ -18,7 +18,7 @@ from mcp_specproxy.barriers.domains import FileDomains
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.config.location import named_config
 from mcp_specproxy.config.root import Config
-from mcp_specproxy.core.services import Services, Store
+from mcp_specproxy.core.services import Services
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.faults import count_faults_in
 from mcp_specproxy.library.background import Background
@@ -27,6 +27,7 @@ from mcp_specproxy.library.conversation import Conversation, current
 from mcp_specproxy.library.own_thread import OwnThread
 from mcp_specproxy.library.tools import Tool, problems_in
 from mcp_specproxy.state import state_dir as find_state_dir
+from mcp_specproxy.store.lazy import Store
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider

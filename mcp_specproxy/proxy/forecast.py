@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from mcp_specproxy.calls import Call, JsonObject
+from mcp_specproxy.clock import now
 from mcp_specproxy.core.core import Core
-from mcp_specproxy.core.services import now
 from mcp_specproxy.engine.freshness import can_go_stale
 from mcp_specproxy.engine.pool import SpeculationPool
 from mcp_specproxy.engine.states import RealCall, Speculation

@@ -10,11 +10,11 @@ from urllib.parse import quote
 import anyio
 
 from mcp_specproxy.calls import JsonObject, as_object, result_text
+from mcp_specproxy.clock import now
 from mcp_specproxy.config.models import PushSettings
 from mcp_specproxy.context import Context
 from mcp_specproxy.core.core import Core
 from mcp_specproxy.core.interfaces import Observer
-from mcp_specproxy.core.services import now
 from mcp_specproxy.engine.records import Record
 from mcp_specproxy.errors import warn_once
 from mcp_specproxy.predict.model.connection import ModelClient, RequestFailed, api_key

@@ -13,10 +13,10 @@ from mcp_specproxy.barriers.requests import WritingRequests
 from mcp_specproxy.calls import OBSERVE_TOOL, Call, JsonObject, as_object
 from mcp_specproxy.clients.catalog import CLAUDE_CODE
 from mcp_specproxy.clients.hooks import context_of, permission_request
+from mcp_specproxy.clock import now
 from mcp_specproxy.context import ClientAction, UserPrompt
 from mcp_specproxy.core.conversations import Conversations
 from mcp_specproxy.core.core import Core
-from mcp_specproxy.core.services import now
 from mcp_specproxy.errors import survive
 from mcp_specproxy.identity import Identity
 from mcp_specproxy.policy.decision import Decision

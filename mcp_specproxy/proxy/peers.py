@@ -17,9 +17,9 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from mcp_specproxy.calls import Call, result_text
 from mcp_specproxy.clients.process import client_pid
+from mcp_specproxy.clock import now
 from mcp_specproxy.context import CallEnded, CallStarted, ClientAction, Context, UserPrompt
 from mcp_specproxy.core.directory import Directory
-from mcp_specproxy.core.services import now
 from mcp_specproxy.identity import Identity
 from mcp_specproxy.state import make_private
 

@@ -11,8 +11,8 @@ import anyio
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.clients.claude_code.consent import servers_restriction
 from mcp_specproxy.clients.permissions import LONGEST_RESULT, client_restrictions
+from mcp_specproxy.clock import now
 from mcp_specproxy.core.conversations import Conversations
-from mcp_specproxy.core.services import now
 from mcp_specproxy.errors import UserError, warn_once
 from mcp_specproxy.identity import Identity
 from mcp_specproxy.policy.decision import Facts

@@ -14,9 +14,9 @@ from mcp_specproxy.clients.claude_code.own_entry import proxies_by_entry
 from mcp_specproxy.clients.claude_code.settings import SettingsFiles
 from mcp_specproxy.clients.claude_code.tools import server_and_tool
 from mcp_specproxy.clients.claude_code.transcript import LiveTranscript
+from mcp_specproxy.clock import now
 from mcp_specproxy.context import ClientAction, UserPrompt
 from mcp_specproxy.core.conversations import Conversations
-from mcp_specproxy.core.services import now
 from mcp_specproxy.identity import Identity
 from mcp_specproxy.wire.handshake import Handshake
 from mcp_specproxy.wire.message import Message

@@ -6,7 +6,7 @@ from contextvars import Context
 from opentelemetry import context as otel
 from opentelemetry import trace
 
-from mcp_specproxy.core.services import now
+from mcp_specproxy.clock import now
 from mcp_specproxy.telemetry.otel import end_span, nanoseconds
 from mcp_specproxy.telemetry.spans import Attributes, Place, Span
 from mcp_specproxy.telemetry.tracing import Traces

@@ -6,8 +6,9 @@ from collections.abc import Callable
 import anyio
 
 from mcp_specproxy.calls import JsonObject
+from mcp_specproxy.clock import now
 from mcp_specproxy.context import Context, UserPrompt
-from mcp_specproxy.core.services import Services, now
+from mcp_specproxy.core.services import Services
 from mcp_specproxy.engine.accounting import TOGETHER_S
 from mcp_specproxy.identity import Identity, digest
 from mcp_specproxy.telemetry.outbox import Outbox

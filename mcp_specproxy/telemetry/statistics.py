@@ -13,11 +13,13 @@ from mcp_specproxy.config.root import StatisticsSettings
 from mcp_specproxy.core.connection import Connection
 from mcp_specproxy.core.core import Core
 from mcp_specproxy.core.interfaces import Observer
-from mcp_specproxy.core.services import Services, Store, give_way
+from mcp_specproxy.core.scheduling import give_way
+from mcp_specproxy.core.services import Services
 from mcp_specproxy.engine.records import CallRecord, PredictionRecord, Record, SpeculationRecord
 from mcp_specproxy.engine.states import Speculation
 from mcp_specproxy.errors import UserError, survive, warn_once
 from mcp_specproxy.store.entries import Entry
+from mcp_specproxy.store.lazy import Store
 from mcp_specproxy.telemetry.batches import Batches
 from mcp_specproxy.telemetry.entries import EntryBuilder, as_pending
 from mcp_specproxy.telemetry.settings import is_configured

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from mcp_specproxy.barriers import replicas
 from mcp_specproxy.barriers.domains import FileDomains
 from mcp_specproxy.barriers.roster import Replica
-from mcp_specproxy.core.services import Store
+from mcp_specproxy.store.lazy import Store
 from tests.gateway.database import Cable
 from tests.remote.hosting import free_port, hosted
 from tests.remote.peer import PATIENCE_S

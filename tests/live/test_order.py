@@ -8,9 +8,10 @@ import pytest
 
 from mcp_specproxy.barriers.domains import FileDomains
 from mcp_specproxy.config.root import Config
-from mcp_specproxy.core.services import Services, Store
+from mcp_specproxy.core.services import Services
 from mcp_specproxy.proxy.adapter import run_session
 from mcp_specproxy.proxy.executor import _UpstreamCall
+from mcp_specproxy.store.lazy import Store
 from mcp_specproxy.wire.message import Message
 from mcp_specproxy.wire.transport import Mailbox
 from tests.support.scripted import SETTINGS, TOOLS

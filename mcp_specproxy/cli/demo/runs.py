@@ -12,7 +12,7 @@ import anyio
 
 from mcp_specproxy.calls import result_text
 from mcp_specproxy.cli.demo import server
-from mcp_specproxy.core.services import now
+from mcp_specproxy.clock import now
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.store.database import open_store
 from mcp_specproxy.store.entries import Entry

@@ -7,10 +7,10 @@ import anyio
 from anyio.abc import TaskGroup
 
 from mcp_specproxy.calls import Guess
+from mcp_specproxy.clock import now
 from mcp_specproxy.context import CallEnded, CallStarted, Context, ToolsListed, UserPrompt
 from mcp_specproxy.core.core import Core
 from mcp_specproxy.core.interfaces import Observer, Refused
-from mcp_specproxy.core.services import now
 from mcp_specproxy.engine.records import PredictionRecord, Timing
 from mcp_specproxy.errors import surviving, warn_once
 from mcp_specproxy.predict.interface import Prediction
