@@ -10,7 +10,7 @@ from mcp_specproxy.attach.habits import Habits
 from mcp_specproxy.attach.wording import attachable_text, length_of, shown_text
 from mcp_specproxy.engine.engine import Engine, EngineFollower
 from mcp_specproxy.engine.scheduler import Awaited
-from mcp_specproxy.engine.states import RealCall, Speculation
+from mcp_specproxy.engine.states import RealCall, SpeculativeCall
 from mcp_specproxy.policy.decision import AllowedGuess, Decision
 
 
@@ -64,7 +64,7 @@ class Attacher(EngineFollower):
         self._engine.launcher.awaited = {allowed.decision.key: awaited for allowed in hold.wanted}
         self._engine.launcher.launch(now)
 
-    def wanted(self, hold: Hold) -> list[Speculation]:
+    def wanted(self, hold: Hold) -> list[SpeculativeCall]:
         """The speculations that a hold waits for, or has had to."""
         unclaimed = self._pool.unclaimed
         return [
@@ -74,7 +74,7 @@ class Attacher(EngineFollower):
     def is_ready(self, hold: Hold) -> bool:
         return all(speculation.ended is not None for speculation in self.wanted(hold))
 
-    def take(self, now: float, hold: Hold) -> list[Speculation]:
+    def take(self, now: float, hold: Hold) -> list[SpeculativeCall]:
         """Add to a hold those of its wanted results that could be served now, witnesses aside."""
         chances = {allowed.decision.key: allowed.guess.probability for allowed in hold.wanted}
         taken = []
@@ -91,7 +91,7 @@ class Attacher(EngineFollower):
             self._pool.guesses.clear()
         return taken
 
-    def release(self, now: float, hold: Hold, *, is_sent: bool = True) -> list[Speculation]:
+    def release(self, now: float, hold: Hold, *, is_sent: bool = True) -> list[SpeculativeCall]:
         """End a hold. Returns the results that go with the reply: those taken that can still be served."""
         pool = self._pool
         given = [speculation for speculation in hold.taken if is_sent and self._may_show(now, speculation, 0)]
@@ -139,7 +139,7 @@ class Attacher(EngineFollower):
             return None
         return Offer(allowed, max(0.0, running.started + duration - now), usual_length)
 
-    def _may_show(self, now: float, speculation: Speculation, recheck: float) -> bool:
+    def _may_show(self, now: float, speculation: SpeculativeCall, recheck: float) -> bool:
         decision = speculation.decision
         return (
             speculation is self._engine.matcher.exact(now, decision)
@@ -167,7 +167,7 @@ class Attacher(EngineFollower):
             if real.miss:
                 self._note_length(real.decision, length)
 
-    def on_result(self, speculation: Speculation) -> None:
+    def on_result(self, speculation: SpeculativeCall) -> None:
         if self.is_on and speculation.result is not None:
             self._note_length(speculation.decision, length_of(speculation))
 

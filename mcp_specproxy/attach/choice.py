@@ -14,7 +14,7 @@ from mcp_specproxy.attach.habits import Habits
 from mcp_specproxy.attach.records import AttachmentRecord
 from mcp_specproxy.attach.wording import length_of, shown_text
 from mcp_specproxy.config.servers import AttachmentSettings
-from mcp_specproxy.engine.states import Speculation
+from mcp_specproxy.engine.states import SpeculativeCall
 from mcp_specproxy.engine.timings import PRIOR_WINDOW_S, Timings
 from mcp_specproxy.policy.decision import AllowedGuess, Decision
 
@@ -57,7 +57,7 @@ class Hold:
     certainty: float = 1.0
     """The chance that the agent wanted what has been taken so far, on which later guesses build."""
     wanted: list[AllowedGuess] = field(default_factory=list)
-    taken: list[Speculation] = field(default_factory=list)
+    taken: list[SpeculativeCall] = field(default_factory=list)
     chances: dict[int, float] = field(default_factory=dict)
     """By speculation, the chance that the agent wants it and all before it. Added text is judged by this."""
 
@@ -97,7 +97,7 @@ class Attachments:
     def was_given(self, key: str) -> bool:
         return key in self._given
 
-    def was_shown(self, speculation: Speculation) -> bool:
+    def was_shown(self, speculation: SpeculativeCall) -> bool:
         """Whether the model has had this very result attached, however long ago."""
         return _content(speculation) in self._shown
 
@@ -156,7 +156,7 @@ class Attachments:
         text = price * unwanted + SECONDS_PER_CHAR * HEADING_CHARS * len(chosen)
         return hold.certainty * turns * self.turn_s - max(offer.wait_s for offer in chosen) - text
 
-    def held(self, now: float, hold: Hold, given: Sequence[Speculation]) -> None:
+    def held(self, now: float, hold: Hold, given: Sequence[SpeculativeCall]) -> None:
         """The reply goes out, with these results."""
         self._last_active = now
         chars = 0
@@ -240,5 +240,5 @@ def _tools(guesses: Sequence[AllowedGuess]) -> list[str]:
     return [allowed.guess.call.tool for allowed in guesses]
 
 
-def _content(speculation: Speculation) -> int:
+def _content(speculation: SpeculativeCall) -> int:
     return hash((speculation.decision.key, shown_text(speculation.result or {})))

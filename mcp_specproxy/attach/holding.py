@@ -13,7 +13,7 @@ from mcp_specproxy.calls import Reply
 from mcp_specproxy.clock import now
 from mcp_specproxy.core.core import Core
 from mcp_specproxy.core.interfaces import Caller, Execution, ReplyHook
-from mcp_specproxy.engine.states import Speculation
+from mcp_specproxy.engine.states import SpeculativeCall
 from mcp_specproxy.errors import survive
 from mcp_specproxy.policy.decision import Decision
 
@@ -100,7 +100,7 @@ class AttachingHook(ReplyHook):
         return self._holding
 
     async def _gather(self, holding: _Holding) -> list[str]:
-        given: list[Speculation] = []
+        given: list[SpeculativeCall] = []
         is_sent = False
         try:
             with survive("attaching"):
@@ -138,7 +138,7 @@ class AttachingHook(ReplyHook):
                 core.tell(context)
         return bool(taken)
 
-    async def _drop_unfit(self, holding: _Holding, speculations: list[Speculation]) -> None:
+    async def _drop_unfit(self, holding: _Holding, speculations: list[SpeculativeCall]) -> None:
         """Drop the finished speculations that are stale, or that the holder does not accept."""
         core = self._core
         for speculation in speculations:

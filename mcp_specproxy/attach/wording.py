@@ -6,7 +6,7 @@ import unicodedata
 
 from mcp_specproxy.calls import ABRIDGED, Call, JsonObject, as_object, result_text
 from mcp_specproxy.context import CallEnded, CallStarted
-from mcp_specproxy.engine.states import Speculation
+from mcp_specproxy.engine.states import SpeculativeCall
 from mcp_specproxy.policy.decision import Decision
 from mcp_specproxy.policy.policy import Policy
 
@@ -46,12 +46,12 @@ def shown_text(result: JsonObject) -> str:
     return json.dumps(result["structuredContent"], ensure_ascii=False)
 
 
-def length_of(speculation: Speculation) -> int:
+def length_of(speculation: SpeculativeCall) -> int:
     """The length of the text that a finished speculation would attach."""
     return len(shown_text(speculation.result or {}))
 
 
-def as_context(at: float, call_id: int, speculation: Speculation) -> tuple[CallStarted, CallEnded]:
+def as_context(at: float, call_id: int, speculation: SpeculativeCall) -> tuple[CallStarted, CallEnded]:
     """An attached result as predictors see it: a call that the client has not sent, but has the result of."""
     call = speculation.allowed.guess.call
     return CallStarted(at, call_id, call, writes=False, is_attached=True), CallEnded(

@@ -14,7 +14,7 @@ from mcp_specproxy.calls import Call, JsonObject, Reply
 from mcp_specproxy.config.tools import Mode
 from mcp_specproxy.context import Context
 from mcp_specproxy.engine.records import Loss, Record
-from mcp_specproxy.engine.states import Speculation
+from mcp_specproxy.engine.states import SpeculativeCall
 from mcp_specproxy.identity import Identity
 from mcp_specproxy.policy.decision import AllowedGuess, Decision
 from mcp_specproxy.policy.witnesses.files import Unwitnessable, Witness
@@ -89,11 +89,11 @@ class Observer:
     def retried(self, call_id: int, call: Call, started: float, ended: float) -> None:
         """The proxy has sent a real call again, after a rate limit refused it."""
 
-    def sending(self, speculation: Speculation) -> JsonObject:
+    def sending(self, speculation: SpeculativeCall) -> JsonObject:
         """A speculation is about to be sent. Returns what to add to its metadata."""
         return {}
 
-    def stage(self, speculation: Speculation, name: str, started: float, ended: float) -> None:
+    def stage(self, speculation: SpeculativeCall, name: str, started: float, ended: float) -> None:
         """A speculation has passed a step: "prepare" (for a sandbox, its fork) or "promote"."""
 
     def saw(self, context: Context) -> None:

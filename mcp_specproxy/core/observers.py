@@ -9,7 +9,7 @@ from mcp_specproxy.calls import Call, JsonObject, Reply
 from mcp_specproxy.context import Context
 from mcp_specproxy.core.interfaces import Caller, Observer
 from mcp_specproxy.engine.records import Record
-from mcp_specproxy.engine.states import Speculation
+from mcp_specproxy.engine.states import SpeculativeCall
 from mcp_specproxy.errors import survive, surviving
 
 _EVENTS = {name: method for name, method in vars(Observer).items() if not name.startswith("_")}
@@ -39,10 +39,10 @@ class Observers(Observer):
     def retried(self, call_id: int, call: Call, started: float, ended: float) -> None:
         self._tell("retried", call_id, call, started, ended)
 
-    def sending(self, speculation: Speculation) -> JsonObject:
+    def sending(self, speculation: SpeculativeCall) -> JsonObject:
         return self._tell("sending", speculation)
 
-    def stage(self, speculation: Speculation, name: str, started: float, ended: float) -> None:
+    def stage(self, speculation: SpeculativeCall, name: str, started: float, ended: float) -> None:
         self._tell("stage", speculation, name, started, ended)
 
     def saw(self, context: Context) -> None:

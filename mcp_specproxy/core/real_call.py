@@ -14,7 +14,7 @@ from mcp_specproxy.core.driver import Driver
 from mcp_specproxy.core.interfaces import Caller, Forwarding, Observer, ReplyHook
 from mcp_specproxy.core.speculation import Launched, Speculations
 from mcp_specproxy.engine.matching import NearSearch
-from mcp_specproxy.engine.states import Match, Speculation
+from mcp_specproxy.engine.states import Match, SpeculativeCall
 from mcp_specproxy.errors import survive
 from mcp_specproxy.policy.decision import Decision
 
@@ -142,7 +142,7 @@ class RealCalls:
         self._connection.make_way()
         call.caller.forward(call.forwarding)
 
-    def join(self, call_id: int, speculation: Speculation) -> None:
+    def join(self, call_id: int, speculation: SpeculativeCall) -> None:
         self._speculations.launched[speculation].execution.join(self._by_id[call_id].caller.progress)
 
     def serve(self, call_id: int, match: Match) -> None:

@@ -24,7 +24,6 @@ from mcp_specproxy.policy.probation import Verdict
 from mcp_specproxy.store.lazy import Store
 
 if TYPE_CHECKING:
-
     from mcp_specproxy.store.experience import Experience
 
 # An entry in the budgets that is not settled by then lapses by itself.

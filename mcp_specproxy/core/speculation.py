@@ -12,7 +12,7 @@ from mcp_specproxy.core.connection import Connection
 from mcp_specproxy.core.driver import Driver
 from mcp_specproxy.core.interfaces import Execution, Observer, Refused
 from mcp_specproxy.core.scheduling import finish_now
-from mcp_specproxy.engine.states import Speculation
+from mcp_specproxy.engine.states import SpeculativeCall
 from mcp_specproxy.errors import survive
 from mcp_specproxy.identity import Identity
 
@@ -38,14 +38,14 @@ class Speculations:
     def __init__(
         self, connection: Connection, driver: Driver, observers: Observer, identity: Callable[[], Identity]
     ) -> None:
-        self.launched: dict[Speculation, Launched] = {}
+        self.launched: dict[SpeculativeCall, Launched] = {}
         self._connection = connection
         self._driver = driver
         self._engine = driver.engine
         self._observers = observers
         self._identity = identity
 
-    def launch(self, speculation: Speculation) -> None:
+    def launch(self, speculation: SpeculativeCall) -> None:
         try:
             launched = Launched(self._create(speculation))
         except Refused as refusal:
@@ -54,12 +54,12 @@ class Speculations:
         self.launched[speculation] = launched
         self._driver.start_task("speculation", self._run_until_released, speculation, launched)
 
-    def release(self, speculation: Speculation) -> None:
+    def release(self, speculation: SpeculativeCall) -> None:
         if launched := self.launched.pop(speculation, None):
             launched.scope.cancel()
             launched.released.set()
 
-    async def promote(self, speculation: Speculation) -> Reply | None:
+    async def promote(self, speculation: SpeculativeCall) -> Reply | None:
         """Make its effects real and return its reply; or, if that fails, drop it."""
         reply = None
         refusal = Refused("stale")
@@ -74,7 +74,7 @@ class Speculations:
             self._drop(speculation, refusal)
         return reply
 
-    async def drop_if_stale(self, speculation: Speculation) -> None:
+    async def drop_if_stale(self, speculation: SpeculativeCall) -> None:
         """Drop an unclaimed speculation whose witness has changed, or whose topics have been written."""
         launched = self.launched.get(speculation)
         if launched is None:
@@ -89,13 +89,13 @@ class Speculations:
         if not is_fresh and speculation.claim is None:
             self._drop(speculation, launched.execution.refusal)
 
-    async def verify(self, speculation: Speculation) -> None:
+    async def verify(self, speculation: SpeculativeCall) -> None:
         """Drop a speculation if it is stale, and let the engine launch its guess again."""
         await self.drop_if_stale(speculation)
         if speculation not in self.launched:
             await self._driver.tick()
 
-    def compare(self, speculation: Speculation, real: JsonObject) -> None:
+    def compare(self, speculation: SpeculativeCall, real: JsonObject) -> None:
         """Find out for probation whether a speculation agrees with its real call."""
         launched = self.launched.get(speculation)
         if launched and launched.execution.compares_at_once:
@@ -103,13 +103,13 @@ class Speculations:
         else:
             self._driver.start_task("probation", self._compare, speculation, real)
 
-    def _create(self, speculation: Speculation) -> Execution:
+    def _create(self, speculation: SpeculativeCall) -> Execution:
         for executor in self._connection.executors:
             if speculation.decision.mode in executor.modes:
                 return executor.create(speculation.allowed, self._identity())
         raise Refused
 
-    async def _run_until_released(self, speculation: Speculation, launched: Launched) -> None:
+    async def _run_until_released(self, speculation: SpeculativeCall, launched: Launched) -> None:
         try:
             with launched.scope:
                 await self._execute(speculation, launched)
@@ -123,7 +123,7 @@ class Speculations:
             with anyio.CancelScope(shield=True):
                 await launched.execution.close()
 
-    async def _execute(self, speculation: Speculation, launched: Launched) -> None:
+    async def _execute(self, speculation: SpeculativeCall, launched: Launched) -> None:
         engine = self._engine
         decision = speculation.decision
         execution = launched.execution
@@ -149,7 +149,7 @@ class Speculations:
             if reply.result and speculation in self.launched and not speculation.claim and decision.eligible:
                 self._observers.saw(SpeculationEnded(now(), speculation.allowed.guess, reply.result))
 
-    async def _prepare(self, speculation: Speculation, launched: Launched) -> bool:
+    async def _prepare(self, speculation: SpeculativeCall, launched: Launched) -> bool:
         """Note what the result will depend on. Returns whether a witness covers all of it."""
         began = now()
         decision = speculation.decision
@@ -170,7 +170,7 @@ class Speculations:
         reach, stamp = launched.topics
         return await self._driver.lookout.stamp(reach) == stamp
 
-    async def _compare(self, speculation: Speculation, real: JsonObject) -> None:
+    async def _compare(self, speculation: SpeculativeCall, real: JsonObject) -> None:
         agrees = None
         with survive("probation"):
             if launched := self.launched.get(speculation):
@@ -182,5 +182,5 @@ class Speculations:
         await self._driver.synchronize()
         self._driver.report(self._engine.trust.compared, speculation, agrees)
 
-    def _drop(self, speculation: Speculation, refusal: Refused) -> None:
+    def _drop(self, speculation: SpeculativeCall, refusal: Refused) -> None:
         self._driver.report(self._engine.drop, speculation, refusal.loss, refusal.detail)

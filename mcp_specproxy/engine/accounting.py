@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from mcp_specproxy.engine.records import CallRecord, Loss, SpeculationRecord, Status
 from mcp_specproxy.engine.scheduler import Scheduler
-from mcp_specproxy.engine.states import RealCall, Speculation
+from mcp_specproxy.engine.states import RealCall, SpeculativeCall
 from mcp_specproxy.policy.decision import AllowedGuess
 
 # Clients send parallel calls within milliseconds, and a hit can be answered before the next one arrives.
@@ -61,12 +61,12 @@ class Accounting:
         self._savings.started(now)
         self._scheduler.close_window(now)
 
-    def speculation_sent(self, speculation: Speculation) -> None:
+    def speculation_sent(self, speculation: SpeculativeCall) -> None:
         self._suspect = speculation.allowed.guess.predictor
         if not speculation.sandboxed:
             self._record.breadth.unsettled.add(speculation.id)
 
-    def speculation_ended(self, now: float, speculation: Speculation, running: int) -> None:
+    def speculation_ended(self, now: float, speculation: SpeculativeCall, running: int) -> None:
         """`running` counts the conversation's speculations in flight, with this one."""
         record = self._record
         usual = record.timings.measured(speculation.subject)
@@ -113,7 +113,7 @@ class Accounting:
         )
 
     def speculation_settled(
-        self, now: float, speculation: Speculation, loss: Loss | None
+        self, now: float, speculation: SpeculativeCall, loss: Loss | None
     ) -> SpeculationRecord:
         record = self._record
         allowed = speculation.allowed
@@ -160,7 +160,7 @@ class Accounting:
             self._record.bandit.note(self._suspect, cost=slowdown.seconds)
         return max(0.0, slowdown.seconds)
 
-    def _gain(self, now: float, real: RealCall, speculation: Speculation) -> float:
+    def _gain(self, now: float, real: RealCall, speculation: SpeculativeCall) -> float:
         """What the hit hid, or would have. Negative if the real call alone would have been quicker."""
         waited = now - real.started
         ended = speculation.ended or now

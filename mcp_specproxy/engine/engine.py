@@ -24,7 +24,7 @@ from mcp_specproxy.engine.pauses import Pause
 from mcp_specproxy.engine.pool import SpeculationPool
 from mcp_specproxy.engine.rate_limits import QUOTA_WINDOW_S, retry_delay, wait_asked
 from mcp_specproxy.engine.records import Loss, PredictionRecord
-from mcp_specproxy.engine.states import Command, Join, Match, RealCall, Serve, Speculation
+from mcp_specproxy.engine.states import Command, Join, Match, RealCall, Serve, SpeculativeCall
 from mcp_specproxy.engine.track_record import TrackRecord
 from mcp_specproxy.engine.trust import NEEDS_INPUT, Trust
 from mcp_specproxy.policy.decision import AllowedGuess, Decision
@@ -43,7 +43,7 @@ class EngineFollower:
     def on_call_end(self, now: float, real: RealCall) -> None:
         """A real call has been answered or cancelled."""
 
-    def on_result(self, speculation: Speculation) -> None:
+    def on_result(self, speculation: SpeculativeCall) -> None:
         """A speculation has ended."""
 
     def on_reset(self) -> None:
@@ -147,7 +147,7 @@ class Engine:
 
     # Speculations. Reports on one that has been released are ignored.
 
-    def sent(self, now: float, speculation: Speculation, *, witnessed: bool = False) -> None:
+    def sent(self, now: float, speculation: SpeculativeCall, *, witnessed: bool = False) -> None:
         pool = self.pool
         self.record.last_guess_sent = now
         if speculation.id not in pool.speculations:
@@ -164,7 +164,7 @@ class Engine:
             # It may have been launched on the promise of a witness that has not proved whole.
             pool.discard_if_doubted(now, speculation)
 
-    def replied(self, now: float, speculation: Speculation, reply: Reply) -> None:
+    def replied(self, now: float, speculation: SpeculativeCall, reply: Reply) -> None:
         """A speculation has its reply, which may also be a rate limit's refusal or a request for input."""
         wait = None
         if not speculation.sandboxed:
@@ -181,12 +181,12 @@ class Engine:
         else:
             self._ended(now, speculation, reply)
 
-    def drop(self, now: float, speculation: Speculation, loss: Loss, detail: str = "") -> None:
+    def drop(self, now: float, speculation: SpeculativeCall, loss: Loss, detail: str = "") -> None:
         """It cannot be used, for the reason in `detail`. A real call that had joined it is forwarded."""
         speculation.detail = detail or speculation.detail
         self.pool.settle(now, speculation, loss)
 
-    def _ended(self, now: float, speculation: Speculation, reply: Reply) -> None:
+    def _ended(self, now: float, speculation: SpeculativeCall, reply: Reply) -> None:
         pool = self.pool
         if speculation.id not in pool.speculations:
             return
@@ -284,7 +284,7 @@ class Engine:
         if not pool.real_calls:
             pool.scheduler.open_window(now)
 
-    def _finish_match(self, now: float, real: RealCall, speculation: Speculation) -> None:
+    def _finish_match(self, now: float, real: RealCall, speculation: SpeculativeCall) -> None:
         pool = self.pool
         if real.miss in (None, "shadow"):
             pool.settle(now, speculation, None)

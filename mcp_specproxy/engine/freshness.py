@@ -16,7 +16,7 @@ from mcp_specproxy.calls import Call
 from mcp_specproxy.context import STOP_EVENT, CallEnded, CallStarted, ClientAction
 from mcp_specproxy.engine.late_writes import LateWrites
 from mcp_specproxy.engine.pauses import AFTER_PROMPT, Pause, PauseTimer, UsualPauses
-from mcp_specproxy.engine.states import RealCall, Speculation
+from mcp_specproxy.engine.states import RealCall, SpeculativeCall
 from mcp_specproxy.policy.decision import AllowedGuess, Decision
 from mcp_specproxy.policy.policy import Policy
 
@@ -35,7 +35,7 @@ def is_covered(allowed: AllowedGuess) -> bool:
     return allowed.decision.mode != "full" or bool(witness and witness.complete) or allowed.guess.is_certain
 
 
-def can_go_stale(speculation: Speculation) -> bool:
+def can_go_stale(speculation: SpeculativeCall) -> bool:
     """Whether these rules apply to a speculation that has been launched."""
     is_exempt = speculation.witnessed or speculation.allowed.guess.is_certain
     return speculation.decision.mode == "full" and not is_exempt

@@ -7,7 +7,7 @@ from dataclasses import replace
 from mcp_specproxy.calls import Branch
 from mcp_specproxy.config.servers import Limits
 from mcp_specproxy.engine.records import Miss
-from mcp_specproxy.engine.states import Speculation
+from mcp_specproxy.engine.states import SpeculativeCall
 from mcp_specproxy.policy.decision import AllowedGuess
 
 # In a long pause a likely guess is run again when it lapses, but each time it is believed less.
@@ -99,16 +99,16 @@ def _merged(first: AllowedGuess, second: AllowedGuess) -> AllowedGuess:
     return replace(likelier, guess=replace(likelier.guess, branch=branch, is_grounded=is_grounded))
 
 
-def too_much(held: Sequence[Speculation], limits: Limits) -> bool:
+def too_much(held: Sequence[SpeculativeCall], limits: Limits) -> bool:
     return len(held) > limits.held or sum(speculation.size for speculation in held) > limits.memory
 
 
 def least_worth_keeping(
-    held: Sequence[Speculation], standing: Mapping[str, AllowedGuess], step: int, limits: Limits
-) -> Speculation:
+    held: Sequence[SpeculativeCall], standing: Mapping[str, AllowedGuess], step: int, limits: Limits
+) -> SpeculativeCall:
     """By predicted reuse; and where bytes are what is short, by reuse per byte."""
 
-    def worth(speculation: Speculation) -> float:
+    def worth(speculation: SpeculativeCall) -> float:
         if speculation.size > limits.memory:
             return -1.0
         if repeated := standing.get(speculation.decision.key):

@@ -6,7 +6,7 @@ from mcp_specproxy.engine.freshness import Doubt, is_covered
 from mcp_specproxy.engine.pool import SpeculationPool
 from mcp_specproxy.engine.records import Miss
 from mcp_specproxy.engine.scheduler import Awaited, Bid
-from mcp_specproxy.engine.states import Launch, Speculation
+from mcp_specproxy.engine.states import Launch, SpeculativeCall
 from mcp_specproxy.policy.decision import AllowedGuess
 
 
@@ -109,7 +109,7 @@ class GuessLauncher:
         pool = self._pool
         decision = allowed.decision
         number = next(pool.record.speculation_ids)
-        speculation = Speculation(number, allowed, now, pool.step, witnessed=decision.mode == "sandbox")
+        speculation = SpeculativeCall(number, allowed, now, pool.step, witnessed=decision.mode == "sandbox")
         pool.speculations[number] = speculation
         pool.unclaimed[decision.key] = speculation
         pool.guesses.take_fate(decision.key)

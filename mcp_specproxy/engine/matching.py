@@ -7,7 +7,7 @@ from mcp_specproxy.engine.freshness import can_go_stale
 from mcp_specproxy.engine.pauses import Pause
 from mcp_specproxy.engine.pool import SpeculationPool
 from mcp_specproxy.engine.records import Loss, Miss
-from mcp_specproxy.engine.states import Match, RealCall, Speculation
+from mcp_specproxy.engine.states import Match, RealCall, SpeculativeCall
 from mcp_specproxy.engine.trust import Trust
 from mcp_specproxy.policy.decision import Decision
 from mcp_specproxy.policy.doubts import DOUBTED
@@ -19,7 +19,7 @@ class NearSearch:
     """A search for the closest speculation under one rule. It changes nothing, so a thread may run it."""
 
     rule: NearRule
-    candidates: Sequence[Speculation]
+    candidates: Sequence[SpeculativeCall]
 
     def run(self) -> Match | None:
         best = None
@@ -62,14 +62,14 @@ class CallMatcher:
                     return match
         return None
 
-    def exact(self, now: float, decision: Decision) -> Speculation | None:
+    def exact(self, now: float, decision: Decision) -> SpeculativeCall | None:
         """The speculation with this call's key, if it could answer the call now."""
         for speculation in self.servable(now, decision):
             if speculation.decision.key == decision.key:
                 return speculation
         return None
 
-    def servable(self, now: float, decision: Decision) -> list[Speculation]:
+    def servable(self, now: float, decision: Decision) -> list[SpeculativeCall]:
         """What could answer a call in this mode now, whatever its key."""
         pool = self._pool
         pool.expire(now)
@@ -107,7 +107,7 @@ class CallMatcher:
             self._pool.settle(now, unusable, self._why_unusable(unusable, real.decision))
         real.miss, real.detail = self._why_missed(now, real)
 
-    def _why_unusable(self, speculation: Speculation, decision: Decision) -> Loss:
+    def _why_unusable(self, speculation: SpeculativeCall, decision: Decision) -> Loss:
         if not decision.eligible:
             return "prepared"
         if speculation.sent is None or (speculation.ended is None and not speculation.decision.joinable):

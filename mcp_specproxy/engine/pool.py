@@ -8,7 +8,7 @@ from mcp_specproxy.engine.freshness import Doubt, Freshness, can_go_stale, is_co
 from mcp_specproxy.engine.guesses import CurrentGuesses, least_worth_keeping, too_much
 from mcp_specproxy.engine.records import Loss
 from mcp_specproxy.engine.scheduler import Scheduler
-from mcp_specproxy.engine.states import Command, Forward, RealCall, Release, Speculation, Verify
+from mcp_specproxy.engine.states import Command, Forward, RealCall, Release, SpeculativeCall, Verify
 from mcp_specproxy.engine.track_record import TrackRecord
 from mcp_specproxy.policy.decision import Decision
 from mcp_specproxy.policy.policy import Policy
@@ -31,8 +31,8 @@ class SpeculationPool:
         self.probation = Probation(record.random, record.verdicts)
         self.freshness = Freshness(policy, record.pauses)
         self.guesses = CurrentGuesses()
-        self.speculations: dict[int, Speculation] = {}
-        self.unclaimed: dict[str, Speculation] = {}
+        self.speculations: dict[int, SpeculativeCall] = {}
+        self.unclaimed: dict[str, SpeculativeCall] = {}
         """By key, the speculations that no real call has matched."""
         self.real_calls: dict[int, RealCall] = {}
         self.suspended: Loss | None = None
@@ -45,7 +45,7 @@ class SpeculationPool:
         """Whether a real call in flight may change this call's answer."""
         return any(real.decision.bears_on(read) for real in self.real_calls.values())
 
-    def at_the_server(self) -> list[Speculation]:
+    def at_the_server(self) -> list[SpeculativeCall]:
         """The speculations that the real server is working on."""
         return [
             speculation
@@ -53,7 +53,7 @@ class SpeculationPool:
             if speculation.sent is not None and speculation.ended is None and not speculation.sandboxed
         ]
 
-    def deadline_of(self, speculation: Speculation) -> float:
+    def deadline_of(self, speculation: SpeculativeCall) -> float:
         """When a speculation times out; or, once it has ended, when its result expires."""
         settings = self.policy.settings
         timeout = settings.sandbox.timeout if speculation.sandboxed else settings.limits.timeout
@@ -72,7 +72,7 @@ class SpeculationPool:
         self.record.contention.started(now, real, real.decision.subject, real=True, owner=self.scheduler)
         self.commands.append(Forward(real.id))
 
-    def settle(self, now: float, speculation: Speculation, loss: Loss | None) -> None:
+    def settle(self, now: float, speculation: SpeculativeCall, loss: Loss | None) -> None:
         """Remove a speculation, as served if `loss` is None. A real call that counted on it is forwarded."""
         if self.speculations.pop(speculation.id, None) is None:
             return
@@ -133,7 +133,7 @@ class SpeculationPool:
             if can_go_stale(speculation):
                 self.settle(now, speculation, loss)
 
-    def discard_if_doubted(self, now: float, speculation: Speculation) -> None:
+    def discard_if_doubted(self, now: float, speculation: SpeculativeCall) -> None:
         """Discard a speculation if the rules on freshness forbid any guess at its call."""
         if speculation.sent is None and is_covered(speculation.allowed):
             return

@@ -15,7 +15,7 @@ WITNESSED_TTL_S = 1800.0
 
 
 @dataclass(slots=True, eq=False)
-class Speculation:
+class SpeculativeCall:
     """Launched, then sent, then ended; at any point a real call may claim it, or it may be discarded."""
 
     id: int
@@ -94,7 +94,7 @@ class Speculation:
 class Match:
     """A speculation that can answer a real call."""
 
-    speculation: Speculation
+    speculation: SpeculativeCall
     near: NearRule | None = None
     """The rule by which it does, if their keys differ."""
 
@@ -132,7 +132,7 @@ class RealCall:
     retries: int = 0
 
     @property
-    def speculation(self) -> Speculation | None:
+    def speculation(self) -> SpeculativeCall | None:
         return self.match.speculation if self.match else None
 
     @property
@@ -145,14 +145,14 @@ class RealCall:
 class Launch:
     """Run `speculation.allowed.sends`. Report `sent` and then `replied`, or else `drop`."""
 
-    speculation: Speculation
+    speculation: SpeculativeCall
 
 
 @dataclass(frozen=True, slots=True)
 class Release:
     """The engine is done with it: cancel it if it still runs, and free what it holds."""
 
-    speculation: Speculation
+    speculation: SpeculativeCall
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,7 +167,7 @@ class Join:
     """The speculation is this real call from now on. `Serve` or `Forward` follows."""
 
     call_id: int
-    speculation: Speculation
+    speculation: SpeculativeCall
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,7 +182,7 @@ class Serve:
 class Compare:
     """Probation: compare it with the real call's result, and report `compared`."""
 
-    speculation: Speculation
+    speculation: SpeculativeCall
     real: JsonObject
 
 
@@ -190,7 +190,7 @@ class Compare:
 class Verify:
     """Look at its witness now, and `drop` it if that has changed, so that it can be guessed again."""
 
-    speculation: Speculation
+    speculation: SpeculativeCall
 
 
 Command: TypeAlias = Launch | Release | Forward | Join | Serve | Compare | Verify | Record

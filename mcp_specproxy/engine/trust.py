@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from mcp_specproxy.calls import JsonObject, Reply
 from mcp_specproxy.engine.pool import SpeculationPool
-from mcp_specproxy.engine.states import Compare, Match, RealCall, Speculation
+from mcp_specproxy.engine.states import Compare, Match, RealCall, SpeculativeCall
 from mcp_specproxy.policy.decision import Decision
 from mcp_specproxy.policy.probation import same_answer
 
@@ -42,7 +42,7 @@ class Trust:
         answer = match.answer(Reply(match.speculation.result)).result or {}
         self.compared(now, match.speculation, same_answer(answer, result, real.decision.volatile))
 
-    def compared(self, now: float, speculation: Speculation, agrees: bool | None) -> None:
+    def compared(self, now: float, speculation: SpeculativeCall, agrees: bool | None) -> None:
         """Take the outcome of a comparison. None gives no verdict."""
         pool = self._pool
         real = speculation.claim

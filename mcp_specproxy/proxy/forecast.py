@@ -7,7 +7,7 @@ from mcp_specproxy.clock import now
 from mcp_specproxy.core.core import Core
 from mcp_specproxy.engine.freshness import can_go_stale
 from mcp_specproxy.engine.pool import SpeculationPool
-from mcp_specproxy.engine.states import RealCall, Speculation
+from mcp_specproxy.engine.states import RealCall, SpeculativeCall
 from mcp_specproxy.policy.decision import AllowedGuess
 
 MAX_NEXT_CALLS = 16
@@ -86,7 +86,7 @@ def _next(pool: SpeculationPool, at: float, allowed: AllowedGuess) -> JsonObject
     }
 
 
-def _would_be_served(pool: SpeculationPool, at: float, speculation: Speculation) -> bool:
+def _would_be_served(pool: SpeculationPool, at: float, speculation: SpeculativeCall) -> bool:
     decision = speculation.decision
     if can_go_stale(speculation) and pool.freshness.doubt_about_moment(at):
         return False

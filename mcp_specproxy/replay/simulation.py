@@ -15,7 +15,7 @@ from mcp_specproxy.attach.wording import shown_text
 from mcp_specproxy.calls import Call, JsonObject, Reply
 from mcp_specproxy.engine.engine import Engine
 from mcp_specproxy.engine.records import CallRecord, SpeculationRecord
-from mcp_specproxy.engine.states import Command, Compare, Forward, Launch, Serve, Speculation
+from mcp_specproxy.engine.states import Command, Compare, Forward, Launch, Serve, SpeculativeCall
 from mcp_specproxy.engine.timings import PRIOR_DURATION_S
 from mcp_specproxy.policy.probation import Verdict, same_answer
 from mcp_specproxy.replay.format import ActionEvent, CallEvent, UserEvent
@@ -210,7 +210,7 @@ class VirtualDriver:
         answered()
 
 
-def _agrees(speculation: Speculation, real: JsonObject) -> bool | None:
+def _agrees(speculation: SpeculativeCall, real: JsonObject) -> bool | None:
     """None for a near match: a trace does not say what the server would have answered to the guess."""
     if speculation.claim and speculation.claim.decision.key != speculation.decision.key:
         return None

@@ -7,7 +7,7 @@ from mcp_specproxy.attach.records import AttachmentRecord, loss_name
 from mcp_specproxy.calls import Call
 from mcp_specproxy.engine.accounting import TOGETHER_S
 from mcp_specproxy.engine.records import CallRecord, PredictionRecord, SpeculationRecord
-from mcp_specproxy.engine.states import Speculation
+from mcp_specproxy.engine.states import SpeculativeCall
 from mcp_specproxy.store.entries import (
     ATTACHED,
     HIT,
@@ -21,7 +21,7 @@ from mcp_specproxy.store.entries import (
 )
 
 
-def as_pending(speculation: Speculation) -> SpeculationRecord:
+def as_pending(speculation: SpeculativeCall) -> SpeculationRecord:
     """A record for a speculation that has only just been sent. Its end and outcome are placeholders."""
     allowed = speculation.allowed
     at = speculation.started

@@ -16,7 +16,7 @@ from mcp_specproxy.core.interfaces import Observer
 from mcp_specproxy.core.scheduling import give_way
 from mcp_specproxy.core.services import Services
 from mcp_specproxy.engine.records import CallRecord, PredictionRecord, Record, SpeculationRecord
-from mcp_specproxy.engine.states import Speculation
+from mcp_specproxy.engine.states import SpeculativeCall
 from mcp_specproxy.errors import UserError, survive, warn_once
 from mcp_specproxy.store.entries import Entry
 from mcp_specproxy.store.lazy import Store
@@ -87,7 +87,7 @@ class Statistics(Observer):
         )
         self._writer = _writer(services.store, settings)
 
-    def sending(self, speculation: Speculation) -> JsonObject:
+    def sending(self, speculation: SpeculativeCall) -> JsonObject:
         self._writer.add(partial(self._builder.speculation, as_pending(speculation), pending=True))
         return {}
 

@@ -8,7 +8,7 @@ from mcp_specproxy.attach.records import AttachmentRecord
 from mcp_specproxy.calls import JsonObject, Reply
 from mcp_specproxy.core.interfaces import Caller, Observer
 from mcp_specproxy.engine.records import CallRecord, PredictionRecord, Record, SpeculationRecord
-from mcp_specproxy.engine.states import Speculation
+from mcp_specproxy.engine.states import SpeculativeCall
 from mcp_specproxy.telemetry.settings import captures_content
 from mcp_specproxy.telemetry.spans import (
     Attributes,
@@ -88,7 +88,7 @@ class SpanWriter(Observer):
             if code is not None:
                 started.attributes |= {"error.type": str(code), "rpc.response.status_code": str(code)}
 
-    def sending(self, speculation: Speculation) -> JsonObject:
+    def sending(self, speculation: SpeculativeCall) -> JsonObject:
         guess = speculation.allowed.guess
         started = self._speculation(speculation.id, guess.call.tool, speculation.started)
         if cause := self._predictions.get(guess.predictor):
@@ -98,7 +98,7 @@ class SpanWriter(Observer):
         state = {"tracestate": started.place.state} if started.place.state else {}
         return {"traceparent": started.place.traceparent, **state}
 
-    def stage(self, speculation: Speculation, name: str, started: float, ended: float) -> None:
+    def stage(self, speculation: SpeculativeCall, name: str, started: float, ended: float) -> None:
         if speculation.sandboxed:
             own = self._speculation(speculation.id, speculation.allowed.guess.call.tool, started).place
             call = self._calls.get(speculation.claim.id) if speculation.claim else None

@@ -4,7 +4,7 @@ import pytest
 
 from mcp_specproxy.calls import Call, Guess
 from mcp_specproxy.engine.matching import NearSearch
-from mcp_specproxy.engine.states import Speculation
+from mcp_specproxy.engine.states import SpeculativeCall
 from mcp_specproxy.policy.decision import ASKS_BY_DEFAULT, Facts
 from mcp_specproxy.policy.profiles import FileLocation, fingerprint
 from tests.policy.building import TOOLS, allowed, decide, policy_of
@@ -181,7 +181,7 @@ def test_the_nearest_guess_of_the_same_tool_is_matched_but_never_a_sandboxed_one
         allowed(policy, "get", q="ingress kubernetes"),
         allowed(policy, "send", q="ingress kubernetes"),
     ]
-    running = [Speculation(number, guess, 0, 0, witnessed=False) for number, guess in enumerate(held)]
+    running = [SpeculativeCall(number, guess, 0, 0, witnessed=False) for number, guess in enumerate(held)]
     [rule] = decide(policy, "get", q="kubernetes ingress").near
     assert NearSearch(rule, running).run().speculation is running[2]
     assert NearSearch(rule, [running[0], running[3]]).run() is None
