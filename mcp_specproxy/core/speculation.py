@@ -11,7 +11,7 @@ from mcp_specproxy.context import SpeculationEnded
 from mcp_specproxy.core.connection import Connection
 from mcp_specproxy.core.driver import Driver
 from mcp_specproxy.core.interfaces import Execution, Observer, Refused
-from mcp_specproxy.core.scheduling import finish_now
+from mcp_specproxy.core.yielding import finish_now
 from mcp_specproxy.engine.states import SpeculativeCall
 from mcp_specproxy.errors import survive
 from mcp_specproxy.identity import Identity

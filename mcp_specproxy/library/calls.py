@@ -17,7 +17,7 @@ from mcp_specproxy.calls import Call, JsonObject, Reply
 from mcp_specproxy.clock import now
 from mcp_specproxy.core.core import Core
 from mcp_specproxy.core.interfaces import Caller, Forwarding
-from mcp_specproxy.core.scheduling import finish_now
+from mcp_specproxy.core.yielding import finish_now
 from mcp_specproxy.errors import survive
 from mcp_specproxy.library.admission import depends_on_thread
 from mcp_specproxy.library.background import Background

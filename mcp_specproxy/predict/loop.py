@@ -14,8 +14,8 @@ from mcp_specproxy.context import Context, SpeculationEnded, ToolsListed
 from mcp_specproxy.core.connection import Connection
 from mcp_specproxy.core.core import Core
 from mcp_specproxy.core.interfaces import Observer
-from mcp_specproxy.core.scheduling import give_way
 from mcp_specproxy.core.services import Services
+from mcp_specproxy.core.yielding import give_way
 from mcp_specproxy.engine.records import PredictionRecord
 from mcp_specproxy.errors import survive
 from mcp_specproxy.policy.decision import AllowedGuess

@@ -13,8 +13,8 @@ from mcp_specproxy.config.root import StatisticsSettings
 from mcp_specproxy.core.connection import Connection
 from mcp_specproxy.core.core import Core
 from mcp_specproxy.core.interfaces import Observer
-from mcp_specproxy.core.scheduling import give_way
 from mcp_specproxy.core.services import Services
+from mcp_specproxy.core.yielding import give_way
 from mcp_specproxy.engine.records import CallRecord, PredictionRecord, Record, SpeculationRecord
 from mcp_specproxy.engine.states import SpeculativeCall
 from mcp_specproxy.errors import UserError, survive, warn_once
