@@ -97,6 +97,7 @@ class _ForkedCall(Execution):
         assert self._held
         self._started_at = time.monotonic()
         logger.debug("%s: started in a fork", self._name)
+        refusal = None
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._watch, self._held.runner)
@@ -105,7 +106,10 @@ class _ForkedCall(Execution):
             if not self._run.observed:
                 self._refuse_doubtful(reply.result or {})
         except* (errors.RunRefused, OSError) as problems:
-            raise self._refusal_for(problems.exceptions[0]) from None
+            refusal = self._refusal_for(problems.exceptions[0])
+        if refusal:
+            # Not inside `except*`, where Python before 3.11.4 would wrap it in a group.
+            raise refusal
         self._reply = reply
         self.overhead = self._run.overhead
         is_compared = self._history.has_compared(self._decision, self._run.encoded)
