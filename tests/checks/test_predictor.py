@@ -84,6 +84,12 @@ def test_with_learning_off_the_command_itself_follows_every_edit_however_little_
         assert agent.edit("tests/test_b.py") == ["pytest tests/test_a.py"]
 
 
+def test_with_learning_off_a_long_series_of_edits_does_not_end_the_guessing():
+    agent = Agent(learns=False)
+    agent.run("pytest")
+    assert all(agent.edit() == ["pytest"] for _ in range(200))
+
+
 def test_with_learning_off_the_one_guess_is_a_new_command_or_else_the_one_that_saves_most():
     agent = Agent(learns=False)
     agent.run("mypy")
@@ -137,12 +143,13 @@ def test_what_was_learned_survives_as_json():
             "go test -run TestCart ./b/",
         ),
         ("npx eslint src/a.ts src/b.ts", "src/c.ts", [], "npx eslint src/c.ts"),
+        ("rustc --test tests/a.rs", "src/cart.rs", [], None),
         ("python scripts/check.py", "src/c.py", [], None),
     ],
 )
 def test_new_arguments_come_from_the_edit(known, edited, names, guessed):
     found = variants(
-        Check(".", tuple(known.split()), "e", 1), [edited], names, {"tests/test_cart.py"}.__contains__
+        Check(".", tuple(known.split()), "e", 1), [edited], names, {"tests/test_cart.py", edited}.__contains__
     )
     assert [" ".join(argv) for _, argv in found] == [guessed] * bool(guessed)
 

@@ -180,7 +180,8 @@ class CheckPredictor:
                 del self._guessed_at[candidate.identity]
                 self._has_expired = True
                 done_s = 0.0
-            if chance < LEAST_CHANCE or knowledge.payoff.rests(like.family):
+            is_unlikely = self._learns and chance < LEAST_CHANCE
+            if is_unlikely or knowledge.payoff.rests(like.family):
                 continue
             gain = knowledge.gain(situation.event, chance, like.seconds, done_s, self._ttl)
             if self._learns:

@@ -99,4 +99,7 @@ def _tests_of(path: str, example: str) -> list[str]:
     found = re.fullmatch(r"(test_)?.*?((?:_test|_spec|\.test|\.spec|Test)?\.\w+)", name)
     name = f"{found[1] or ''}{stem}{found[2]}" if found else name
     beside = posixpath.dirname(path)
-    return [posixpath.join(place, name) for place in (beside, posixpath.join(beside, "__tests__"), folder)]
+    places = beside, posixpath.join(beside, "__tests__"), folder
+    candidates = [posixpath.join(place, name) for place in places]
+    # Where only its folder marks a test, as in Rust, the first of these is the file itself.
+    return [candidate for candidate in candidates if candidate != path]
