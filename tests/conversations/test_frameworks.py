@@ -11,11 +11,15 @@ from examples import shop
 from examples.scripted_model import scripted_model
 from tests.support.programs import missing
 
-# While other tests take the processors, the gateway would rightly stop guessing and distrust the long pauses.
-# Both rules have tests of their own, and are off here.
+# While other tests take the processors, the gateway would rightly judge by its timings that it is overloaded,
+# that the server is slow or serial, and that pauses are long. Those rules have their own tests, and are off.
 NEVER_OVERLOADED = """
+from mcp_specproxy.engine.load import Load
+from mcp_specproxy.engine.timings import Contention
 from mcp_specproxy.gateway.pacing import Pacer
 Pacer.note_lag = lambda self, seconds: None
+Load.saw = lambda self, now, slowdown: None
+Contention.serial = lambda self, now: False
 """
 DEFAULTS = {"barrier_scope": "conversation", "probation": 0, "sees_agent": True}
 
