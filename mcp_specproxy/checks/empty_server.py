@@ -10,8 +10,7 @@ from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.version import __version__
 from mcp_specproxy.wire.lines import Lines
 from mcp_specproxy.wire.message import METHOD_NOT_FOUND, Message
-from mcp_specproxy.wire.meta_keys import META
-from mcp_specproxy.wire.protocol import HANDSHAKE_VERSIONS
+from mcp_specproxy.wire.protocol import HANDSHAKE_VERSIONS, META
 
 _SERVER_INFO = {"name": "specproxy", "version": __version__}
 

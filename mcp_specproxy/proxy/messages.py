@@ -26,13 +26,13 @@ from mcp_specproxy.proxy.order import Order, Turn
 from mcp_specproxy.proxy.tool_call import ToolCall, text_blocks
 from mcp_specproxy.proxy.tool_list import ToolList
 from mcp_specproxy.wire.message import INVALID_REQUEST, Message, RequestId
-from mcp_specproxy.wire.meta_keys import META
 from mcp_specproxy.wire.naming import identify
 from mcp_specproxy.wire.protocol import (
     CANCELLED,
     CHANGE_NOTICES,
     CLIENT_LEFT,
     LISTEN,
+    META,
     cancelled_id,
     may_write,
     reply_of,

@@ -82,7 +82,8 @@ class Peers:
 
     def _meeting_place(self) -> str:
         """Under the temporary folder, because a socket's path may have only about a hundred bytes."""
-        assert sys.platform != "win32"
+        if sys.platform == "win32":
+            raise NotImplementedError
         digest = hashlib.sha256(os.fsencode(f"{self._state} {client_pid()} {os.getuid()}")).hexdigest()[:16]
         base = tempfile.gettempdir()
         folder = os.path.join(base if len(base) < 64 else "/tmp", f"specproxy-{digest}")

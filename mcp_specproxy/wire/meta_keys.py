@@ -13,8 +13,8 @@ from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.config.syntax import matches_any
 from mcp_specproxy.errors import warn_once
 from mcp_specproxy.redaction import default_redactor
+from mcp_specproxy.wire.protocol import META
 
-META = "io.modelcontextprotocol/"
 BAGGAGE = "baggage"
 CODEX_TURN = "x-codex-turn-metadata"
 # Without this key a request causes no logs.

@@ -9,12 +9,12 @@ from mcp_specproxy.wire.message import Message
 from mcp_specproxy.wire.meta_keys import (
     BAGGAGE,
     CODEX_TURN,
-    META,
     MetaKeys,
     filtered_baggage,
     only_traces,
     plain_name,
 )
+from mcp_specproxy.wire.protocol import META
 
 CONVERSATION_HEADER = "specproxy-conversation"
 

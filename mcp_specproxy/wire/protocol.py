@@ -6,6 +6,9 @@ from mcp_specproxy.calls import JsonObject, Reply, as_object
 from mcp_specproxy.identity import Origin
 from mcp_specproxy.wire.message import Message, RequestId, as_id
 
+META = "io.modelcontextprotocol/"
+"""The prefix of the protocol's own keys in `_meta`."""
+
 # A server's cursors may never end.
 MAX_PAGES = 100
 

@@ -13,8 +13,7 @@ from mcp_specproxy.wire.http.headers import VERSION_HEADER, Mirror, encode
 from mcp_specproxy.wire.http.sse import EventReader
 from mcp_specproxy.wire.incoming import Dropped
 from mcp_specproxy.wire.message import Message
-from mcp_specproxy.wire.meta_keys import META
-from mcp_specproxy.wire.protocol import HEADER_MISMATCH, INITIALIZED, is_modern, read_pages
+from mcp_specproxy.wire.protocol import HEADER_MISMATCH, INITIALIZED, META, is_modern, read_pages
 from mcp_specproxy.wire.transport import Mailbox
 
 SESSION_HEADER = "mcp-session-id"
