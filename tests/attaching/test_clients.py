@@ -91,6 +91,7 @@ def test_beside_structured_content_only_some_frameworks_show_the_text(tmp_path, 
 @pytest.mark.anyio
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.integration
 async def test_with_the_library_a_frameworks_model_takes_fewer_turns_to_the_same_answer(tmp_path, framework):
     requests, turns = [], []
     with scripted_model(0.05, 0, requests) as model:

@@ -21,7 +21,11 @@ from tests.conversations.test_frameworks import answer
 from tests.library.running import until, who
 from tests.support.programs import ROOT, missing
 
-pytestmark = [pytest.mark.anyio, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
+pytestmark = [
+    pytest.mark.anyio,
+    pytest.mark.integration,
+    pytest.mark.filterwarnings("ignore::DeprecationWarning"),
+]
 READS = ["find_*", "list_*", "get_*", "track_*"]
 
 
@@ -292,7 +296,6 @@ asyncio.run(main(*sys.argv[1:]))
 """
 
 
-@pytest.mark.integration
 def test_the_library_works_beside_version_1_of_the_mcp_sdk(model, shop_server):
     python = deployment.ADAPTERS_PYTHON if deployment.ADAPTERS_PYTHON.exists() else missing("the adapters")
     command = [python, "-c", ADAPTERS, model, shop_server, prompt(1, all_orders=True)]

@@ -1,6 +1,7 @@
 """Speculations through a real proxy process: what is served, and what never is."""
 
 import itertools
+import time
 
 import pytest
 
@@ -101,6 +102,8 @@ def test_shadow_mode_launches_nothing(server):
         def would_have_hit():
             client.call("list", ids=[item := next(items)])
             client.call("echo")
+            # With no pause at all, the call would nearly always come before its guess.
+            time.sleep(0.05)
             client.call("get", id=item)
             return "get: miss (shadow)" in client.stderr
 

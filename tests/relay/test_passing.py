@@ -141,6 +141,7 @@ def test_a_command_that_cannot_start_is_named(tmp_path):
         assert "cannot start no-such-server" in client.stderr
 
 
+@pytest.mark.integration
 def test_a_reply_of_seventy_megabytes_passes_and_messages_over_the_limit_are_refused(server):
     with server.proxied() as client:
         assert len(client.text("echo", text="x", times=70 * 2**20)) == 70 * 2**20

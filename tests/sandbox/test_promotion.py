@@ -51,6 +51,7 @@ def killed_at(number, work):
 @only("worktree")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("user_edits", [False, True])
+@pytest.mark.integration
 def test_a_kill_at_any_step_leaves_all_or_nothing_and_later_edits_stay(
     backend, home, tmp_path, directly, user_edits
 ):

@@ -148,6 +148,7 @@ def edit(chance, places):
 
 @pytest.mark.timeout(180 + 3 * ROUNDS)
 @pytest.mark.parametrize("route", ["exec", "mcp"])
+@pytest.mark.integration
 def test_edits_guesses_and_commits_leave_the_tree_and_answers_of_direct_runs(backend, tmp_path, route):
     chance = random.Random(f"{backend.name} {route} {os.environ.get('SANDBOX_SEED', '')}")
     with ExitStack() as stack:
