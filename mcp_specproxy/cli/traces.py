@@ -22,7 +22,7 @@ from mcp_specproxy.config.root import Config
 from mcp_specproxy.engine.timings import PRIOR_DURATION_S, PRIOR_WINDOW_S
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.estimate.servers import tool_lists, unknown_as_reads
-from mcp_specproxy.predict.model.answers import Outcomes
+from mcp_specproxy.predict.model.agreement import Outcomes
 from mcp_specproxy.predict.patterns.export import patterns_of
 from mcp_specproxy.predict.patterns.knowledge import Knowledge
 from mcp_specproxy.predict.patterns.storage import PatternStore
@@ -194,7 +194,7 @@ def run_replay(options: argparse.Namespace) -> int:
     outcomes: Outcomes = {}
     budget = ModelBudget(given.config.money_for_models(subject.policy.settings.budget))
     for session in given.sessions():
-        timed = timed_model(server, models, options.model_latency, outcomes, budget)
+        timed = timed_model(subject.policy, models, options.model_latency, outcomes, budget)
         with timed if models else nullcontext() as model:
             replay.play(session, slow=model)
     report = replay.tally.report()

@@ -122,7 +122,9 @@ class Engine:
         """A predictor has finished a round. What that cost goes on its account."""
         self.pool.commands.append(record)
         if record.input_tokens or record.cost:
-            cost = self.pool.scheduler.cost(record.ended - record.started, record.cost)
+            # Its time counts as one wasted call at most, so that a free model can pay at quick tools too.
+            seconds = min(record.ended - record.started, self.record.timings.slowest())
+            cost = self.pool.scheduler.cost(seconds, record.cost)
             self.record.bandit.note(record.predictor, cost=cost)
 
     def prompted(self, now: float) -> None:

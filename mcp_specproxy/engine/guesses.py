@@ -15,6 +15,8 @@ REFRESH_DISCOUNT = 0.5
 MAX_REFRESHES = 3
 MAX_PER_PREDICTOR = 32
 MAX_FATES = 512
+# A guess under this is a long shot. Past it, the quick predictors have nearly nine in ten of the next reads.
+LONG_SHOT = 0.5
 
 # A guess that no predictor repeats loses this much of its chance with every real call that passes.
 DECAY_PER_STEP = 0.5
@@ -28,6 +30,18 @@ class CurrentGuesses:
         self._lapses: Counter[str] = Counter()
         self._fates: dict[str, tuple[Miss, str]] = {}
         self._failed: set[str] = set()
+        self._judge = ""
+        self._long_shot_share = 1.0
+
+    def defer_to(self, predictor: str, share: float) -> bool:
+        """Leave others' long shots only this share of their chance, unless `predictor` makes them too.
+
+        Returns whether that is more than they had.
+        """
+        has_risen = share > self._long_shot_share
+        self._judge = predictor
+        self._long_shot_share = share
+        return has_risen
 
     def replace(self, predictor: str, guesses: Iterable[AllowedGuess]) -> None:
         likeliest = sorted(guesses, key=lambda allowed: -allowed.guess.probability)
@@ -55,7 +69,14 @@ class CurrentGuesses:
         lapses = self._lapses[allowed.decision.key]
         if lapses > MAX_REFRESHES or allowed.decision.key in self._failed:
             return 0.0
-        return min(1.0, allowed.guess.probability) * REFRESH_DISCOUNT**lapses
+        chance = min(1.0, allowed.guess.probability) * REFRESH_DISCOUNT**lapses
+        return chance * self._long_shot_share if self._is_passed_over(allowed) else chance
+
+    def _is_passed_over(self, allowed: AllowedGuess) -> bool:
+        if allowed.guess.probability >= LONG_SHOT or allowed.decision.mode != "full":
+            return False
+        named = self._by_predictor.get(self._judge, ())
+        return all(other.decision.key != allowed.decision.key for other in named)
 
     def lost(self, allowed: AllowedGuess, fate: Miss, detail: str = "") -> None:
         key = allowed.decision.key

@@ -61,6 +61,8 @@ class GuessLauncher:
         pool = self._pool
         if pool.suspended == "paused" or pool.freshness.doubt_about_moment(now) == "typing":
             return 0.0
+        if not self.could_pay():
+            return 0.0
         return pool.scheduler.effort(now, predictor)
 
     def _open_guesses(self, now: float) -> dict[str, AllowedGuess]:

@@ -61,7 +61,14 @@ class RecordedAgent:
     def pause(self, seconds: float) -> None:
         if seconds and self._slow:
             self._ask(self._slow, seconds)
+            if self._defer_to(self._slow):
+                self._engine.tick(self._driver.now)
         self._driver.wait(seconds)
+
+    def _defer_to(self, slow: TimedPredictor) -> bool:
+        """Have long shots wait for a model that may be asked. Returns whether any need wait no longer."""
+        is_asked = self._engine.launcher.effort(self._driver.now, slow.name)
+        return self._engine.pool.guesses.defer_to(slow.name, slow.long_shot_share() if is_asked else 1.0)
 
     def _ask(self, slow: TimedPredictor, window_s: float) -> None:
         """Ask as the live proxy would: if the scheduler allows it, and at a cost to the model's account."""
@@ -251,5 +258,7 @@ class RecordedAgent:
 
     def _propose(self, guesses: dict[str, Sequence[Guess]]) -> None:
         self._guesses |= guesses
+        if self._slow:
+            self._defer_to(self._slow)
         candidates = {name: self._subject.policy.candidates(theirs) for name, theirs in guesses.items()}
         self._engine.propose(self._driver.now, candidates)

@@ -111,6 +111,9 @@ class Replay:
         driver = VirtualDriver(engine, upstream, self.tally, self._now)
         agent = RecordedAgent(self.subject, self.tally, driver, attacher, upstream, predictors, slow)
         for turn in script:
+            if slow and isinstance(turn, UserEvent) and turn.think_s is None and turn is not script[0]:
+                # The agent has answered the user in words, and a live proxy asks its model meanwhile.
+                agent.pause(PRIOR_WINDOW_S)
             if isinstance(turn, Batch):
                 agent.take_turn(turn)
                 continue

@@ -11,8 +11,9 @@ from mcp_specproxy.calls import Guess
 from mcp_specproxy.config.models import DEFAULT_MONEY_PER_DAY, SpeculatorSettings
 from mcp_specproxy.context import Context
 from mcp_specproxy.errors import warn_once
+from mcp_specproxy.policy.policy import Policy
 from mcp_specproxy.predict.interface import Prediction
-from mcp_specproxy.predict.model.answers import Outcomes
+from mcp_specproxy.predict.model.agreement import Outcomes
 from mcp_specproxy.predict.model.predictor import ModelPredictor
 
 
@@ -35,6 +36,7 @@ class TimedModel:
         self._loop = loop
         self._latency_s = latency_s
         self._effort = 1.0
+        self._is_out_of_money = False
 
     def observe(self, context: Context) -> None:
         self._model.observe(context)
@@ -43,10 +45,14 @@ class TimedModel:
         self._model.consider(standing)
         self._effort = effort
 
+    def long_shot_share(self) -> float:
+        return 1.0 if self._is_out_of_money else self._model.long_shot_share()
+
     def ask(self) -> tuple[Prediction, float] | None:
         if not self._model.ready():
             return None
-        if self._loop.run(self._model.ceiling(self._effort)) > self._budget.money:
+        self._is_out_of_money = self._loop.run(self._model.ceiling(self._effort)) > self._budget.money
+        if self._is_out_of_money:
             warn_once(
                 "speculator", "budget.money_per_day has no room, so the replay goes on without the model"
             )
@@ -59,7 +65,7 @@ class TimedModel:
 
 @contextmanager
 def timed_model(
-    server: str,
+    policy: Policy,
     settings: Sequence[SpeculatorSettings],
     latency_s: float | None = None,
     outcomes: Outcomes | None = None,
@@ -70,7 +76,9 @@ def timed_model(
     Give all sessions the same `outcomes` and `budget`, as a store would.
     """
     with asyncio.Runner() as loop:
-        model = ModelPredictor(server, settings, outcomes=outcomes)
+        model = ModelPredictor(
+            policy.server, settings, lambda call: policy.decide(call).key, outcomes=outcomes
+        )
         try:
             yield TimedModel(model, loop, latency_s, budget or ModelBudget())
         finally:
@@ -86,5 +94,9 @@ class TimedPredictor(Protocol):
 
     def consider(self, standing: Sequence[Guess], effort: float) -> None:
         """Take the quick predictors' guesses, and the effort to spend, before it is asked."""
+
+    def long_shot_share(self) -> float:
+        """The share of their probability that the quick predictors' long shots keep while it is asked."""
+        return 1.0
 
     def ask(self) -> tuple[Prediction, float] | None: ...

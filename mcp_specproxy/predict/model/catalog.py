@@ -5,6 +5,7 @@ from typing import Any
 from mcp_specproxy.calls import JsonObject, as_list, as_object
 from mcp_specproxy.context import ToolsListed
 from mcp_specproxy.predict.model.digest import byte_size, compact, excerpt
+from mcp_specproxy.predict.patterns.text import name_words
 from mcp_specproxy.redaction import Redactor
 
 # About 8,000 tokens. Over this, parameters' descriptions are dropped, and then whole tools.
@@ -36,25 +37,17 @@ class PromptCatalog:
                 self.parameters[tool["name"]] = schema
                 shown.append(entry)
         self.text = "\n".join(shown)
+        names = (name for schema in self.parameters.values() for name in schema.get("properties", ()))
+        self.words = frozenset(word for name in names for word in name_words(name))
+        """The words in the names of the parameters."""
 
-    def answer_schema(self, calls: int, *, expectation: bool) -> JsonObject:
-        """The schema of an answer with this many calls. `expectation` adds the `expect` field before them."""
+    def answer_schema(self, calls: int) -> JsonObject:
+        """The schema of an answer with up to this many calls."""
         choices = [
             _object_schema(tool={"type": "string", "enum": [name]}, arguments=schema)
             for name, schema in self.parameters.items()
         ]
-        guesses = {"type": "array", "items": {"anyOf": choices}, "minItems": calls, "maxItems": calls}
-        return (
-            _object_schema(expect={"type": "string"}, calls=guesses)
-            if expectation
-            else _object_schema(calls=guesses)
-        )
-
-    def choice_schema(self, options: int) -> JsonObject:
-        """The schema of an answer that gives an option's number; or 0, and perhaps a call of its own."""
-        own = self.answer_schema(1, expectation=False)["properties"]["calls"]
-        number = {"type": "integer", "enum": list(range(options + 1))}
-        return {**_object_schema(choice=number, calls=own), "required": ["choice"]}
+        return _object_schema(calls={"type": "array", "items": {"anyOf": choices}, "maxItems": calls})
 
 
 def fits_limits(schema: JsonObject, optional_fields: int, unions: int) -> bool:

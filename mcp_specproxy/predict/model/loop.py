@@ -14,7 +14,7 @@ from mcp_specproxy.core.interfaces import Observer, Refused
 from mcp_specproxy.engine.records import PredictionRecord, Timing
 from mcp_specproxy.errors import surviving, warn_once
 from mcp_specproxy.predict.interface import Prediction
-from mcp_specproxy.predict.model.predictor import ModelPredictor
+from mcp_specproxy.predict.model.predictor import ModelPredictor, Publish
 from mcp_specproxy.predict.proposal import Proposal, propose
 
 # Calls of one batch arrive within milliseconds, and a request that is cancelled at once is still paid for.
@@ -34,7 +34,10 @@ class ModelLoop(Observer):
         self._services = core.connection.services
         self._server = core.connection.server
         self._model = ModelPredictor(
-            self._server, self._services.config.speculator, outcomes=core.engine.record.model_outcomes
+            self._server,
+            self._services.config.speculator,
+            key=lambda call: core.policy.decide(call).key,
+            outcomes=core.engine.record.model_outcomes,
         )
         self._news = anyio.Event()
         self._request = anyio.CancelScope()
@@ -48,6 +51,8 @@ class ModelLoop(Observer):
             self._timing = self._timing or "late"
         if own_call or isinstance(context, UserPrompt | ToolsListed):
             self._request.cancel()
+        # The quick predictors' guesses are out before the model is asked.
+        self._core.engine.pool.guesses.defer_to(self._model.name, self._model.long_shot_share())
         self._news.set()
 
     async def run(self) -> None:
@@ -60,10 +65,7 @@ class ModelLoop(Observer):
                         await self._news.wait()
                     if not self._news.is_set():
                         with anyio.CancelScope() as self._request:
-                            try:
-                                await self._ask(partial(self._publish, tasks, self._request))
-                            except Refused:
-                                warn_once("speculator", OUT_OF_MONEY)
+                            await self._ask_or_step_aside(partial(self._publish, tasks, self._request))
         finally:
             with anyio.CancelScope(shield=True):
                 await self._model.aclose()
@@ -76,19 +78,30 @@ class ModelLoop(Observer):
         ]
         return SLOW_CALL_S if in_flight and max(in_flight) < SLOW_CALL_S else SETTLE_S
 
-    async def _ask(self, publish: Callable[[Sequence[Guess]], None]) -> None:
+    async def _ask_or_step_aside(self, publish: Publish) -> None:
+        """Ask the model if that is allowed. Otherwise the long shots that have waited for it may go."""
+        core = self._core
+        self._model.consider(await self._standing())
+        if self._model.ready():
+            await core.driver.synchronize()
+        effort = core.engine.launcher.effort(now(), self._model.name)
+        if effort and self._model.ready():
+            try:
+                await self._ask(effort, publish)
+            except Refused:
+                warn_once("speculator", OUT_OF_MONEY)
+                effort = 0.0
+        share = self._model.long_shot_share() if effort else 1.0
+        if core.engine.pool.guesses.defer_to(self._model.name, share):
+            await core.driver.synchronize()
+            core.driver.report(core.engine.tick)
+
+    async def _ask(self, effort: float, publish: Publish) -> None:
         def publish_early(guesses: Sequence[Guess]) -> None:
             self._timing = "answered"
             publish(guesses)
 
         self._timing = ""
-        self._model.consider(await self._standing())
-        if not self._model.ready():
-            return
-        await self._core.driver.synchronize()
-        effort = self._core.engine.launcher.effort(now(), self._model.name)
-        if not effort:
-            return
         ceiling = await self._model.ceiling(effort)
         async with self._services.spending(self._core.policy, calls=0, money=ceiling, longest_s=0) as bill:
             started = now()

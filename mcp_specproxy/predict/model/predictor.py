@@ -8,7 +8,7 @@ from typing import TypeAlias
 import anyio
 from anyio.to_thread import run_sync
 
-from mcp_specproxy.calls import Branch, Guess
+from mcp_specproxy.calls import Branch, Call, Guess
 from mcp_specproxy.config.models import SpeculatorSettings
 from mcp_specproxy.context import (
     STOP_EVENT,
@@ -18,13 +18,14 @@ from mcp_specproxy.context import (
     Context,
     SpeculationEnded,
     ToolsListed,
+    UserPrompt,
 )
+from mcp_specproxy.engine.guesses import LONG_SHOT
 from mcp_specproxy.engine.records import Timing
 from mcp_specproxy.errors import survive, warn_once
 from mcp_specproxy.predict.interface import Prediction
-from mcp_specproxy.predict.model.answers import Kind, Outcomes
+from mcp_specproxy.predict.model.agreement import Kind, Outcomes
 from mcp_specproxy.predict.model.catalog import PromptCatalog
-from mcp_specproxy.predict.model.choice import is_sure
 from mcp_specproxy.predict.model.connection import RequestFailed, TimedOut
 from mcp_specproxy.predict.model.prompt import Moment, Question, SessionView, max_input_tokens
 from mcp_specproxy.predict.model.reader import Answer, SessionReader
@@ -39,6 +40,7 @@ class _Round:
     """The requests of one `predict`."""
 
     moment: Moment
+    catalog: PromptCatalog
     branch: Branch | None
     publish: Publish | None
     standing: Sequence[Guess]
@@ -58,33 +60,37 @@ class ModelPredictor:
         self,
         server: str,
         models: Sequence[SpeculatorSettings],
+        key: Callable[[Call], str],
         clock: Callable[[], float] = time.monotonic,
         outcomes: Outcomes | None = None,
     ) -> None:
-        """`outcomes` says how reliable earlier answers were, and is added to."""
+        """`key` gives the policy's key of a call. `outcomes` has how earlier answers did, and is added to."""
         self._server = server
         self._usage = Usage()
         self._speculators = [Speculator(settings, self._usage, clock) for settings in models]
         keys = [settings.api_key_env for settings in models]
         self._redact = Redactor([pattern for settings in models for pattern in settings.redact], keys)
         views = [SessionView(server, settings, self._redact) for settings in models]
-        self._reader = SessionReader(server, views, {} if outcomes is None else outcomes)
+        self._reader = SessionReader(server, views, key, {} if outcomes is None else outcomes)
         self._standing: Sequence[Guess] = ()
         self._listed = ToolsListed((), frozenset())
         self._catalog: PromptCatalog | None = None
         self._running: list[int] = []
         self._user_typing = False
+        self._has_just_written = False
         self._events = 0
         self._events_answered = 0
 
     def observe(self, context: Context) -> None:
         if isinstance(context, SpeculationEnded):
             return
-        self._reader.receive(context)
         if isinstance(context, ToolsListed):
             self._listed = context
             return
+        self._reader.receive(context)
         self._user_typing = isinstance(context, ClientAction) and context.event == STOP_EVENT
+        if isinstance(context, UserPrompt | CallStarted | ClientAction):
+            self._has_just_written = not isinstance(context, UserPrompt) and context.writes
         match context:
             case CallStarted(call=call) if call.server == self._server:
                 self._running.append(context.call_id)
@@ -92,6 +98,7 @@ class ModelPredictor:
                 self._running = [call_id for call_id in self._running if call_id != context.call_id]
         if any(self._is_relevant(context, speculator.settings) for speculator in self._speculators):
             self._events += 1
+            self._standing = ()
 
     def _is_relevant(self, context: Context, settings: SpeculatorSettings) -> bool:
         """Whether an event changes what this model would be asked."""
@@ -111,8 +118,19 @@ class ModelPredictor:
 
     def ready(self) -> bool:
         """Whether `predict` would send a request."""
-        is_open = self._events > self._events_answered and not is_sure(self._standing)
-        return is_open and any(map(self._can_ask, self._speculators))
+        return self._events > self._events_answered and self._is_wanted()
+
+    def long_shot_share(self) -> float:
+        """The share of their probability that the quick predictors' long shots keep, if the models are asked.
+
+        An answer that names such a call restores it. The share is near 1 for a model that is bad or late.
+        """
+        return self._reader.passed_over_share if self._events and self._is_wanted() else 1.0
+
+    def _is_wanted(self) -> bool:
+        """Whether the models have anything to add. A write is mostly followed by another, or by the end."""
+        is_sure = any(guess.probability >= LONG_SHOT for guess in self._standing)
+        return not is_sure and not self._has_just_written and any(map(self._can_ask, self._speculators))
 
     async def ceiling(self, effort: float) -> float:
         """The most money that `predict(effort)` can cost, until the tools change."""
@@ -138,7 +156,7 @@ class ModelPredictor:
         `publish` gets the guesses so far whenever an answer comes while others are still awaited.
         """
         branch = Branch(self._running[-1], succeeds=True) if self._running else None
-        round_ = _Round(self._moment(), branch, publish, self._standing)
+        round_ = _Round(self._moment(), await self._current_catalog(), branch, publish, self._standing)
         events = self._events
         if self.ready():
             with survive("speculator"):
@@ -147,7 +165,7 @@ class ModelPredictor:
         return replace(self.take_usage(), guesses=round_.guesses, timing=round_.timing)
 
     async def _ask_all(self, round_: _Round, effort: float) -> None:
-        questions = await run_sync(self._prepare, round_, await self._current_catalog())
+        questions = await run_sync(self._prepare, round_)
         async with anyio.create_task_group() as requests:
             for speculator, question in questions.items():
                 if self._can_ask(speculator):
@@ -155,17 +173,16 @@ class ModelPredictor:
                         round_.unanswered += 1
                         requests.start_soon(self._ask, round_, speculator, question, sample)
 
-    def _prepare(self, round_: _Round, catalog: PromptCatalog) -> dict[Speculator, Question]:
+    def _prepare(self, round_: _Round) -> dict[Speculator, Question]:
         """The question for each model that has anything to go on. Called in a thread."""
-        round_.bases = self._reader.bases(round_.standing)
-        questions = {}
-        for speculator, turns in zip(self._speculators, self._reader.catch_up(), strict=True):
-            if turns and catalog.parameters:
-                question = Question.build(catalog, turns, round_.moment, speculator.settings.calls)
-                if round_.moment is Moment.THINKING:
-                    question = question.as_choice(catalog, round_.standing, self._redact)
-                questions[speculator] = question
-        return questions
+        catalog = round_.catalog
+        views = self._reader.catch_up(catalog)
+        round_.bases = self._reader.begin_round(round_.standing)
+        return {
+            speculator: Question.build(catalog, turns, round_.moment, speculator.settings.calls)
+            for speculator, turns in zip(self._speculators, views, strict=True)
+            if turns and catalog.parameters
+        }
 
     async def _ask(self, round_: _Round, speculator: Speculator, question: Question, sample: int) -> None:
         try:
@@ -181,7 +198,8 @@ class ModelPredictor:
         limit = speculator.settings.calls
         depth = 0 if round_.moment is Moment.THINKING else 1
         kind: Kind = "ahead" if depth else "new"
-        round_.answers.append(await run_sync(self._reader.parse_answer, text, limit, question, kind))
+        answer = await run_sync(self._reader.parse_answer, text, limit, question, round_.catalog, kind)
+        round_.answers.append(answer)
         round_.unanswered -= 1
         round_.timing = "answered"
         rated = self._reader.rate(round_.answers, round_.bases)
