@@ -17,7 +17,7 @@ from mcp_specproxy.predict.loop import make_predictors
 from mcp_specproxy.predict.patterns.knowledge import Knowledge
 from mcp_specproxy.predict.patterns.predictor import PatternPredictor
 from mcp_specproxy.replay.agent import RecordedAgent
-from mcp_specproxy.replay.format import ActionEvent, Session
+from mcp_specproxy.replay.format import ActionEvent, Session, UserEvent
 from mcp_specproxy.replay.simulation import (
     RecordedUpstream,
     StandIns,
