@@ -156,12 +156,15 @@ def run_learn(options: argparse.Namespace) -> int:
             store.save(known[server])
     servers = {name: {"calls": calls[name], "patterns": len(patterns_of(known[name]))} for name in known}
     if options.json:
+        profiles = {subject.server: subject.profile for subject in given.subjects}
         total = sum(calls[name] for name in known)
-        print(json.dumps({"sessions": sessions, "calls": total, "servers": servers}))
+        print(json.dumps({"sessions": sessions, "calls": total, "servers": servers, "profiles": profiles}))
         return 0
     for subject in given.subjects:
         message = "{}: learned from {calls} calls in {} sessions; {patterns} patterns are known."
         print(message.format(subject.server, sessions, **servers[subject.server]))
+        if subject.profile:
+            print(f"  {_describe_profile(subject)}")
         if not subject.policy.eligible:
             print(
                 "  None of its tools may run ahead. Give those that only read `mode: full`, and learn again."
@@ -199,10 +202,19 @@ def run_replay(options: argparse.Namespace) -> int:
             replay.play(session, slow=model)
     report = replay.tally.report()
     if options.json:
-        print(json.dumps(report))
+        print(json.dumps(report | {"profile": subject.profile}))
     else:
         _print_replay(report)
+        print(_describe_profile(subject))
     return 0
+
+
+def _describe_profile(subject: Subject) -> str:
+    if subject.profile is None:
+        return "No profile was applied."
+    if subject.policy.sources.is_assumed:
+        return f"The {subject.profile} profile was applied by name; the tools' fingerprints do not match it."
+    return f"The {subject.profile} profile was applied."
 
 
 def _stored_knowledge(options: argparse.Namespace, config: Config, server: str) -> Knowledge:

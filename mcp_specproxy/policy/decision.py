@@ -38,6 +38,8 @@ class Facts:
     """The client is on another machine, so its rules cannot be read."""
     longest_result: int | None = None
     """The characters past which the client cuts a result."""
+    assumed_profile: str | None = None
+    """For a replay, which runs nothing: a profile that applies whatever the tools' fingerprints are."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -136,3 +137,25 @@ def choose_profile(
         if any(needle in text for needle in needles):
             return read_profile(path, environ)
     return None
+
+
+def named_profile(name: str, environ: Mapping[str, str]) -> Profile:
+    """Read the built-in profile with this name."""
+    return read_profile(next(path for path in BUILT_IN if path.stem == name), environ)
+
+
+def likely_profile(names: Sequence[str], tools: Sequence[JsonObject]) -> str | None:
+    """The profile that one of a server's `names` mentions, and that knows the most of its tools by name.
+
+    Names prove nothing, so this is for recordings, never for a server that runs.
+    """
+    words = set(re.findall(r"[a-z0-9]+", " ".join(names).lower()))
+    known_tools = {}
+    for path in BUILT_IN:
+        product = path.stem.partition("-")[0]
+        if any(word.startswith(product) for word in words):
+            globs = read_profile(path, {}).tools
+            known = [tool for tool in tools if any(fnmatchcase(tool["name"], glob) for glob in globs)]
+            if known:
+                known_tools[path.stem] = len(known)
+    return max(known_tools, key=known_tools.__getitem__, default=None)

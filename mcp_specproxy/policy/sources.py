@@ -10,7 +10,7 @@ from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.config.tools import RateLimit, ToolRule
 from mcp_specproxy.policy.decision import Facts
-from mcp_specproxy.policy.profiles import FileLocation, choose_profile, locate_files
+from mcp_specproxy.policy.profiles import FileLocation, choose_profile, locate_files, named_profile
 from mcp_specproxy.wire.process import Program
 from specproxy_canonicalizers import EntityIndex
 
@@ -43,13 +43,18 @@ class PolicySources:
         self.names = facts.names
         program = facts.program
         self._program = program
-        profile = None
-        if configured.profile:
-            profile = choose_profile(facts.identity, tools, program.env if program else {})
+        environ = program.env if program else {}
+        profile = choose_profile(facts.identity, tools, environ) if configured.profile else None
+        self.is_assumed = False
+        """Whether the profile applies by `Facts.assumed_profile` alone, as no fingerprint matches."""
+        if configured.profile and profile is None and facts.assumed_profile:
+            profile = named_profile(facts.assumed_profile, environ)
+            self.is_assumed = True
         self.profile = profile
-        self.trusted = {tool["name"] for tool in tools if profile and profile.vouches_for(tool)}
-        """The tools whose definitions the profile was checked against."""
         known = {tool["name"] for tool in tools if profile and tool["name"] in profile.fingerprints}
+        vouched_for = {tool["name"] for tool in tools if profile and profile.vouches_for(tool)}
+        self.trusted = known if self.is_assumed else vouched_for
+        """The tools whose definitions the profile was checked against, or is assumed to have been."""
         self.changed = known - self.trusted
         """The tools that the profile knows, but with another definition."""
         self.location = FileLocation(local=False, certain=False)
@@ -60,11 +65,12 @@ class PolicySources:
     def effective_settings(self) -> ServerSettings:
         """The config's settings, with the profile's where the config gives none.
 
-        Once a tool has changed, only the profile's cautions and its rules that guess the other tools apply.
+        Once a tool has changed, only the profile's cautions and guessing rules apply. A rule allows nothing:
+        its guesses run only where the tool's own policy lets them.
         """
         if self.profile is None:
             return self.configured
-        rules = tuple(rule for rule in self.profile.rules if rule.call in self.trusted)
+        rules = tuple(rule for rule in self.profile.rules if rule.call in self.tool_names)
         is_unchanged = self.trusted and not self.changed
         offered = _SERVER_CAUTIONS | _SERVER_SETTINGS if is_unchanged else _SERVER_CAUTIONS
         inherited = (self.profile.model_fields_set & offered) - self.configured.model_fields_set

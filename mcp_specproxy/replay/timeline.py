@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import TypeAlias
+from urllib.parse import urlsplit
 
 from mcp_specproxy.calls import Call, JsonObject
 from mcp_specproxy.config.root import Config
@@ -15,7 +17,9 @@ from mcp_specproxy.context import (
     UserPrompt,
 )
 from mcp_specproxy.engine.timings import PRIOR_DURATION_S, PRIOR_WINDOW_S
+from mcp_specproxy.policy.decision import Facts
 from mcp_specproxy.policy.policy import Policy
+from mcp_specproxy.policy.profiles import likely_profile
 from mcp_specproxy.replay.format import ActionEvent, CallEvent, Session, UserEvent
 
 
@@ -29,18 +33,28 @@ class Subject:
 
     @classmethod
     def of(cls, server: str, config: Config, tools: Mapping[str, Sequence[JsonObject]]) -> "Subject":
-        """Build the policies from the config. `tools` has the tool list of each server that is known."""
-        policies = {name: Policy(name, config.server(name), listed) for name, listed in tools.items()}
+        """Build the policies from the config. `tools` has the tool list of each server that is known.
+
+        A server gets the profile that its tools' fingerprints show, or else the one that its name, command
+        or URL suggests.
+        """
+        policies = {name: _recorded_policy(name, config, listed) for name, listed in tools.items()}
         return cls(policies[server], policies)
 
     def attaching(self) -> "Subject":
         """The same, with `attach: true` for the server."""
         settings = self.policy.sources.configured.model_copy(update={"attach": True})
-        return Subject(Policy(self.server, settings, self.policy.tools), self.neighbours)
+        return Subject(Policy(self.server, settings, self.policy.tools, self.policy.facts), self.neighbours)
 
     @property
     def server(self) -> str:
         return self.policy.server
+
+    @property
+    def profile(self) -> str | None:
+        """The name of the profile that applies."""
+        profile = self.policy.sources.profile
+        return profile.name if profile else None
 
     @property
     def listing(self) -> ToolsListed:
@@ -56,6 +70,15 @@ class Subject:
         theirs = policy.settings.domain
         shared = not ours or not theirs or not set(ours).isdisjoint(theirs)
         return shared and policy.decide(call).writes
+
+
+def _recorded_policy(server: str, config: Config, tools: Sequence[JsonObject]) -> Policy:
+    settings = config.server(server)
+    # The folders that a program lies in, such as ~/github, say nothing about it.
+    programs = [PurePath(word).name for word in settings.argv]
+    host = urlsplit(settings.url or "").hostname or ""
+    profile = likely_profile([server, host, *programs], tools)
+    return Policy(server, settings, tools, Facts(assumed_profile=profile))
 
 
 @dataclass(frozen=True, slots=True)
