@@ -127,6 +127,11 @@ class RulePredictor:
         named_first = sorted(items[:MAX_MATCHES], key=lambda item: not self._is_in_prompt(item))
         for item in named_first[:MAX_ITEMS_TRIED]:
             taken = {name: _evaluate(path, {**variables, "item": item}) for name, path in rule.take.items()}
+            taken = {
+                name.removesuffix("?"): value
+                for name, value in taken.items()
+                if value is not None or not name.endswith("?")
+            }
             if None not in taken.values():
                 guessed = Call(self._server, rule.call, rule.arguments | taken)
                 calls[self._key(guessed)] = guessed
