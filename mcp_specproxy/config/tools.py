@@ -229,3 +229,4 @@ class HandRule(Section):
     arguments: dict[str, Any] = Field({}, description="Constant arguments.")
     limit: int = Field(3, ge=1, le=32, description="The most items to use.")
     probability: Probability = 0.8
+    decay: float = Field(1, gt=0, le=1, description="Multiplies the probability for each further item.")

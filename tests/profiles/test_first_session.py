@@ -103,9 +103,8 @@ def site():
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             missing = "/blocks/bad" in self.path
-            body = json.dumps(
-                {"status": 404} if missing else {"results": [{"id": "/acme/lib"}], "text": "x" * 6000}
-            ).encode()
+            found = {"object": "page", "results": [{"id": "/acme/lib"}], "text": "x" * 6000}
+            body = json.dumps({"status": 404} if missing else found).encode()
             self.send_response(404 if missing or self.path == "/robots.txt" else 200)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(body)))

@@ -26,6 +26,7 @@ SERVERS = [
     ("tavily", "tavily-mcp"),
     ("time", "mcp-server-time"),
 ]
+OF_OLDER_RELEASES = {"API-post-database-query"}
 
 
 def listing(command, folder):
@@ -52,15 +53,16 @@ def test_a_profile_describes_its_servers_tools_as_they_are(name, command, tmp_pa
     profile = policy.sources.profile
     arguments = {tool["name"]: set(tool["inputSchema"].get("properties", ())) for tool in tools}
     assert profile.name == name
-    assert policy.sources.trusted == set(profile.tools) - {"*"}
+    assert policy.sources.trusted == set(profile.tools) - {"*", *OF_OLDER_RELEASES}
     for tool in policy.sources.trusted:
         for rule in profile.tools[tool]:
             named = {*rule.when, *rule.keys, *rule.prefix, *(rule.witness.argument if rule.witness else ())}
             assert named <= arguments[tool]
-    for pattern in profile.rules:
-        assert pattern.after in arguments
+    for pattern in policy.settings.rules:
+        assert pattern.after in {*arguments, *OF_OLDER_RELEASES} or "/" in pattern.after
         assert pattern.call in policy.eligible or (name, pattern.call) == ("duckduckgo", "fetch_content")
-        assert {*pattern.take, *pattern.arguments} <= arguments[pattern.call]
+        taken = {name.removesuffix("?") for name in pattern.take}
+        assert {*taken, *pattern.arguments} <= arguments[pattern.call]
     if name in ("playwright", "time"):
         assert policy.eligible == set()
     assert policy.settings.blocking == (name in ("duckduckgo", "fetch", "git"))
@@ -70,6 +72,7 @@ def test_a_profile_describes_its_servers_tools_as_they_are(name, command, tmp_pa
 def test_a_profile_has_a_fingerprint_for_each_tool_that_it_names(path):
     profile = read_profile(path, {})
     assert set(profile.fingerprints) == set(profile.tools) - {"*"}
+    assert {rule.call for rule in profile.rules} <= set(profile.tools)
 
 
 @pytest.fixture(scope="module")

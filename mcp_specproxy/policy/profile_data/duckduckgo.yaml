@@ -30,8 +30,8 @@ rules:
     call: fetch_content
     each: "matches(text, '(?m)^   URL: (http\\S+)$')"
     take: {url: item}
-    limit: 2
-    probability: 0.4
+    probability: 0.6
+    decay: 0.65
 fingerprints:
   search: [3dc22adcd09c]
   fetch_content: [3ee13be92057]

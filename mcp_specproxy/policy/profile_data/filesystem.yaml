@@ -30,28 +30,46 @@ rules:
     each: matches(text, '(?m)^(/.*|[A-Z]:.*)$')
     take: {path: item}
     probability: 0.6
+  - after: list_allowed_directories
+    call: directory_tree
+    each: matches(text, '(?m)^(/.*|[A-Z]:.*)$')
+    take: {path: item}
+    limit: 1
+    probability: 0.15
   - after: list_directory
     call: read_text_file
     each: matches(text, '(?m)^\[FILE\] ([^.].*)$')
     take: &child {path: "join('/', [arguments.path, item])"}
     limit: 6
-    probability: 0.4
+    probability: 0.45
+    decay: 0.92
   - after: list_directory
     call: list_directory
     each: matches(text, '(?m)^\[DIR\] (?!node_modules$)([^._].*)$')
     take: *child
+    limit: 4
+    probability: 0.35
+    decay: 0.9
+  # Names are padded, and a file's size follows.
+  - after: list_directory_with_sizes
+    call: read_text_file
+    each: matches(text, '(?m)^\[FILE\] ([^.].*?) +[\d.]+ [KMGT]?B$')
+    take: *child
     probability: 0.25
+    decay: 0.9
   - after: directory_tree
     call: read_text_file
-    each: from_json(text)[?type == 'file'].name
+    each: from_json(text)[?type == 'file' && !starts_with(to_string(name), '.')].name
     take: *child
     probability: 0.3
+    decay: 0.9
   - after: search_files
     call: read_text_file
     each: matches(text, '(?m)^(/.*|[A-Z]:.*)$')
     take: {path: item}
     limit: 4
-    probability: 0.5
+    probability: 0.55
+    decay: 0.8
   - after: edit_file
     call: read_text_file
     take: {path: arguments.path}

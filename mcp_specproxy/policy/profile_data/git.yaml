@@ -48,15 +48,17 @@ rules:
   - {after: git_status, call: git_log, take: *repository, probability: 0.4}
   - after: git_log
     call: git_show
-    each: "matches(text, '(?m)^Commit: (\\w+)')"
+    each: "matches(text, '(?m)^Commit: \\W?(\\w+)')"
     take: {<<: *repository, revision: item}
-    limit: 2
     probability: 0.5
+    decay: 0.65
   - {after: git_log, call: git_status, take: *repository, probability: 0.25}
   - {after: git_add, call: git_status, take: *repository, probability: 0.4}
   - {after: git_add, call: git_diff_staged, take: *repository, probability: 0.3}
   - {after: git_commit, call: git_status, take: *repository, probability: 0.4}
   - {after: git_commit, call: git_log, take: *repository, probability: 0.3}
+  - {after: git_reset, call: git_status, take: *repository, probability: 0.4}
+  - {after: git_checkout, call: git_log, take: *repository, probability: 0.2}
   - {after: git_checkout, call: git_status, take: *repository, probability: 0.4}
 fingerprints:
   git_status: [4b35be83922d]

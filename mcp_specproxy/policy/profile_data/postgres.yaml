@@ -11,8 +11,9 @@ stop_after: >-
 tools:
   # Errors come back without `isError`.
   list_schemas: &read {mode: full, ttl: 30s, failure: "Error: "}
-  list_objects: *read
-  get_object_details: *read
+  # The schemas declare this default too, but a transcript has no schemas.
+  list_objects: &typed {<<: *read, keys: {object_type: {absent: table}}}
+  get_object_details: *typed
   analyze_db_health: {mode: never, read_only: true}
   get_top_queries: {mode: never, read_only: true}
   # No mode: SQL runs ahead only where the user's config says so.
@@ -23,17 +24,33 @@ tools:
     - fingerprint: 36360dbd348c
       prefix: {sql: "SET TRANSACTION READ ONLY; SET LOCAL statement_timeout = '5s';\n"}
 rules:
+  # Results are Python's `repr` of a list.
   - after: list_schemas
     call: list_objects
     each: matches(text, '.schema_name.. .([^\x27]+)., [^}]*User Schema')
     take: {schema_name: item}
-    probability: 0.7
-  - after: list_objects
+    arguments: {object_type: table}
+    probability: 0.75
+    decay: 0.8
+  # A listing has no columns, and no query can be written without them. Of many tables, few matter.
+  - &tables
+    after: list_objects
     call: get_object_details
-    each: matches(text, '.name.. .([^\x27]+)., .type.. .BASE TABLE')
+    each: matches(text, '.name.. .([^\x27]+)., .type.. .BASE TABLE') | !(@[8]) && @
     take: {schema_name: arguments.schema_name, object_name: item}
-    limit: 4
-    probability: 0.4
+    arguments: {object_type: table}
+    limit: 8
+    probability: 0.6
+    decay: 0.95
+  - <<: *tables
+    each: matches(text, '.name.. .([^\x27]+)., .type.. .BASE TABLE') | @[8] && @
+    limit: 6
+    probability: 0.35
+  - <<: *tables
+    each: matches(text, '.name.. .([^\x27]+)., .type.. .VIEW')
+    arguments: {object_type: view}
+    limit: 2
+    probability: 0.2
 fingerprints:
   list_schemas: [9f9271757b14]
   list_objects: [05ca657240ea]

@@ -20,6 +20,15 @@ tools:
   tavily_crawl: &job {mode: never, read_only: true}
   tavily_map: *job
   tavily_research: *job
+rules:
+  # A search has an excerpt of each page already, and an extraction often names several.
+  - after: tavily_search
+    call: tavily_extract
+    each: "!(arguments.include_raw_content) && matches(text, '(?m)^URL: (http\\S+)$')"
+    take: {urls: "[item]"}
+    limit: 2
+    probability: 0.2
+    decay: 0.5
 fingerprints:
   tavily_search: [535665e99900]
   tavily_extract: [0fcf005c5db5]
