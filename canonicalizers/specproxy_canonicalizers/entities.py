@@ -3,7 +3,7 @@
 import json
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,6 +78,7 @@ class EntityIndex:
         self._seen_since_write: set[tuple[str | None, EntityId]] = set()
         self._nothing_dropped = True
         self._by_words: dict[str, list[Entity]] | None = None
+        self._known: tuple[Entity, ...] = ()
         self._ids: set[EntityId] = set()
         self._lock = threading.Lock()
 
@@ -132,6 +133,11 @@ class EntityIndex:
             return json.loads(text)
         except (ValueError, RecursionError):
             return None
+
+    def known(self) -> Sequence[Entity]:
+        """Every entity, declared or seen. The same object is returned until they change."""
+        self._index()
+        return self._known
 
     def resolve(self, name: str, kind: str | None = None) -> EntityId | None:
         """The id of the one entity with exactly this name, or None where there is any doubt.
@@ -193,7 +199,8 @@ class EntityIndex:
             if self._by_words is None:
                 self._by_words = {}
                 self._ids = set()
-                for entity in (*self._declared, *reversed(self._seen.values())):
+                self._known = (*self._declared, *reversed(self._seen.values()))
+                for entity in self._known:
                     self._ids.add(entity.id)
                     for words in dict.fromkeys(filter(None, map(_words, entity.names))):
                         self._by_words.setdefault(words, []).append(entity)

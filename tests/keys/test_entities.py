@@ -1,4 +1,7 @@
+import itertools
 import json
+
+import pytest
 
 from specproxy_canonicalizers import Canonicalizer, EntityIndex, entities
 
@@ -59,3 +62,39 @@ def test_an_index_that_has_dropped_entities_matches_only_declared_aliases(monkey
     monkeypatch.setattr(entities, "MAX_ENTITIES", 1)
     index = having_seen({"id": "db0", "name": "Skills"}, SKILLS, aliases={"user": {"u7": ["ann"]}})
     assert (index.resolve("Skills"), index.resolve("ann")) == (None, "u7")
+
+
+def city_keys(rules, aliases, *seen):
+    keys = Canonicalizer({}, {"city": rules}, entities=having_seen(*seen, aliases={"city": aliases}))
+    return lambda *cities: {keys.key({"city": city}) for city in cities}
+
+
+@pytest.mark.parametrize("rules", list(itertools.permutations(["case", "whitespace", {"entity": "city"}])))
+def test_an_alias_holds_beside_text_rules_in_any_order(rules):
+    keys = city_keys(rules, {"New York City": ["NYC"]}, {"type": "city", "id": 7, "name": "Oslo"})
+    assert len(keys("NYC", "nyc", " Nyc ", "New York City", "new  york city")) == 1
+    assert len(keys("Oslo", "OSLO ", 7)) == 1
+    assert len(keys("NYC", "Oslo", "York", "york")) == 3
+
+
+def test_an_alias_holds_in_a_list_that_is_folded_and_sorted():
+    keys = city_keys(["unordered", "case", "entity"], {"New York City": ["NYC"]})
+    assert len(keys(["nyc", "Oslo"], ["oslo", "New York City"])) == 1
+
+
+@pytest.mark.parametrize("rules", [["case", "entity"], ["entity", "case"]])
+def test_entities_that_collide_only_once_folded_stay_apart(rules):
+    keys = city_keys(rules, {"Los Angeles": ["LA"], "Louisiana": ["La"], "ab": ["one"], "AB": ["two"]})
+    assert len(keys("LA", "La", "la", "Los Angeles", "Louisiana")) == 5
+    assert len(keys("one", "ONE", "ab")) == len(keys("two", "AB")) == 1
+    assert len(keys("one", "two")) == 2
+
+
+def test_a_namesake_that_a_result_shows_later_ends_a_folded_match():
+    index = having_seen(SKILLS)
+    keys = Canonicalizer({}, {"x": ["case", "entity"]}, entities=index)
+    assert keys.key({"x": "skills"}) == keys.key({"x": "db1"})
+    index.doubt()
+    assert keys.key({"x": "skills"}) != keys.key({"x": "db1"})
+    index.observe([SKILLS, {"id": "db2", "name": "SKILLS"}])
+    assert len({keys.key({"x": text}) for text in ("Skills", "SKILLS", "db1", "db2")}) == 4

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from specproxy_canonicalizers.rules import paths, structure, text, urls
+from specproxy_canonicalizers.rules.entity import EntityRule
 from specproxy_canonicalizers.rules.fuzzy import fuzzy
 from specproxy_canonicalizers.rules.interface import ABSENT, Context, Rewrite
 
@@ -16,7 +17,7 @@ _BUILT_IN: dict[str, Callable[..., Rewrite]] = {
     "absent": structure.absent,
     "case": text.case,
     "datetime": text.date_and_time,
-    "entity": text.entity,
+    "entity": EntityRule,
     "fuzzy": fuzzy,
     "ignore": structure.ignore,
     "path": paths.path,
@@ -26,6 +27,8 @@ _BUILT_IN: dict[str, Callable[..., Rewrite]] = {
     "uuid": text.uuid,
     "whitespace": text.whitespace,
 }
+# `entity` needs a name as it was written. A list is sorted once its items have their final spelling.
+_PLACES = {"entity": -1, "unordered": 1}
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,8 +75,11 @@ def read_rules(declared: Mapping[str, Any], context: Context) -> list[Rule]:
                 rules += [_rule(argument, name, options, context) for name, options in item.items()]
             else:
                 rules.append(_rule(argument, item, None, context))
-    # A list is sorted once its items have their final spelling.
-    return sorted(rules, key=lambda rule: (-rule.argument.count("."), rule.name == "unordered"))
+    for rule in rules:
+        if isinstance(rule.rewrite, EntityRule):
+            beside = (other for other in rules if other.argument == rule.argument)
+            rule.rewrite.others = [other.rewrite for other in beside if other.name != "entity"]
+    return sorted(rules, key=lambda rule: (-rule.argument.count("."), _PLACES.get(rule.name, 0)))
 
 
 def _rule(argument: str, written: object, options: Any, context: Context) -> Rule:

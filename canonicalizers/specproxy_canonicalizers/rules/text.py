@@ -52,16 +52,6 @@ def _plain_moment(text: str) -> str:
         return text
 
 
-def entity(context: Context, kind: str | None = None) -> Rewrite:
-    """Replace a name with its entity's id, where that is certain."""
-
-    def rewrite(name: str) -> object:
-        found = context.entities.resolve(name, kind) if context.entities else None
-        return name if found is None else found
-
-    return each_text(rewrite)
-
-
 def sql(context: Context, dialect: str = "any") -> Rewrite:
     """Give a statement one layout: the `plain_layout` for PostgreSQL, or else the `portable_layout`."""
     is_postgres = choice("dialect", dialect, "any", "postgres") == "postgres"
