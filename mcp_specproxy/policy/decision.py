@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mcp_specproxy.calls import Call, Guess, JsonObject, result_text
 from mcp_specproxy.config.tools import Mode, RateLimit
-from mcp_specproxy.policy.near import NearRule
+from mcp_specproxy.policy.near import FirstPage, NearRule
 from mcp_specproxy.policy.witnesses.plan import WitnessPlan
 from mcp_specproxy.regexes import TooSlow, matches_start
 from mcp_specproxy.wire.process import Program
@@ -91,6 +91,12 @@ class Decision:
             or not self.topics.isdisjoint(read.topics)
         )
 
+    def may_be_answered_by(self, other: "Decision") -> bool:
+        """Whether the other call has this one's key, or is a near match for it. This can be slow."""
+        return self.key == other.key or any(
+            ours.admits(theirs) for ours in self.near for theirs in other.near
+        )
+
     def failed(self, result: JsonObject) -> bool:
         """Whether a result is an error, which is never served ahead."""
         try:
@@ -104,6 +110,11 @@ class Decision:
     def is_lossy(self) -> bool:
         """Whether it may be given the answer to a call that only resembles it."""
         return any(rule.is_lossy for rule in self.near)
+
+    @property
+    def page_size(self) -> int | None:
+        """How many items it asks for, if it is for the first page of a list that may be cut."""
+        return next((rule.size for rule in self.near if isinstance(rule, FirstPage)), None)
 
     @property
     def eligible(self) -> bool:

@@ -33,6 +33,10 @@ class NearRule(ABC):
         `result` is that call's, if it has ended.
         """
 
+    def admits(self, other: "NearRule") -> bool:
+        """Whether another call, which has the rule `other`, stands for this one if its result allows."""
+        return self.closeness(other, None) is not None
+
     @abstractmethod
     def answer(self, reply: Reply, other: Call) -> Reply:
         """This call's answer, made from the reply to the other call."""
@@ -49,10 +53,11 @@ class FirstPage(NearRule):
     list_key: str
     size: int
 
+    def admits(self, other: NearRule) -> bool:
+        return isinstance(other, FirstPage) and other.list_key == self.list_key and other.size >= self.size
+
     def closeness(self, other: NearRule, result: JsonObject | None) -> float | None:
-        if not isinstance(other, FirstPage) or other.list_key != self.list_key or other.size < self.size:
-            return None
-        return None if first_items(result, self.size) is None else 1.0
+        return 1.0 if self.admits(other) and first_items(result, self.size) is not None else None
 
     def answer(self, reply: Reply, other: Call) -> Reply:
         return replace(reply, result=first_items(reply.result, self.size), is_cut=True)

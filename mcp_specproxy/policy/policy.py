@@ -59,6 +59,11 @@ class Policy:
                 self.sources.entities.doubt()
             self.sources.entities.observe(result, is_whole=ABRIDGED not in result)
 
+    def observe_recorded(self, call: Call, result: JsonObject | None) -> None:
+        """`observe`, for a call in a trace, which may be another server's or have no result."""
+        if self._matches_entities and call.server == self.server and result is not None:
+            self.observe(result, self.decide(call).writes)
+
     @cached_property
     def _matches_entities(self) -> bool:
         return any(tool.declares("entity") for tool in self._tools.values())

@@ -89,6 +89,11 @@ class ToolPolicy:
         tests = any(test.sql for clause in self.clauses for test in clause.rule.when.values())
         return tests or (self.eligible and self.declares("sql"))
 
+    @property
+    def has_key_rules(self) -> bool:
+        """Whether a key rule or a near rule lets calls answer each other that the schema keeps apart."""
+        return any(clause.rule.keys or clause.rule.page_size for clause in self.clauses)
+
     def declares(self, key_rule: str) -> bool:
         """Whether any of the tool's rules uses this key rule."""
         return any(Canonicalizer({}, c.rule.keys).declares(key_rule) for c in self.clauses if c.rule.keys)

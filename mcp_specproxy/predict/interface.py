@@ -1,6 +1,6 @@
 """What a predictor implements.
 
-A predictor knows nothing of transports, policy or the engine. It reads no clock: times arrive with the
+A predictor knows nothing of transports or the engine. It reads no clock: times arrive with the
 events. One instance serves one conversation with one server, and guesses that server's calls only; it also
 sees the calls that the same conversation makes to other wrapped servers.
 """

@@ -70,8 +70,9 @@ def stored_predictors(services: Services, policy: CurrentPolicy, user: str) -> l
             share=services.share_patterns,
             keeps_values=services.config.statistics.keeps_values,
             user=user,
+            policy=policy,
         )
-    return make_predictors(policy, patterns or open_patterns(None, scope, server, user=user))
+    return make_predictors(policy, patterns or open_patterns(None, scope, server, user=user, policy=policy))
 
 
 class Learning:

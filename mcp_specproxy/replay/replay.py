@@ -5,6 +5,7 @@ it which guesses come true, so replay shows it none, and makes no guesses from s
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from mcp_specproxy.attach.attacher import Attacher
 from mcp_specproxy.calls import JsonObject
@@ -45,23 +46,33 @@ def learn(
 ) -> Knowledge:
     """Add to `knowledge`, in memory, what a live proxy would have learned from these sessions."""
     for session in sessions:
-        predictor = PatternPredictor(subject.server, knowledge)
-        predictor.observe(subject.listing)
-        in_flight = 0
-        for context in contexts(session, subject.server, subject.writes):
-            if isinstance(context, UserPrompt) and not prompts:
-                continue
-            # Probabilities are calibrated on the predictor's own guesses.
-            if not in_flight:
-                predictor.predict()
-            predictor.observe(context)
-            if isinstance(context, CallStarted):
-                in_flight += 1
-            elif isinstance(context, CallEnded):
-                in_flight -= 1
-        predictor.predict()
-        predictor.finish()
+        _learn_from(session, _for_one_session(subject), knowledge, prompts=prompts)
     return knowledge
+
+
+def _learn_from(session: Session, subject: Subject, knowledge: Knowledge, *, prompts: bool) -> None:
+    predictor = PatternPredictor(subject.server, knowledge, policy=lambda: subject.policy)
+    predictor.observe(subject.listing)
+    in_flight = 0
+    for context in contexts(session, subject.server, subject.writes):
+        if isinstance(context, UserPrompt) and not prompts:
+            continue
+        # Probabilities are calibrated on the predictor's own guesses.
+        if not in_flight:
+            predictor.predict()
+        predictor.observe(context)
+        if isinstance(context, CallStarted):
+            in_flight += 1
+        elif isinstance(context, CallEnded):
+            in_flight -= 1
+            subject.policy.observe_recorded(context.call, context.result)
+    predictor.predict()
+    predictor.finish()
+
+
+def _for_one_session(subject: Subject) -> Subject:
+    """The subject with an index of entities of its own, as each live conversation has."""
+    return replace(subject, policy=subject.policy.for_conversation(None))
 
 
 class Replay:
@@ -93,23 +104,25 @@ class Replay:
         self, session: Session, others: Sequence[Predictor] | None = None, slow: TimedPredictor | None = None
     ) -> None:
         """`others` must be new, and replace those that a live proxy has beside the pattern predictor."""
-        server = self.subject.server
+        subject = _for_one_session(self.subject)
         knowledge = self._knowledge
-        patterns = PatternPredictor(server, knowledge) if knowledge else None
+        patterns = (
+            PatternPredictor(subject.server, knowledge, policy=lambda: subject.policy) if knowledge else None
+        )
         if others is None:
-            predictors: Sequence[Predictor] = make_predictors(lambda: self.subject.policy, patterns)
+            predictors: Sequence[Predictor] = make_predictors(lambda: subject.policy, patterns)
         else:
             predictors = [*others, patterns] if patterns else others
         script = turns(session)
-        engine = Engine(self.subject.policy, seed=self.tally.sessions)
+        engine = Engine(subject.policy, seed=self.tally.sessions)
         attacher = Attacher(engine)
         engine.pool.scheduler.price = self._price
         engine.record.recall(self._experience)
         engine.pool.probation.recall(self._verdicts)
         engine.pool.freshness.set_sight(session.sees_agent)
-        upstream = RecordedUpstream(self.subject, script, self._stand_ins)
+        upstream = RecordedUpstream(subject, script, self._stand_ins)
         driver = VirtualDriver(engine, upstream, self.tally, self._now)
-        agent = RecordedAgent(self.subject, self.tally, driver, attacher, upstream, predictors, slow)
+        agent = RecordedAgent(subject, self.tally, driver, attacher, upstream, predictors, slow)
         for turn in script:
             if slow and isinstance(turn, UserEvent) and turn.think_s is None and turn is not script[0]:
                 # The agent has answered the user in words, and a live proxy asks its model meanwhile.

@@ -65,13 +65,16 @@ class RecordedUpstream:
         """How many have been played so far."""
         durations = defaultdict(list)
         barriers = 0
+        # A call's key depends on the entities that the results before it have shown.
+        policy = subject.policy.for_conversation(None)
         for event in _events(turns):
             if isinstance(event, ActionEvent):
                 barriers += event.writes
             elif isinstance(event, CallEvent):
                 call = call_of(event, subject.server)
                 if call.server == subject.server:
-                    self._answers.setdefault((barriers, subject.policy.decide(call).key), event)
+                    self._answers.setdefault((barriers, policy.decide(call).key), event)
+                    policy.observe_recorded(call, event.result)
                     durations[call.tool].append(duration(event))
                 barriers += subject.writes(call)
         self._usual = {tool: median(seconds) for tool, seconds in durations.items()}
@@ -207,6 +210,8 @@ class VirtualDriver:
     def _answer(self, call_id: int) -> None:
         event, answered = self._waiting.pop(call_id)
         self.engine.real_ended(self.now, call_id, event.result)
+        policy = self.engine.pool.policy
+        policy.observe_recorded(call_of(event, policy.server), event.result)
         answered()
 
 

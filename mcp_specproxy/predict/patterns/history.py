@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -11,6 +11,7 @@ from typing import Any
 from mcp_specproxy.bounded import remember
 from mcp_specproxy.calls import JsonObject, texts_in
 from mcp_specproxy.predict.patterns.columns import (
+    MAX_PROMPT_CHARS,
     MAX_VALUE_CHARS,
     Column,
     ColumnReader,
@@ -18,7 +19,7 @@ from mcp_specproxy.predict.patterns.columns import (
     SourceRecord,
 )
 from mcp_specproxy.predict.patterns.knowledge import value_digest
-from mcp_specproxy.predict.patterns.text import count_bucket, text_of
+from mcp_specproxy.predict.patterns.text import count_bucket, spaced_words, text_of
 from specproxy_canonicalizers import EntityIndex
 
 MAX_PATHS = 500
@@ -29,6 +30,7 @@ MAX_HELD_CHARS = 1_500_000
 MAX_HELD_RESULTS = 60
 MAX_LINKED_RESULTS = 10
 MAX_RECORDS = 60
+MAX_ADDED_NAMES = 60
 
 _YEAR = re.compile(r"(\d{4})-\d\d-\d\d")
 
@@ -97,6 +99,7 @@ class History:
         """The text in the arguments of writes."""
         self.linked: dict[str, None] = {}
         """The ids of things that the user has named."""
+        self._aliases = EntityIndex()
         self._documents: tuple[Any, ...] = ()
         self.prompts_since_step = 0
         self.first_prompt_digest = ""
@@ -132,13 +135,29 @@ class History:
         columns = self.columns.get(f"argument {parameter}")
         return next(iter(columns[0].values), None) if columns else None
 
+    def declare_aliases(self, aliases: Mapping[str, Mapping[Any, Iterable[str]]]) -> None:
+        """Take the config's aliases. An id that is text is one more name, as users write that too."""
+        self._aliases = EntityIndex(
+            {
+                kind: {id_: [id_, *names] if isinstance(id_, str) else names for id_, names in table.items()}
+                for kind, table in aliases.items()
+            }
+        )
+
     def add_prompt(self, text: str) -> None:
-        """Record a prompt, and link the names in it to the ids in recent results."""
+        """Record a prompt, and link the names in it to the ids in recent results.
+
+        A prompt with one of an entity's declared names counts as having them all.
+        """
         reader = ColumnReader("prompt", "prompt", self.clock, {}, self.vocabulary)
         reader.read_prompt(text, self._year())
         self._add_columns(reader)
+        other_names = self._link_aliases(text)
+        if other_names:
+            # As an earlier prompt, since digests of the last one's words are stored.
+            self.prompts = PromptText(other_names, self.prompts)
         self.prompts = PromptText(text, self.prompts)
-        self._link_entities(self._documents, self.prompts.last)
+        self._link_entities(self._documents, other_names + self.prompts.last)
         self.first_prompt_digest = self.first_prompt_digest or value_digest(self.prompts.last)
         self.prompts_since_step += 1
 
@@ -152,8 +171,7 @@ class History:
         self._add_columns(reader)
         for column in reader.columns.values():
             for text in column.values:
-                use = {(name, column.path.removeprefix("argument ")): self.clock}
-                remember(self.uses, text, self.uses.get(text, {}) | use, MAX_REMEMBERED)
+                self.note_use(name, column.path.removeprefix("argument "), text)
         remember(self.called_at, key, self.clock, MAX_REMEMBERED)
         remember(self.followed, (self.last.name, name), self.clock, MAX_REMEMBERED)
         remember(self.times_called, name, self.times_called.get(name, 0) + 1, MAX_REMEMBERED)
@@ -168,6 +186,10 @@ class History:
             self.last_read = self.last
         self.prompts_since_step = 0
         return self.last
+
+    def note_use(self, tool: str, parameter: str, text: str) -> None:
+        """Record that the last step took this value, in this spelling or another."""
+        remember(self.uses, text, self.uses.get(text, {}) | {(tool, parameter): self.clock}, MAX_REMEMBERED)
 
     def end(self, begun: HistoryStep, result: JsonObject | None, failed: bool) -> None:
         """Record the outcome of a step that `begin` returned."""
@@ -200,6 +222,17 @@ class History:
         for name in {name for fields in new for name in fields}:
             having = [fields for fields in new if name in fields]
             self.records[name] = (*having, *self.records.get(name, ()))[:MAX_RECORDS]
+
+    def _link_aliases(self, text: str) -> str:
+        """Remember the ids of the declared entities that a prompt names, and return their other names."""
+        if not self._aliases.known():
+            return ""
+        written = spaced_words(text[:MAX_PROMPT_CHARS])
+        names: list[str] = []
+        for link in self._aliases.mentions(text):
+            remember(self.linked, str(link.entity.id), None, MAX_REMEMBERED)
+            names += [name for name in link.entity.names if spaced_words(name) not in written]
+        return " ".join(names[:MAX_ADDED_NAMES])
 
     def _link_entities(self, documents: Iterable[Any], text: str) -> None:
         """Remember the ids of the documents' entities that the text names."""

@@ -7,7 +7,9 @@ from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any
 
+from mcp_specproxy.bounded import remember
 from mcp_specproxy.calls import JsonObject, as_object, texts_in
+from mcp_specproxy.predict.patterns.key_rules import KeyRules
 from mcp_specproxy.predict.patterns.text import form_of, is_storable_name, name_words, text_of
 from specproxy_canonicalizers import Canonicalizer
 
@@ -17,6 +19,7 @@ MAX_DESCRIPTION_CHARS = 600
 MAX_SCHEMA_TEXTS = 200
 # Nothing this long is ever guessed, so longer keys can be cut off.
 MAX_KEY_CHARS = 4000
+MAX_SPELLINGS = 256
 
 _JSON_TYPES: dict[type, set[str]] = {
     type(None): {"null"},
@@ -97,7 +100,11 @@ class Parameter:
 class GuessableTool:
     """A tool that may be guessed, with its parameters."""
 
-    def __init__(self, definition: JsonObject) -> None:
+    def __init__(self, definition: JsonObject, key_rules: KeyRules | None = None) -> None:
+        self.key_rules = key_rules
+        """None where the schema alone says which calls are the same."""
+        self._first_spellings: dict[str, str] = {}
+        """By the policy's key of a recent call or guess, its key here."""
         self._schema = as_object(definition.get("inputSchema"))
         self.name: str = definition["name"]
         self.words = frozenset(name_words(self.name))
@@ -142,8 +149,17 @@ class GuessableTool:
         return Canonicalizer(self._schema)
 
     def key(self, arguments: JsonObject) -> str:
-        """A string that is equal for the spellings of one call."""
-        return f"{self.name} {self._canonicalizer.key(arguments)[:MAX_KEY_CHARS]}"
+        """A string that is equal for the spellings of one call.
+
+        It is made from the session's first spelling of the call, and not from the policy's key. Its digest is
+        stored, and the policy's key changes with the config, the workspace and the entities seen.
+        """
+        key = f"{self.name} {self._canonicalizer.key(arguments)[:MAX_KEY_CHARS]}"
+        if self.key_rules:
+            policy_key = self.key_rules.decide(arguments).key[:MAX_KEY_CHARS]
+            key = self._first_spellings.get(policy_key, key)
+            remember(self._first_spellings, policy_key, key, MAX_SPELLINGS)
+        return key
 
     def accepts(self, arguments: JsonObject) -> bool:
         """Whether the arguments fit the schema."""

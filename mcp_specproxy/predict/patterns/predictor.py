@@ -13,6 +13,7 @@ from mcp_specproxy.context import (
     ToolsListed,
     UserPrompt,
 )
+from mcp_specproxy.policy.policy import Policy
 from mcp_specproxy.predict.patterns.arguments import ArgumentModel
 from mcp_specproxy.predict.patterns.calibration import CalibratedGuess, likely_guesses
 from mcp_specproxy.predict.patterns.documents import truncated_copy
@@ -20,8 +21,10 @@ from mcp_specproxy.predict.patterns.evidence import Evidence
 from mcp_specproxy.predict.patterns.history import History, HistoryStep
 from mcp_specproxy.predict.patterns.knowledge import Knowledge
 from mcp_specproxy.predict.patterns.next_tool import NextToolModel
+from mcp_specproxy.predict.patterns.parameters import GuessableTool
 from mcp_specproxy.predict.patterns.pending import PendingGuesses
 from mcp_specproxy.predict.patterns.provenance import Provenance
+from mcp_specproxy.predict.patterns.spellings import Respelling, one_for_each_call
 from mcp_specproxy.predict.patterns.text import is_storable_name, name_words, text_of
 from mcp_specproxy.predict.patterns.toolbox import Toolbox
 
@@ -38,6 +41,7 @@ class PatternPredictor:
 
     `knowledge` outlives the session, and `store` saves it.
     The values that one `user` gives are not guessed for another.
+    `policy` gives the session's policy, which says what calls are the same. Without it, only schemas do.
     """
 
     name = "patterns"
@@ -49,7 +53,9 @@ class PatternPredictor:
         store: Callable[[Knowledge], None] | None = None,
         *,
         user: str = "",
+        policy: Callable[[], Policy] | None = None,
     ) -> None:
+        self._policy = policy
         self._server = server
         self._knowledge = knowledge
         self._store = store
@@ -62,6 +68,8 @@ class PatternPredictor:
         """What the client knew when it chose its newest calls. Calls issued together share it."""
         self._speculated: list[SpeculationEnded] = []
         self._guesses: list[Guess] | None = None
+        self._considered: list[CalibratedGuess] = []
+        """The latest guesses from the real history, also those that were too unlikely to propose."""
         self._now = 0.0
 
     def observe(self, context: Context) -> None:
@@ -97,10 +105,10 @@ class PatternPredictor:
                 self._guesses += self._deeper(self._speculated.pop())
         best: dict[str, Guess] = {}
         for guess in sorted(self._guesses, key=lambda guess: -guess.probability):
-            spelling = text_of([guess.call.tool, guess.call.arguments])
-            first = best.setdefault(spelling, guess)
+            identity = self._toolbox.identity_of(guess.call)
+            first = best.setdefault(identity, guess)
             if guess.branch and first.branch not in (None, guess.branch):
-                best[spelling] = Guess(guess.call, guess.probability + first.probability, self.name, depth=1)
+                best[identity] = Guess(guess.call, guess.probability + first.probability, self.name, depth=1)
         return list(best.values())
 
     def finish(self) -> None:
@@ -114,7 +122,10 @@ class PatternPredictor:
                 self._store(self._knowledge)
 
     def _list_tools(self, listed: ToolsListed) -> None:
-        self._toolbox = Toolbox(self._server, listed, self._knowledge)
+        policy = self._policy() if self._policy else None
+        self._toolbox = Toolbox(self._server, listed, self._knowledge, policy)
+        if policy:
+            self._history.declare_aliases(policy.settings.aliases)
         self._index_names()
         self._history.known_digests = frozenset().union(*self._knowledge.literals.values())
 
@@ -166,17 +177,40 @@ class PatternPredictor:
             self._pending.begin_turn(self._now)
             NextToolModel(self._toolbox.tools, self._turn, self._knowledge).learn(name)
         self._pending.called(key)
+        learned = arguments
+        if tool:
+            tool.add_undeclared(arguments)
+            learned = self._match_spellings(tool, arguments, self._turn)
         if writes:
             self._pending.settle_all()
         if tool:
-            tool.add_undeclared(arguments)
-            texts = tool.texts(arguments)
-            self._provenance.count_sources(self._turn.history, tool, texts)
-            ArgumentModel(self._turn, self._knowledge).learn(tool, texts)
-            self._provenance.record_arguments(self._turn.history, tool, texts, arguments)
-            self._provenance.record_call(self._turn.history, tool, texts, key)
-            self._knowledge.shrink()
-        return history.begin(name, arguments, key, writes)
+            self._learn_arguments(tool, learned, self._turn)
+        # The history keeps the client's own spelling, which it may go on to give to a tool with no key rules.
+        begun = history.begin(name, arguments, key, writes)
+        for parameter, value in learned.items():
+            if value != arguments.get(parameter):
+                history.note_use(name, parameter, text_of(value))
+        return begun
+
+    def _match_spellings(self, tool: GuessableTool, arguments: JsonObject, turn: Evidence) -> JsonObject:
+        """Credit the guesses that answer a call by its tool's key rules, and return the spelling to learn."""
+        if tool.key_rules is None:
+            return arguments
+        respelling = Respelling(tool, tool.key_rules, arguments, turn, self._knowledge)
+        answering = respelling.answering(self._considered)
+        if answering:
+            self._pending.called(answering.key)
+        respelt = respelling.arguments(answering)
+        self._pending.called(tool.key(respelt))
+        return respelt
+
+    def _learn_arguments(self, tool: GuessableTool, arguments: JsonObject, turn: Evidence) -> None:
+        texts = tool.texts(arguments)
+        self._provenance.count_sources(turn.history, tool, texts)
+        ArgumentModel(turn, self._knowledge).learn(tool, texts)
+        self._provenance.record_arguments(turn.history, tool, texts, arguments)
+        self._provenance.record_call(turn.history, tool, texts, tool.key(arguments))
+        self._knowledge.shrink()
 
     def _guess(self) -> list[Guess]:
         """Guess from the history. Nothing is guessed during a write, and only follow-ups during a read."""
@@ -186,6 +220,7 @@ class PatternPredictor:
             if begun.clock == self._history.clock and not self._history.prompts_since_step:
                 return self._follow_ups(call_id, begun)
         found = self._guesses_after(self._history)
+        self._considered = found
         for guess in found:
             self._pending.add(guess, self._now)
         return [
@@ -232,7 +267,8 @@ class PatternPredictor:
         return guesses
 
     def _guesses_after(self, history: History) -> list[CalibratedGuess]:
-        return likely_guesses(self._toolbox.tools, Evidence(history), self._knowledge, self._pending.scores)
+        found = likely_guesses(self._toolbox.tools, Evidence(history), self._knowledge, self._pending.scores)
+        return one_for_each_call(found)
 
     def _call(self, guess: CalibratedGuess) -> Call:
         return self._toolbox.call_of(guess.tool, guess.arguments)

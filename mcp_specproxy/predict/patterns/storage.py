@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 import sqlalchemy as sa
 
+from mcp_specproxy.policy.policy import Policy
 from mcp_specproxy.predict.patterns.export import combined, value_free
 from mcp_specproxy.predict.patterns.knowledge import MAX_ROWS, Knowledge, Rows, TableName
 from mcp_specproxy.predict.patterns.predictor import PatternPredictor
@@ -43,13 +44,14 @@ def open_patterns(
     share: bool = False,
     keeps_values: bool = False,
     user: str = "",
+    policy: Callable[[], Policy] | None = None,
 ) -> PatternPredictor:
     """A predictor for one session, which starts from what is stored. Without a database it keeps nothing.
 
     With `share`, the scope takes value-free patterns from, and gives them to, the other scopes that share.
     """
     if database is None:
-        return PatternPredictor(server, Knowledge(keeps_values=keeps_values), user=user)
+        return PatternPredictor(server, Knowledge(keeps_values=keeps_values), user=user, policy=policy)
     store = PatternStore(database, scope, server, share, keeps_values)
     with _loading:
         knowledge = _loaded.get(store)
@@ -58,7 +60,7 @@ def open_patterns(
                 store.absorb(store.common.tables())
             knowledge = store.load()
             _loaded[store] = knowledge
-    return PatternPredictor(server, knowledge, store.save, user=user)
+    return PatternPredictor(server, knowledge, store.save, user=user, policy=policy)
 
 
 def stored_servers(database: sa.Engine, scope: str) -> list[str]:

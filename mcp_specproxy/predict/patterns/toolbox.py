@@ -6,10 +6,12 @@ from itertools import islice
 
 from mcp_specproxy.calls import Call, JsonObject, as_object
 from mcp_specproxy.context import ToolsListed
+from mcp_specproxy.policy.policy import Policy
 from mcp_specproxy.predict.patterns.dispatch import MAX_ACTIONS, SEPARATOR, Dispatcher
+from mcp_specproxy.predict.patterns.key_rules import KeyRules
 from mcp_specproxy.predict.patterns.knowledge import Knowledge
 from mcp_specproxy.predict.patterns.parameters import GuessableTool, description_of, name_match
-from mcp_specproxy.predict.patterns.text import is_storable_name, name_words
+from mcp_specproxy.predict.patterns.text import is_storable_name, name_words, text_of
 
 # A word tells tools apart if at most this share of their descriptions has it.
 RARE_SHARE = 0.25
@@ -28,8 +30,11 @@ _FILLERS = frozenset(
 class Toolbox:
     """Holds the tools in `tools`. A dispatching tool stands there as its actions."""
 
-    def __init__(self, server: str, listed: ToolsListed, knowledge: Knowledge) -> None:
+    def __init__(
+        self, server: str, listed: ToolsListed, knowledge: Knowledge, policy: Policy | None = None
+    ) -> None:
         self._server = server
+        self._policy = policy
         self._knowledge = knowledge
         self.tools: dict[str, GuessableTool] = {}
         self._dispatchers: dict[str, Dispatcher] = {}
@@ -67,10 +72,22 @@ class Toolbox:
             return Call(self._server, dispatcher.tool, dispatcher.wrap(name, arguments))
         return Call(self._server, name, arguments)
 
+    def identity_of(self, call: Call) -> str:
+        """A string that is equal for guesses of the same call."""
+        name, arguments = self.step_of(call)
+        tool = self.tools.get(name)
+        return tool.key(arguments) if tool and tool.key_rules else text_of([name, arguments])
+
+    def _key_rules(self, name: str) -> KeyRules | None:
+        policy = self._policy.tool(self.call_of(name, {}).tool) if self._policy else None
+        if policy is None or not policy.has_key_rules:
+            return None
+        return KeyRules(policy, lambda arguments: self.call_of(name, arguments).arguments)
+
     def _add(self, definition: JsonObject) -> None:
         name = definition["name"]
         if is_storable_name(name):
-            self.tools[name] = GuessableTool(definition)
+            self.tools[name] = GuessableTool(definition, self._key_rules(name))
             self.tools[name].add_undeclared(self._knowledge.counted(f"given {name}"))
 
     def _add_action(self, dispatcher: Dispatcher, name: str) -> None:
