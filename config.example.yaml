@@ -18,6 +18,8 @@ servers:
     env: {SHOP_REGION: "${SHOP_REGION:-eu}"}
     domain: shop                  # writes in other named domains are no barrier here
     budget: {concurrent: 2}
+    aliases:                      # other names that the server takes, by kind and then by id
+      city: {New York City: [NYC, Big Apple]}
     tools:
       get_item: {mode: full, ttl: 10s}
       "list_*": full
@@ -26,6 +28,10 @@ servers:
         mode: full
         price: 0.002              # money per call
         keys: {query: [whitespace, case]}             # spellings that the server treats alike
+      find_stores:                # NYC, nyc and New York City are one call
+        {mode: full, keys: {city: [case, {entity: city}]}}
+      search_help:                # lossy: a guess with a similar text may answer the call
+        {mode: full, keys: {query: {fuzzy: {by: spelling, threshold: 0.9}}}}
       get_order: {mode: full, probation: 2, volatile: request_id}
       next_event: never           # read-only by its annotation, but a guess would consume the event
       get_time: {mode: never, read_only: true}        # not run ahead, and no barrier either
