@@ -63,8 +63,6 @@ class Accounting:
 
     def speculation_sent(self, speculation: SpeculativeCall) -> None:
         self._suspect = speculation.allowed.guess.predictor
-        if not speculation.sandboxed:
-            self._record.breadth.unsettled.add(speculation.id)
 
     def speculation_ended(self, now: float, speculation: SpeculativeCall, running: int) -> None:
         """`running` counts the conversation's speculations in flight, with this one."""
@@ -72,7 +70,7 @@ class Accounting:
         usual = record.timings.measured(speculation.subject)
         if usual is not None and speculation.sent is not None and not speculation.sandboxed:
             at_the_limit = running >= self._scheduler.width(now)
-            record.breadth.ran(now - speculation.sent, usual, at_the_limit=at_the_limit)
+            record.width.ran(now - speculation.sent, usual, at_the_limit=at_the_limit)
         record.contention.ended(now, speculation)
         if record.second_instance and not speculation.sandboxed:
             record.timings.took(speculation.subject, now - speculation.started)
@@ -93,8 +91,6 @@ class Accounting:
             if not real.is_compared:
                 hidden = max(0.0, gain)
                 slowed += max(0.0, -gain)
-        if real.decision.mode == "full":
-            record.breadth.read(was_guessed=speculation is not None)
         near = real.match.near if real.match else None
         return CallRecord(
             call_id=real.id,
@@ -118,19 +114,15 @@ class Accounting:
         record = self._record
         allowed = speculation.allowed
         claim = speculation.claim
-        record.breadth.unsettled.discard(speculation.id)
         ended = now if speculation.ended is None else min(now, speculation.ended)
         duration = ended - speculation.started
         was_never_asked_for = loss is not None and claim is None
         if was_never_asked_for and speculation.was_shown:
             loss = "shown"
             record.bandit.note(allowed.guess.predictor, saved=allowed.guess.probability * duration)
-            record.breadth.read(was_guessed=True)
         elif was_never_asked_for and allowed.decision.eligible:
             cost = self._scheduler.cost(duration, allowed.decision.price)
             record.bandit.note(allowed.guess.predictor, cost=cost)
-            if not speculation.sandboxed:
-                record.breadth.unused()
         return SpeculationRecord(
             speculation_id=speculation.id,
             guess=allowed.guess,

@@ -88,7 +88,9 @@ class Scheduler:
 
     def cost(self, seconds: float, money: float) -> float:
         """What unused work costs, in seconds of the user's time."""
-        work = min(seconds, PRIOR_DURATION_S) + LONG_CALL_SHARE * seconds + SECONDS_PER_MONEY * money
+        # The quicker an agent thinks, the more of its time goes to tools, and the more each second matters.
+        pace = min(1.0, _generous(self.record.timings.remaining(0.0)) / PRIOR_WINDOW_S)
+        work = min(seconds, pace * PRIOR_DURATION_S) + LONG_CALL_SHARE * seconds + SECONDS_PER_MONEY * money
         return (self.price or PRICE[self.settings.eagerness]) * work
 
     def pays(self, predictor: str) -> bool:
@@ -144,7 +146,7 @@ class Scheduler:
         saving = min(duration, lead) - self.settings.min_duration
         if bid.awaited:
             saving += bid.awaited.extra_saving_s
-        cost = self._price_factor(decision) * self.cost(duration, decision.price)
+        cost = self.cost(duration, decision.price)
         gain = bid.chance * saving - (1 - bid.chance) * (cost + harm)
         return gain if gain > 0 else "not_worth"
 
@@ -194,15 +196,8 @@ class Scheduler:
         limits = self.settings.limits
         effort = self.record.load.effort(now)
         if effort == 1 and self.serial(now) is False and "concurrent" not in limits.model_fields_set:
-            return limits.concurrent + self.record.breadth.extra_width
+            return limits.concurrent + self.record.width.extra
         return math.ceil(limits.concurrent * effort)
-
-    def _price_factor(self, decision: Decision) -> float:
-        """The balanced price follows the server's record, but never falls for a call that costs money."""
-        if self.price or self.settings.eagerness != "balanced" or decision.mode != "full":
-            return 1.0
-        factor = self.record.breadth.price_factor
-        return max(factor, 1.0) if decision.price > 0 else factor
 
     def look_again(self, now: float) -> float | None:
         """When to weigh refused guesses again: a window that was expected to be short may prove long."""

@@ -7,11 +7,11 @@ from random import Random
 from typing import Protocol
 
 from mcp_specproxy.calls import JsonObject
-from mcp_specproxy.engine.breadth import Breadth
 from mcp_specproxy.engine.load import Load
 from mcp_specproxy.engine.pauses import UsualPauses
 from mcp_specproxy.engine.rate_limits import Allowance
 from mcp_specproxy.engine.timings import Contention, Timings
+from mcp_specproxy.engine.width import Width
 from mcp_specproxy.policy.probation import Verdict
 
 # The benefit of the doubt, in hits.
@@ -74,7 +74,7 @@ class TrackRecord:
         self.pauses = UsualPauses()
         self.contention = Contention(self.timings)
         self.load = Load()
-        self.breadth = Breadth()
+        self.width = Width()
         self.allowance = Allowance()
         self.bandit = Bandit(self.random)
         self.features: dict[str, Remembered] = {}
@@ -107,7 +107,7 @@ class TrackRecord:
             "windows": list(self.timings.windows)[-4:],
             "pauses": self.pauses.experience(),
             "serial": [self.contention.evidence, self.contention.serial_until],
-            "breadth": self.breadth.experience(),
+            "breadth": {"extra_width": self.width.extra},
             "model_outcomes": self.model_outcomes.copy(),
             "accounts": {name: astuple(account) for name, account in self.bandit.accounts.items()},
             **{name: feature.experience() for name, feature in self.features.items()},
@@ -126,7 +126,7 @@ class TrackRecord:
         self.pauses.recall(experience.get("pauses", {}))
         for name, feature in self.features.items():
             feature.recall(experience.get(name, {}))
-        self.breadth.recall(experience.get("breadth", {}))
+        self.width.extra = self.width.extra or experience.get("breadth", {}).get("extra_width", 0)
         for kind, (gained, possible) in experience.get("model_outcomes", {}).items():
             self.model_outcomes[kind] = gained, possible
         for name, account in experience.get("accounts", {}).items():

@@ -4,7 +4,7 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import anyio
 
@@ -24,6 +24,9 @@ from mcp_specproxy.predict.interface import Predictor
 from mcp_specproxy.predict.proposal import Proposal, propose
 from mcp_specproxy.redaction import load_rules
 
+if TYPE_CHECKING:
+    from mcp_specproxy.predict.patterns.predictor import PatternPredictor
+
 # If predictors fall this far behind, the oldest context is lost.
 MAX_BACKLOG = 64
 # Where no guess could pay, context is only learned from, in batches that seldom compete with the relay.
@@ -39,13 +42,18 @@ OpenPredictors: TypeAlias = Callable[[CurrentPolicy, str], Sequence[Predictor]]
 """Makes a conversation's predictors, given its user. It is called in a thread, so it may read the store."""
 
 
-def make_predictors(policy: CurrentPolicy, patterns: Predictor | None) -> list[Predictor]:
+def make_predictors(policy: CurrentPolicy, patterns: "PatternPredictor | None") -> list[Predictor]:
     """The predictors of one session, live or replayed: rules, reruns for a sandbox, and patterns."""
     from mcp_specproxy.predict.rerun import RerunPredictor
     from mcp_specproxy.predict.rules import RulePredictor
 
     server = policy().server
-    rules = RulePredictor(server, lambda: policy().settings.rules, key=lambda call: policy().decide(call).key)
+    rules = RulePredictor(
+        server,
+        lambda: policy().settings.rules,
+        key=lambda call: policy().decide(call).key,
+        knowledge=patterns.knowledge if patterns else None,
+    )
     predictors: list[Predictor] = [rules]
     if policy().settings.uses_sandbox:
         predictors.append(

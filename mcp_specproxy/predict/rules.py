@@ -2,8 +2,10 @@
 
 import json
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
@@ -14,6 +16,8 @@ from mcp_specproxy.calls import Call, Guess, JsonObject, result_text
 from mcp_specproxy.config.tools import HandRule
 from mcp_specproxy.context import CallEnded, CallStarted, Context, UserPrompt
 from mcp_specproxy.errors import warn_once
+from mcp_specproxy.predict.patterns.knowledge import Knowledge, value_digest
+from mcp_specproxy.predict.patterns.text import spaced_words
 from mcp_specproxy.regexes import find_all
 
 # A rule uses a few items, however long the result is.
@@ -22,9 +26,14 @@ MAX_MATCHES = 1000
 MAX_UNGUESSED_CALLS = 4
 CALLS_REMEMBERED = 64
 MAX_ITEMS_TRIED = 100
+MAX_SERIES = 32
 MAX_PROMPT_CHARS = 20_000
 # Parsing more than this would hold up the relay for over 20 ms.
 MAX_RESULT_CHARS = 2_000_000
+# An item that the user has named has this many times the odds, and the others of its list so many fewer.
+NAMED_ODDS = 2.5
+# A rule's own probability weighs as much as a record in which this many hits were expected.
+PRIOR_HITS = 3.0
 
 
 class _TextFunctions(Functions):
@@ -59,88 +68,153 @@ def _parse_json(text: str) -> Any:
         return None
 
 
+@dataclass(slots=True)
+class _Series:
+    """The calls that one rule takes from one result."""
+
+    rule: HandRule
+    calls: dict[str, tuple[Call, float]]
+    """By key and likeliest first, those that are yet to be made, each with a factor for its odds."""
+    made_at: int
+    """How many unguessed calls had come by then."""
+    expected: dict[str, float] = field(default_factory=dict)
+    """By key, the probability that the rule gave to each new call that it has guessed."""
+    hits: int = 0
+
+    def guessed(self) -> Iterator[tuple[str, Call, float]]:
+        """Its current guesses, with the rule's own probabilities. As one comes true, the rest move up."""
+        for place, (key, (call, odds)) in enumerate(islice(self.calls.items(), self.rule.limit)):
+            yield key, call, _with_odds(self.rule.probability * self.rule.decay**place, odds)
+
+    @property
+    def table(self) -> str:
+        """The name under which the rule's record is counted."""
+        return f"rule {value_digest(self.rule.model_dump_json())}"
+
+
+def _with_odds(probability: float, factor: float) -> float:
+    return factor * probability / (factor * probability + 1 - probability)
+
+
 class RulePredictor:
-    """Makes guesses by the `rules` of the config and the profile."""
+    """Makes guesses by the `rules` of the config and the profile, and learns how often each rule is right."""
 
     name = "rules"
 
     def __init__(
-        self, server: str, rules: Callable[[], Sequence[HandRule]], key: Callable[[Call], str]
+        self,
+        server: str,
+        rules: Callable[[], Sequence[HandRule]],
+        key: Callable[[Call], str],
+        knowledge: Knowledge | None = None,
     ) -> None:
+        """The rules' records are kept in `knowledge`, which the pattern predictor saves."""
         self._server = server
         self._rules = rules
         self._key = key
-        self._guesses: dict[str, tuple[int, Guess]] = {}
-        """By key: the count of unguessed calls when each guess was made, and the guess."""
+        self._knowledge = knowledge or Knowledge()
+        self._series: list[_Series] = []
         self._unguessed_calls = 0
         self._recent_calls: deque[str] = deque(maxlen=CALLS_REMEMBERED)
         self._prompt = ""
 
     def observe(self, context: Context) -> None:
         if isinstance(context, UserPrompt):
-            self._prompt = context.text[:MAX_PROMPT_CHARS].lower()
+            self._prompt = spaced_words(context.text[:MAX_PROMPT_CHARS])
         elif isinstance(context, CallStarted) and context.call.server == self._server:
             self._drop_outdated(context)
         elif isinstance(context, CallEnded) and context.succeeded and context.result:
-            for rule in self._rules():
-                if fnmatchcase(self._tool_name(context.call), rule.after):
-                    try:
-                        self._apply(rule, context.call, context.result)
-                    except ValueError as error:
-                        warn_once(f"the rule after {rule.after}", error)
+            self._apply_all(context.call, context.result)
 
     def predict(self) -> Sequence[Guess]:
-        return [guess for _, guess in self._guesses.values()]
+        guesses: dict[str, Guess] = {}
+        for series in self._series:
+            correction = self._correction(series)
+            for key, call, probability in series.guessed():
+                # A call that has been made before is seldom run ahead, so it says little about the rule.
+                if key not in self._recent_calls:
+                    series.expected[key] = probability
+                corrected = min(probability * correction, _with_odds(probability, max(correction, 1)))
+                if key not in guesses or corrected > guesses[key].probability:
+                    guesses[key] = Guess(call, corrected, self.name, is_grounded=True)
+        return list(guesses.values())
 
     def save(self) -> None:
-        """Save nothing, as rules do not learn."""
+        """Save nothing, as the pattern predictor saves the knowledge that they share."""
 
     def finish(self) -> None:
-        self._guesses.clear()
+        self._close(len(self._series))
+
+    def _correction(self, series: _Series) -> float:
+        """A rule's hits, for each one that it has led us to expect."""
+        with self._knowledge.lock:
+            record = self._knowledge.counted(series.table)
+            return (record.get("hits", 0) + PRIOR_HITS) / (record.get("expected", 0) + PRIOR_HITS)
+
+    def _close(self, count: int) -> None:
+        """Drop the oldest series, and add how their guesses turned out to their rules' records."""
+        with self._knowledge.lock:
+            for series in self._series[:count]:
+                for name, amount in (("hits", series.hits), ("expected", sum(series.expected.values()))):
+                    if amount:
+                        self._knowledge.count(series.table, name, amount)
+        del self._series[:count]
 
     def _drop_outdated(self, started: CallStarted) -> None:
         """Drop the guess that a real call fulfils, those that are too old, and at a write all."""
         key = self._key(started.call)
         self._recent_calls.append(key)
-        if key in self._guesses:
-            del self._guesses[key]
-        else:
-            self._unguessed_calls += 1
-        if started.writes:
-            self._guesses.clear()
-        for other, (made_at, _) in list(self._guesses.items()):
-            if self._unguessed_calls - made_at >= MAX_UNGUESSED_CALLS:
-                del self._guesses[other]
+        having = [series for series in self._series if key in series.calls]
+        self._unguessed_calls += not having
+        for series in having:
+            del series.calls[key]
+            if started.is_attached:
+                series.expected.pop(key, None)
+            series.hits += key in series.expected
+        oldest_kept = self._unguessed_calls - MAX_UNGUESSED_CALLS + 1
+        self._close(sum(started.writes or series.made_at < oldest_kept for series in self._series))
 
-    def _tool_name(self, call: Call) -> str:
-        return call.tool if call.server == self._server else f"{call.server}/{call.tool}"
-
-    def _apply(self, rule: HandRule, call: Call, result: JsonObject) -> None:
-        """Add a rule's guesses. Items that the user has named go first, and those already called last."""
+    def _apply_all(self, call: Call, result: JsonObject) -> None:
+        tool = call.tool if call.server == self._server else f"{call.server}/{call.tool}"
+        rules = [rule for rule in self._rules() if fnmatchcase(tool, rule.after)]
+        if not rules:
+            return
         text = result_text(result)[:MAX_RESULT_CHARS]
         data = result["structuredContent"] if "structuredContent" in result else _parse_json(text)
         variables = {"arguments": call.arguments, "result": data, "text": text, "lines": text.splitlines()}
+        for rule in rules:
+            try:
+                if calls := self._calls(rule, variables):
+                    self._series.append(_Series(rule, calls, self._unguessed_calls))
+            except ValueError as error:
+                warn_once(f"the rule after {rule.after}", error)
+        self._close(max(0, len(self._series) - MAX_SERIES))
+
+    def _calls(self, rule: HandRule, variables: dict[str, Any]) -> dict[str, tuple[Call, float]]:
+        """A rule's calls. Items that the user has named go first, and those already called last."""
         items = _evaluate(rule.each, variables) if rule.each else [None]
         if not isinstance(items, list):
-            return
-        calls = {}
-        named_first = sorted(items[:MAX_MATCHES], key=lambda item: not self._is_in_prompt(item))
-        for item in named_first[:MAX_ITEMS_TRIED]:
-            taken = {name: _evaluate(path, {**variables, "item": item}) for name, path in rule.take.items()}
-            taken = {
-                name.removesuffix("?"): value
-                for name, value in taken.items()
-                if value is not None or not name.endswith("?")
-            }
-            if None not in taken.values():
-                guessed = Call(self._server, rule.call, rule.arguments | taken)
-                calls[self._key(guessed)] = guessed
-        for key in sorted(calls, key=lambda key: key in self._recent_calls)[: rule.limit]:
-            self._guesses[key] = (
-                self._unguessed_calls,
-                Guess(calls[key], rule.probability, self.name, is_grounded=True),
-            )
+            return {}
+        named = [item for item in items[:MAX_MATCHES] if self._is_in_prompt(item)]
+        others = [item for item in items[:MAX_ITEMS_TRIED] if item not in named]
+        calls: dict[str, tuple[Call, float]] = {}
+        for item in [*named, *others][:MAX_ITEMS_TRIED]:
+            if call := self._call(rule, {**variables, "item": item}):
+                odds = NAMED_ODDS if item in named else 1 / NAMED_ODDS
+                calls.setdefault(self._key(call), (call, odds if named else 1.0))
+        return dict(sorted(calls.items(), key=lambda entry: entry[0] in self._recent_calls))
+
+    def _call(self, rule: HandRule, variables: dict[str, Any]) -> Call | None:
+        """A rule's call for one item; None if a value that it needs is null."""
+        arguments = dict(rule.arguments)
+        for name, expression in rule.take.items():
+            value = _evaluate(expression, variables)
+            if value is not None:
+                arguments[name.removesuffix("?")] = value
+            elif not name.endswith("?"):
+                return None
+        return Call(self._server, rule.call, arguments)
 
     def _is_in_prompt(self, item: Any) -> bool:
-        name = PurePath(item).name.lower() if self._prompt and isinstance(item, str) else ""
-        return bool(name) and name in self._prompt
+        words = spaced_words(PurePath(item).name) if self._prompt and isinstance(item, str) else ""
+        return bool(words.strip()) and words in self._prompt

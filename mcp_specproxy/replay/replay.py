@@ -51,23 +51,25 @@ def learn(
 
 
 def _learn_from(session: Session, subject: Subject, knowledge: Knowledge, *, prompts: bool) -> None:
-    predictor = PatternPredictor(subject.server, knowledge, policy=lambda: subject.policy)
-    predictor.observe(subject.listing)
+    patterns = PatternPredictor(subject.server, knowledge, policy=lambda: subject.policy)
+    predictors = make_predictors(lambda: subject.policy, patterns)
     in_flight = 0
-    for context in contexts(session, subject.server, subject.writes):
+    for context in (subject.listing, *contexts(session, subject.server, subject.writes)):
         if isinstance(context, UserPrompt) and not prompts:
             continue
-        # Probabilities are calibrated on the predictor's own guesses.
-        if not in_flight:
-            predictor.predict()
-        predictor.observe(context)
         if isinstance(context, CallStarted):
             in_flight += 1
         elif isinstance(context, CallEnded):
             in_flight -= 1
+        for predictor in predictors:
+            predictor.observe(context)
+            # Probabilities are calibrated on a predictor's own guesses.
+            if not in_flight:
+                predictor.predict()
+        if isinstance(context, CallEnded):
             subject.policy.observe_recorded(context.call, context.result)
-    predictor.predict()
-    predictor.finish()
+    for predictor in predictors:
+        predictor.finish()
 
 
 def _for_one_session(subject: Subject) -> Subject:

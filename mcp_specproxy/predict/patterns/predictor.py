@@ -57,7 +57,7 @@ class PatternPredictor:
     ) -> None:
         self._policy = policy
         self._server = server
-        self._knowledge = knowledge
+        self.knowledge = knowledge
         self._store = store
         self._toolbox = Toolbox(server, ToolsListed((), frozenset()), knowledge)
         self._history = History(user)
@@ -81,7 +81,7 @@ class PatternPredictor:
         self._speculated = []
         if not isinstance(context, ToolsListed):
             self._now = context.at
-        with self._knowledge.lock:
+        with self.knowledge.lock:
             match context:
                 case ToolsListed():
                     self._list_tools(context)
@@ -98,7 +98,7 @@ class PatternPredictor:
 
     def predict(self) -> Sequence[Guess]:
         """The current guesses, one for each call. One that holds on both branches gets their sum."""
-        with self._knowledge.lock:
+        with self.knowledge.lock:
             if self._guesses is None:
                 self._guesses = self._guess()
             while self._speculated:
@@ -113,21 +113,21 @@ class PatternPredictor:
 
     def finish(self) -> None:
         """End the session: pending guesses that have not come true were wrong."""
-        with self._knowledge.lock:
+        with self.knowledge.lock:
             self._pending.settle_all()
 
     def save(self) -> None:
         if self._store is not None:
-            with self._knowledge.lock:
-                self._store(self._knowledge)
+            with self.knowledge.lock:
+                self._store(self.knowledge)
 
     def _list_tools(self, listed: ToolsListed) -> None:
         policy = self._policy() if self._policy else None
-        self._toolbox = Toolbox(self._server, listed, self._knowledge, policy)
+        self._toolbox = Toolbox(self._server, listed, self.knowledge, policy)
         if policy:
             self._history.declare_aliases(policy.settings.aliases)
         self._index_names()
-        self._history.known_digests = frozenset().union(*self._knowledge.literals.values())
+        self._history.known_digests = frozenset().union(*self.knowledge.literals.values())
 
     def _index_names(self) -> None:
         tools = self._toolbox.tools
@@ -137,10 +137,13 @@ class PatternPredictor:
 
     def _add_prompt(self, text: str) -> None:
         history = self._history
+        if not (self._policy and self._policy().settings.while_typing):
+            # A prompt discards what was launched, so a guess that comes true after it has been wasted.
+            self._pending.settle_all()
         is_first = not history.first_prompt_digest
         history.add_prompt(text)
         if is_first:
-            known = (literal for table in self._knowledge.literals.values() for literal in table.values())
+            known = (literal for table in self.knowledge.literals.values() for literal in table.values())
             history.task_is_known = any(history.first_prompt_digest in literal.cues for literal in known)
 
     def _start(self, started: CallStarted) -> None:
@@ -151,7 +154,7 @@ class PatternPredictor:
     def _end(self, ended: CallEnded) -> None:
         if begun := self._in_flight.pop(ended.call_id, None):
             self._history.end(begun, ended.result, failed=not ended.succeeded)
-            self._knowledge.count(f"outcomes {begun.name}", "succeeded" if ended.succeeded else "failed")
+            self.knowledge.count(f"outcomes {begun.name}", "succeeded" if ended.succeeded else "failed")
 
     def _add_client_action(self, action: ClientAction) -> None:
         arguments = action.input if isinstance(action.input, dict) else {"input": action.input}
@@ -175,7 +178,7 @@ class PatternPredictor:
         if self._turn is None:
             self._turn = Evidence(history.fork())
             self._pending.begin_turn(self._now)
-            NextToolModel(self._toolbox.tools, self._turn, self._knowledge).learn(name)
+            NextToolModel(self._toolbox.tools, self._turn, self.knowledge).learn(name)
         self._pending.called(key)
         learned = arguments
         if tool:
@@ -196,7 +199,7 @@ class PatternPredictor:
         """Credit the guesses that answer a call by its tool's key rules, and return the spelling to learn."""
         if tool.key_rules is None:
             return arguments
-        respelling = Respelling(tool, tool.key_rules, arguments, turn, self._knowledge)
+        respelling = Respelling(tool, tool.key_rules, arguments, turn, self.knowledge)
         answering = respelling.answering(self._considered)
         if answering:
             self._pending.called(answering.key)
@@ -207,10 +210,10 @@ class PatternPredictor:
     def _learn_arguments(self, tool: GuessableTool, arguments: JsonObject, turn: Evidence) -> None:
         texts = tool.texts(arguments)
         self._provenance.count_sources(turn.history, tool, texts)
-        ArgumentModel(turn, self._knowledge).learn(tool, texts)
+        ArgumentModel(turn, self.knowledge).learn(tool, texts)
         self._provenance.record_arguments(turn.history, tool, texts, arguments)
         self._provenance.record_call(turn.history, tool, texts, tool.key(arguments))
-        self._knowledge.shrink()
+        self.knowledge.shrink()
 
     def _guess(self) -> list[Guess]:
         """Guess from the history. Nothing is guessed during a write, and only follow-ups during a read."""
@@ -231,7 +234,7 @@ class PatternPredictor:
 
     def _follow_ups(self, call_id: int, begun: HistoryStep) -> list[Guess]:
         """Guess the calls that need nothing from a running call's result, for its success and its failure."""
-        outcomes = self._knowledge.counted(f"outcomes {begun.name}")
+        outcomes = self.knowledge.counted(f"outcomes {begun.name}")
         failure = outcomes.get("failed", 0) / (sum(outcomes.values()) + 1)
         guesses = []
         for succeeds, chance in ((True, 1 - failure), (False, failure)):
@@ -267,7 +270,7 @@ class PatternPredictor:
         return guesses
 
     def _guesses_after(self, history: History) -> list[CalibratedGuess]:
-        found = likely_guesses(self._toolbox.tools, Evidence(history), self._knowledge, self._pending.scores)
+        found = likely_guesses(self._toolbox.tools, Evidence(history), self.knowledge, self._pending.scores)
         return one_for_each_call(found)
 
     def _call(self, guess: CalibratedGuess) -> Call:
