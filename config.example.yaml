@@ -69,7 +69,7 @@ statistics:
   arguments: true                 # keep arguments' values, and not only their digests
 
 # A model as a second predictor. It is shown parts of the session: read docs/speculator.md first.
-# speculator: {provider: openai, base_url: "http://127.0.0.1:8080/v1", model: local}
+# speculator: anthropic/claude-haiku-5-5   # or openai/NAME, or ollama/qwen3:4b-instruct
 
 # hints: {forecast: true}       # for inference engines; see docs/hints.md
 

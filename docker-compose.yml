@@ -1,9 +1,14 @@
 # docker compose up -d                        Jaeger, at http://127.0.0.1:16686
 # docker compose --profile demo up --build    and the demo, which sends it spans
 # docker compose --profile gateway up --build and a gateway with PostgreSQL; set TEAM_TOKEN first
+# docker compose --profile gpu up -d          and Ollama on an NVIDIA GPU, for `speculator: ollama/qwen3:4b-instruct`
 x-telemetry: &telemetry
   OTEL_EXPORTER_OTLP_ENDPOINT: http://jaeger:4318
   OTEL_METRICS_EXPORTER: none # Jaeger takes only spans
+
+x-ollama: &ollama
+  profiles: [gpu]
+  image: ollama/ollama:0.32.15
 
 services:
   jaeger:
@@ -44,5 +49,23 @@ services:
     volumes: ["postgres:/var/lib/postgresql/data"]
     healthcheck: {test: [CMD, pg_isready, -h, 127.0.0.1, -U, specproxy], interval: 2s, retries: 30}
 
+  ollama:
+    <<: *ollama
+    ports: ["127.0.0.1:11434:11434"]
+    volumes: ["ollama:/root/.ollama"]
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, count: 1, capabilities: [gpu]}]
+    healthcheck: {test: [CMD, ollama, list], interval: 5s, retries: 30}
+
+  ollama-pull: # has the server download the model, and exits
+    <<: *ollama
+    command: [pull, "${SPECULATOR_MODEL:-qwen3:4b-instruct}"]
+    environment: {OLLAMA_HOST: "ollama:11434"}
+    depends_on:
+      ollama: {condition: service_healthy}
+
 volumes:
+  ollama: {}
   postgres: {}

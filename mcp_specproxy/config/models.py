@@ -1,13 +1,15 @@
 """The `speculator` and `hints` sections, which both name a model server."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, JsonValue
+from pydantic import AfterValidator, ConfigDict, Field, JsonValue, model_validator
 
 from mcp_specproxy.config.tools import Regex
-from mcp_specproxy.config.values import AnyCase, Bytes, OneOrMany, Seconds, Section
+from mcp_specproxy.config.values import AnyCase, Bytes, OneOrMany, Seconds, Section, setting_name
+
+ProviderName = Literal["openai", "anthropic", "ollama"]
 
 
 def _base_url(text: str) -> str:
@@ -28,9 +30,38 @@ def _variable_name(text: str) -> str:
 def _extra_body(body: dict[str, JsonValue]) -> dict[str, JsonValue]:
     # Overriding these would break the bound on a request's price, or the reading of its reply.
     own = {"messages", "system", "tools", "stream", "n", "max_tokens", "max_completion_tokens"}
-    if taken := sorted(own & body.keys()):
+    taken = sorted(own & body.keys())
+    options = body.get("options", {})
+    if not isinstance(options, dict):
+        raise ValueError("`options` must be a mapping, such as {num_ctx: 8192}")
+    if "num_predict" in options:
+        taken.append("num_predict")
+    if taken:
         raise ValueError(f"specproxy sets {taken[0]!r} itself; see the settings samples and max_tokens")
     return body
+
+
+def _split_model(text: str) -> tuple[str, str]:
+    """The provider and the name in `PROVIDER/NAME`. The name may hold further slashes."""
+    prefix, slash, name = text.strip().partition("/")
+    provider = setting_name(prefix)
+    if not slash or not name or "://" in text:
+        raise ValueError(
+            "name the model as PROVIDER/NAME, such as anthropic/claude-haiku-5-5 or ollama/qwen3:4b-instruct"
+        )
+    if provider not in get_args(ProviderName):
+        raise ValueError(
+            f"{prefix!r} is not a provider; the valid ones are {', '.join(get_args(ProviderName))}. "
+            f"For another server with OpenAI's API, write {{model: openai/{text}, base_url: URL}}"
+        )
+    return provider, name
+
+
+def _allow_one_line(schema: dict[str, Any]) -> None:
+    """Widen the JSON Schema of a speculator's settings to `PROVIDER/NAME`."""
+    mapping = {**schema, "required": ["model"]}
+    schema.clear()
+    schema["anyOf"] = [mapping, {"type": "string", "pattern": r"./.|\$\{"}]
 
 
 # What paid models may cost in a day, where no budget says.
@@ -45,8 +76,10 @@ Shared = Annotated[Literal["prompts", "results", "other_servers", "client_action
 class SpeculatorSettings(Section):
     """A language model that guesses the next calls."""
 
-    provider: Annotated[Literal["openai", "anthropic"], AnyCase]
-    model: str = Field(min_length=1)
+    model_config = ConfigDict(json_schema_extra=_allow_one_line)
+
+    provider: Annotated[ProviderName, AnyCase]
+    model: str = Field(min_length=1, description="PROVIDER/NAME, or only the name if `provider` is set.")
     base_url: BaseUrl | None = None
     api_key_env: VariableName | None = None
     samples: int = Field(default=1, ge=1, le=16)
@@ -64,6 +97,21 @@ class SpeculatorSettings(Section):
     cache_write_price: Price | None = None
     output_price: Price | None = None
     extra_body: Annotated[dict[str, JsonValue], AfterValidator(_extra_body)] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_provider_from_model(cls, data: Any) -> Any:
+        if data is not None and not isinstance(data, dict | cls):
+            data = {"model": str(data)}
+        if not isinstance(data, dict):
+            return data
+        keys = {setting_name(key): key for key in data}
+        provider_key = keys.get("provider", "provider")
+        model_key = keys.get("model", "model")
+        if data.get(provider_key) is not None or data.get(model_key) is None:
+            return data
+        provider, name = _split_model(str(data[model_key]))
+        return {**data, provider_key: provider, model_key: name}
 
 
 class PushSettings(Section):

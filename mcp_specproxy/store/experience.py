@@ -72,6 +72,13 @@ def exchange(database: sa.Engine, scope: str, server: str, ours: Experience | No
     return Experience(known, learned, held_until, tuple(lasting))
 
 
+def all_learned(database: sa.Engine) -> list[tuple[str, JsonObject]]:
+    """Each server's name with the scheduler's saved state, once for each scope."""
+    query = sa.select(experience.c.server, experience.c.learned).order_by(experience.c.scope)
+    with database.connect() as connection:
+        return [(row.server, row.learned) for row in connection.execute(query)]
+
+
 def _save_verdict(connection: sa.Connection, owner: dict[str, str], verdict: Verdict) -> None:
     same_subject = sa.select(verdicts).filter_by(**owner, subject=verdict.subject)
     old = connection.execute(same_subject).first()

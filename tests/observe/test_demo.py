@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from mcp_specproxy.predict.model.providers import ollama
 from tests.observe.commands import as_json
 from tests.observe.jaeger import running_jaeger, traces
 from tests.support.programs import ROOT, SPECPROXY, program
@@ -55,3 +56,8 @@ def test_the_compose_file_is_valid_with_pinned_images_and_ports_on_loopback():
     assert {port["host_ip"] for one in services.values() for port in one.get("ports", ())} == {"127.0.0.1"}
     assert all(one["image"].partition(":")[2][0].isdigit() for one in services.values() if "image" in one)
     assert services["demo"]["environment"]["OTEL_EXPORTER_OTLP_ENDPOINT"] == "http://jaeger:4318"
+    server = services["ollama"]
+    assert server["profiles"] == services["ollama-pull"]["profiles"] == ["gpu"]
+    assert server["ports"][0]["published"] == str(ollama.PORT)
+    assert server["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
+    assert f"ollama/{services['ollama-pull']['command'][1]}`" in (ROOT / "docker-compose.yml").read_text()

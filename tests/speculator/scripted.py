@@ -1,4 +1,4 @@
-"""A scripted model server on loopback, which speaks both providers' formats and records what it is sent."""
+"""A scripted model server on loopback, which speaks each provider's format and records what it is sent."""
 
 import json
 import queue
@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import anyio
+
+from mcp_specproxy.predict.model.speculator import shared_state
 
 LONGEST_WAIT_S = 30
 
@@ -38,6 +40,13 @@ def answer(*calls):
 
 
 def _completion(path, text):
+    if path.endswith("/api/chat"):
+        return {
+            "message": {"content": text},
+            "done_reason": "stop",
+            "prompt_eval_count": 1000,
+            "eval_count": 50,
+        }
     if path.endswith("/messages"):
         usage = {"input_tokens": 100, "cache_creation_input_tokens": 300, "cache_read_input_tokens": 600}
         return {"content": [{"type": "text", "text": text}], "usage": {**usage, "output_tokens": 50}}
@@ -89,6 +98,8 @@ class ScriptedServer(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+        # A later test's server may get the same port.
+        shared_state.cache_clear()
 
     def handle_error(self, *_):
         """A client that stops reading is part of the tests."""

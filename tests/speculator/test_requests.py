@@ -8,7 +8,6 @@ import pytest
 from pydantic import ValidationError
 
 from mcp_specproxy.context import ToolsListed
-from mcp_specproxy.predict.model.checkup import check_model
 from tests.remote.network import certificate, set_network
 from tests.speculator.scripted import HANG, Reply, ScriptedServer, answer
 from tests.speculator.session import ITEM, SEARCH, scripted_session, session_of, settings, tool
@@ -43,6 +42,7 @@ async def test_tokens_and_money_are_counted(provider, millionths):
         ({"model": "claude-haiku-4-5", "output_price": 2}, 100 + 375 + 60 + 100),
         ({"model": "claude-haiku-4-5", "cache_write_price": 2}, 100 + 600 + 60 + 250),
         ({"model": "claude-haiku-4-5", "api_key_env": None}, 0),
+        ({"model": "claude-haiku-5-5"}, 10 + 37.5 + 6 + 25),
         ({"model": "unlisted", "input_price": 0, "output_price": 0}, 0),
     ],
 )
@@ -151,31 +151,6 @@ async def test_a_dead_member_leaves_the_rest_of_the_ensemble_working(dead_url):
             assert await session.calls() == [SEARCH]
 
 
-async def test_fields_that_a_server_refuses_are_left_out_from_then_on():
-    def choosy(request):
-        for field in ("max_tokens", "temperature", "response_format"):
-            if field in request.body:
-                return Reply({"error": {"message": f"Unsupported parameter: '{field}'"}}, 400)
-        return answer(SEARCH)
-
-    async with scripted_session(choosy) as (session, server):
-        assert await session.calls() == [SEARCH]
-        session.prompt()
-        assert await session.calls() == [SEARCH]
-    assert len(server.requests) == 5
-    assert server.requests[-1].body["max_completion_tokens"] == 400
-
-
-async def test_a_refusal_for_another_cause_does_not_turn_constraints_off():
-    full = Reply({"error": {"message": "the request exceeds the context size"}}, 400)
-    async with scripted_session(full, full, answer(SEARCH)) as (session, server):
-        await session.guesses()
-        session.now = 10
-        session.prompt()
-        assert await session.calls() == [SEARCH]
-    assert "response_format" in server.requests[-1].body
-
-
 async def test_anthropic_gets_its_headers_alternating_turns_and_cache_marks(monkeypatch):
     monkeypatch.setenv("MY_KEY", "k-1\n")
     options = {"provider": "anthropic", "api_key_env": "MY_KEY", **PRICES}
@@ -211,30 +186,13 @@ async def test_a_local_model_gets_no_hosted_key_and_no_http_proxy(monkeypatch, d
         ({"api_key_env": "sk-abc"}, "not the key itself"),
         ({"redact": "("}, "not a regular expression"),
         ({"extra_body": {"n": 8}}, "sets 'n' itself"),
+        ({"extra_body": {"options": {"num_predict": -1}}}, "sets 'num_predict' itself"),
         ({"input_price": float("inf")}, "finite"),
     ],
 )
 def test_a_bad_setting_is_refused_with_its_cause(options, cause):
     with pytest.raises(ValidationError, match=cause):
         settings("http://127.0.0.1/v1", **options)
-
-
-@pytest.mark.parametrize(
-    ("reply", "options", "ok", "detail"),
-    [
-        (answer(("get_order", {"order_id": "A-1042"})), {}, True, "guessed a call"),
-        ("Let me think", {}, False, "without a call"),
-        (Reply({"error": "no model m"}, 404), {}, False, "no model m"),
-        ("", {"api_key_env": "UNSET_KEY", **PRICES}, False, "UNSET_KEY holds no API key"),
-        ("", {"api_key_env": "UNSET_KEY"}, False, "its prices are unknown"),
-        ("", {"input_price": 1000}, False, "can cost more than money_per_day"),
-    ],
-)
-async def test_the_checkup_says_what_is_wrong(reply, options, ok, detail):
-    with ScriptedServer(reply) as server:
-        checkup = await check_model(settings(server.url, **options))
-    assert checkup.ok == ok
-    assert detail in checkup.detail
 
 
 @pytest.mark.parametrize(
@@ -248,4 +206,4 @@ async def test_anthropic_gets_no_schema_that_is_past_its_limits(optional, unions
         session.prompt()
         await session.guesses()
     [request] = server.requests
-    assert ("output_config" in request.body) == has_schema
+    assert ("format" in request.body.get("output_config", {})) == has_schema

@@ -12,15 +12,10 @@ from rich.text import Text
 from mcp_specproxy.cli import flags
 from mcp_specproxy.cli.doctor.finding import Finding
 from mcp_specproxy.cli.doctor.hooks import check_hooks
+from mcp_specproxy.cli.doctor.models import check_models
 from mcp_specproxy.cli.doctor.sandboxes import check_sandboxes
 from mcp_specproxy.cli.doctor.servers import check_configured, check_server
-from mcp_specproxy.cli.doctor.services import (
-    check_faults,
-    check_model_return,
-    check_models,
-    check_store,
-    check_telemetry,
-)
+from mcp_specproxy.cli.doctor.services import check_faults, check_store, check_telemetry
 from mcp_specproxy.clients.catalog import CLAUDE_CODE, CLIENTS, Target
 from mcp_specproxy.clients.servers import servers_in_use
 from mcp_specproxy.config.load import load_config
@@ -74,9 +69,7 @@ def diagnose(given_config: str | None, state: Path, clients: Sequence[str]) -> I
         parts.add(finding.part)
         yield finding
     yield from check_sandboxes(config, learns="checks" in parts)
-    yield from check_models(config)
-    if config.speculator:
-        yield from check_model_return(config, state)
+    yield from check_models(config, state)
     yield check_telemetry()
     yield check_faults(state)
 

@@ -1,22 +1,17 @@
-"""Whether the store, the models and the telemetry collector work, and what has failed lately."""
+"""Whether the store and the telemetry collector work, and what has failed lately."""
 
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import anyio
 import sqlalchemy as sa
 
 from mcp_specproxy.cli.doctor.finding import Finding
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.faults import LOG_VARIABLE, describe_faults, read_faults
-from mcp_specproxy.predict.model.checkup import check_model
-from mcp_specproxy.reports.model_return import model_return
-from mcp_specproxy.reports.text import model_verdict
 from mcp_specproxy.state import pause_file
-from mcp_specproxy.store.database import FILE_NAME, open_store, opened_store
-from mcp_specproxy.store.ledger import Selection
+from mcp_specproxy.store.database import FILE_NAME, open_store
 from mcp_specproxy.telemetry.export import check_collector
 
 RECENT_DAYS = 7
@@ -48,32 +43,6 @@ def check_faults(state: Path) -> Finding:
         return Finding("faults", "ok", f"none in the last {RECENT_DAYS} days")
     fix = f"mend any problem above; or set {LOG_VARIABLE} to a file, and report the traceback that it gets"
     return Finding("faults", "warning", describe_faults(faults), fix)
-
-
-def check_models(config: Config) -> Iterator[Finding]:
-    """Check that each configured model answers a request."""
-    if not config.speculator:
-        yield Finding("model", "off", "no `speculator` is configured")
-    for settings in config.speculator:
-        answer = anyio.run(check_model, settings, config.money_for_models(config.defaults.budget))
-        if answer.ok:
-            yield Finding("model", "ok", answer.detail)
-        else:
-            fix = "start the model's server, or correct `speculator` in the config and its API key"
-            yield Finding("model", "problem", answer.detail, fix)
-
-
-def check_model_return(config: Config, state: Path) -> Iterator[Finding]:
-    """Check that the models' recent answers came in time, and paid for their tokens."""
-    try:
-        with opened_store(state, config.store) as database:
-            recent = model_return(database, Selection(time.time() - RECENT_DAYS * 86400))
-    except (UserError, OSError, sa.exc.SQLAlchemyError):
-        # `check_store` has said why.
-        return
-    if recent:
-        verdict, fix = model_verdict(recent)
-        yield Finding("model", "warning" if fix else "ok", f"in the last {RECENT_DAYS} days, {verdict}", fix)
 
 
 def check_telemetry() -> Finding:

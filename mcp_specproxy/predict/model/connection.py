@@ -25,16 +25,30 @@ MAX_REASON_CHARS = 300
 
 
 class RequestFailed(Exception):
-    """A request got no usable reply. `status` and `retry_after` are the server's, if it gave them."""
+    """A request got no usable reply.
 
-    def __init__(self, reason: str, status: int | None = None, retry_after: float | None = None) -> None:
+    `status` is the server's, `retry_after` the least time to wait, and `fix` what the user can do about it.
+    """
+
+    def __init__(
+        self, reason: str, status: int | None = None, retry_after: float | None = None, *, fix: str = ""
+    ) -> None:
         super().__init__(reason)
+        self.reason = reason
         self.status = status
         self.retry_after = retry_after
+        self.fix = fix
+
+    def __str__(self) -> str:
+        return f"{self.reason}; {self.fix}" if self.fix else self.reason
 
 
 class NotRun(RequestFailed):
     """A request that did not reach the server or was refused, and so costs nothing."""
+
+
+class Unreachable(NotRun):
+    """A request for which no connection could be made."""
 
 
 class TimedOut(RequestFailed):
@@ -49,7 +63,8 @@ def api_key(variable: str) -> str:
     """
     key = os.environ.get(variable, "").strip()
     if not key or not (key.isascii() and key.isprintable()):
-        raise NotRun(f"the environment variable {variable} holds no API key")
+        fix = f"set {variable} where the proxy starts: in your shell, or in the client's entry for the server"
+        raise NotRun(f"the environment variable {variable} holds no API key", fix=fix)
     return key
 
 
@@ -98,12 +113,12 @@ class ModelClient:
 
         url = parse_url(self._base_url)
         if url is None:
-            raise NotRun("this is no address that can be connected to")
+            raise Unreachable("this is no address that can be connected to")
         try:
             # A session that is meant for a local model must not travel through `HTTP_PROXY`.
             self._client = new_client(url, direct=is_local(self._base_url))
         except UserError as problem:
-            raise NotRun(str(problem)) from None
+            raise NotRun(str(problem), fix="correct that setting of the environment") from None
 
     async def post(self, path: str, headers: dict[str, str], body: Any, timeout_s: float) -> Any:
         """Post JSON and return the JSON reply. Cancelling closes the connection, which stops the model.
@@ -123,7 +138,7 @@ class ModelClient:
         except TimeoutError:
             raise TimedOut(f"no answer within {timeout_s:g} s") from None
         except (httpx2.ConnectError, httpx2.ProxyError) as error:
-            raise NotRun(f"cannot connect ({error})") from None
+            raise Unreachable(f"cannot connect ({error})") from None
         except httpx2.HTTPError as error:
             raise RequestFailed(f"the request broke off ({type(error).__name__})") from None
 

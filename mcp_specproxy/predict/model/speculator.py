@@ -1,149 +1,47 @@
-"""Requests to one configured model, in OpenAI's or Anthropic's format, and what they cost."""
+"""Requests to one configured model, and what they cost."""
 
 import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
-from itertools import groupby
-from typing import Any, Protocol
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any
 
 from anyio.to_thread import run_sync
 
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.config.models import SpeculatorSettings
-from mcp_specproxy.predict.model.catalog import fits_limits
+from mcp_specproxy.predict.model.advice import fix_for, fix_for_cut_off
+from mcp_specproxy.predict.model.answers import calls_in
 from mcp_specproxy.predict.model.connection import ModelClient, NotRun, RequestFailed, api_key
+from mcp_specproxy.predict.model.loading import Loader, LoadRequest
+from mcp_specproxy.predict.model.negotiation import Refusals, merged
 from mcp_specproxy.predict.model.prices import Prices, Tokens, prices_of
 from mcp_specproxy.predict.model.prompt import Question
+from mcp_specproxy.predict.model.providers.anthropic import Anthropic
+from mcp_specproxy.predict.model.providers.interface import MALFORMED, Provider
+from mcp_specproxy.predict.model.providers.ollama import Ollama
+from mcp_specproxy.predict.model.providers.openai import OpenAI
 
-# A server's first sample is its likeliest; the others must differ for agreement to mean anything.
-LATER_SAMPLE_TEMPERATURE = 0.8
-BAD_REQUEST_STATUSES = (400, 422)
+# A model that wrote nothing but thoughts will do so again, and each such request costs the most that one can.
+ONLY_THOUGHTS_PAUSE_S = 60.0
+# More than all the forms of a request. Conversations that negotiate at once can undo each other's steps.
+MAX_ATTEMPTS = 16
 
-_MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
-# Anthropic refuses a schema with more than these, over all its parts.
-MAX_OPTIONAL_FIELDS = 24
-MAX_UNIONS = 16
+PROVIDERS: dict[str, Callable[[SpeculatorSettings], Provider]] = {
+    "openai": OpenAI,
+    "anthropic": Anthropic,
+    "ollama": Ollama,
+}
 
 
 class Unpriced(NotRun):
     """A request that is not sent, since no budget could limit what it costs."""
 
 
-class Provider(Protocol):
-    """The format of one model API.
-
-    `text` and `tokens` raise one of the `_MALFORMED` errors for a reply in another format.
-    """
-
-    base_url: str
-    key_variable: str
-    path: str
-    constraint_field: str
-    """The request field that holds the answer's schema."""
-
-    def headers(self, key: str | None) -> dict[str, str]: ...
-
-    def body(self, question: Question) -> JsonObject: ...
-
-    def text(self, reply: Any) -> str: ...
-
-    def tokens(self, reply: Any) -> Tokens: ...
-
-
-class OpenAI:
-    """The Chat Completions API, which local servers speak too."""
-
-    base_url = "https://api.openai.com/v1"
-    key_variable = "OPENAI_API_KEY"
-    path = "/chat/completions"
-    constraint_field = "response_format"
-
-    def headers(self, key: str | None) -> dict[str, str]:
-        return {"Authorization": f"Bearer {key}"} if key else {}
-
-    def body(self, question: Question) -> JsonObject:
-        # Some chat templates refuse two turns of one role in a row.
-        turns = [
-            {"role": role, "content": "\n".join(turn.text for turn in run)}
-            for role, run in groupby(question.turns, lambda turn: turn.role)
-        ]
-        # Not `strict`, which forbids optional arguments. Local servers enforce the schema all the same.
-        schema = {"name": "next_calls", "schema": question.schema}
-        return {
-            "messages": [{"role": "system", "content": question.instructions}, *turns],
-            "response_format": {"type": "json_schema", "json_schema": schema},
-        }
-
-    def text(self, reply: Any) -> str:
-        return str(reply["choices"][0]["message"]["content"] or "")
-
-    def tokens(self, reply: Any) -> Tokens:
-        usage = reply["usage"]
-        total = _token_count(usage["prompt_tokens"])
-        details = usage.get("prompt_tokens_details") or {}
-        read = min(total, _token_count(details.get("cached_tokens") or 0))
-        written = min(total - read, _token_count(details.get("cache_write_tokens") or 0))
-        return Tokens(total - read - written, read, written, _token_count(usage["completion_tokens"]))
-
-
-class Anthropic:
-    """The Messages API."""
-
-    base_url = "https://api.anthropic.com/v1"
-    key_variable = "ANTHROPIC_API_KEY"
-    path = "/messages"
-    constraint_field = "output_config"
-
-    def headers(self, key: str | None) -> dict[str, str]:
-        return {"anthropic-version": "2023-06-01", **({"x-api-key": key} if key else {})}
-
-    def body(self, question: Question) -> JsonObject:
-        cached = {"cache_control": {"type": "ephemeral"}}
-        last_cached = question.turns[-2] if len(question.turns) > 1 else None
-        turns = [
-            {
-                "role": role,
-                "content": [
-                    {"type": "text", "text": t.text, **(cached if t is last_cached else {})} for t in run
-                ],
-            }
-            for role, run in groupby(question.turns, lambda turn: turn.role)
-        ]
-        # Anthropic's grammars cannot count an array's items.
-        fields = question.schema["properties"]
-        calls = {"type": "array", "items": fields["calls"]["items"]}
-        schema = {**question.schema, "properties": {**fields, "calls": calls}}
-        # Leaving optional arguments out would forbid calls that use them. The prompt describes them all.
-        fits = fits_limits(schema, MAX_OPTIONAL_FIELDS, MAX_UNIONS)
-        return {
-            "system": [{"type": "text", "text": question.instructions, **cached}],
-            "messages": turns,
-            **({"output_config": {"format": {"type": "json_schema", "schema": schema}}} if fits else {}),
-        }
-
-    def text(self, reply: Any) -> str:
-        return "".join(block["text"] for block in reply["content"] if block["type"] == "text")
-
-    def tokens(self, reply: Any) -> Tokens:
-        usage = reply["usage"]
-        return Tokens(
-            _token_count(usage["input_tokens"]),
-            _token_count(usage.get("cache_read_input_tokens") or 0),
-            _token_count(usage.get("cache_creation_input_tokens") or 0),
-            _token_count(usage["output_tokens"]),
-        )
-
-
-PROVIDERS: dict[str, Provider] = {"openai": OpenAI(), "anthropic": Anthropic()}
-
-
-def _token_count(value: Any) -> int:
-    if not isinstance(value, int) or not 0 <= value < 2**32:
-        raise ValueError("not a count of tokens")
-    return value
+class CutOff(RequestFailed):
+    """A reply that reached `max_tokens` before it held a call."""
 
 
 @dataclass(slots=True)
@@ -155,6 +53,20 @@ class Usage:
     cost: float = 0.0
 
 
+@dataclass(frozen=True, slots=True)
+class SharedState:
+    """What all the conversations of a process know of one model's server."""
+
+    refusals: Refusals = field(default_factory=Refusals)
+    loader: Loader = field(default_factory=Loader)
+
+
+@cache
+def shared_state(base_url: str, settings_json: str) -> SharedState:
+    """The one state for these settings. All of them count, since `extra_body` can cause a refusal."""
+    return SharedState()
+
+
 class Speculator:
     """One configured model. It sends questions, and adds what they cost to `usage`."""
 
@@ -162,22 +74,19 @@ class Speculator:
         self, settings: SpeculatorSettings, usage: Usage, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self.settings = settings
-        self._provider = PROVIDERS[settings.provider]
-        self.base_url = settings.base_url or self._provider.base_url
+        self._provider = PROVIDERS[settings.provider](settings)
+        self.base_url = self._provider.base_url
         self.connection = ModelClient(self.base_url, clock)
-        # A provider's usual key goes to that provider alone.
-        hosted = self.base_url == self._provider.base_url
-        self._key_variable = settings.api_key_env or (self._provider.key_variable if hosted else None)
+        self._key_variable = settings.api_key_env or self._provider.key_variable
+        self._shared = shared_state(self.base_url, settings.model_dump_json())
         self._usage = usage
+        self._clock = clock
         self._prices: Prices | None = None
-        self._refused: frozenset[str] = frozenset(
-            [] if settings.constrain else [self._provider.constraint_field]
-        )
 
-    @property
-    def constrained(self) -> bool:
-        """Whether requests carry a schema for the answer."""
-        return self._provider.constraint_field not in self._refused
+    def is_constrained(self, question: Question) -> bool:
+        """Whether a request for this question would carry the answer's schema."""
+        offer = self._shared.refusals.offer(self._provider.features(question, 0), self._clock())
+        return any(feature.is_schema for feature, _ in offer.negotiable)
 
     def samples(self, effort: float) -> int:
         """How many requests to send at this effort."""
@@ -194,8 +103,9 @@ class Speculator:
             self._prices = await run_sync(partial(prices_of, self.settings, self.base_url, has_key=has_key))
         if self._prices is None:
             raise Unpriced(
-                "it is not asked, because it has an API key and its prices are unknown; "
-                "set input_price and output_price, per million tokens, or set both to 0 if it is free"
+                "it is not asked, because it has an API key and its prices are unknown",
+                fix="check its name; or set input_price and output_price, per million tokens "
+                "(both 0 if it is free); or upgrade the package genai-prices",
             )
         return self._prices
 
@@ -216,54 +126,60 @@ class Speculator:
             RequestFailed: there is no answer; the connection is then paused.
         """
         try:
-            reply = await self._negotiate(question, sample)
-            try:
-                text = self._provider.text(reply)
-            except _MALFORMED:
-                raise RequestFailed(f"the reply is not in the {self.settings.provider} format") from None
+            await self.prices()
+            await self._await_load()
+            text = self._read(await self._negotiate(question, sample))
         except RequestFailed as failure:
+            failure.fix = failure.fix or fix_for(failure, self.settings, self._key_variable)
             self.connection.pause(failure)
             raise
         self.connection.recovered()
+        self._shared.loader.answered()
         return text
 
-    async def _negotiate(self, question: Question, sample: int) -> Any:
-        """Send a question, leaving out the fields that the server refuses, now and from then on."""
-        refused = self._refused
-        while True:
-            body = self._body(question, sample, refused)
-            try:
-                reply = await self._send(body, question)
-            except NotRun as failure:
-                if failure.status not in BAD_REQUEST_STATUSES:
-                    raise
-                named = [field for field in ("max_tokens", "temperature") if field in str(failure)]
-                suspects = [
-                    f for f in (*named, self._provider.constraint_field) if f in body and f not in refused
-                ]
-                if not suspects:
-                    raise
-                refused |= {suspects[0]}
-            else:
-                # Remembered only on success, as a refusal may have another cause, such as a full context.
-                self._refused |= refused
-                return reply
+    async def _await_load(self) -> None:
+        if body := self._provider.load_body():
+            body = merged(body, self.settings.extra_body)
+            request = LoadRequest(self.base_url, self._provider.path, self._headers(), body)
+            await self._shared.loader.wait(request)
 
-    def _body(self, question: Question, sample: int, refused: frozenset[str]) -> JsonObject:
-        settings = self.settings
-        body = {"model": settings.model, "max_tokens": settings.max_tokens, **self._provider.body(question)}
-        if settings.temperature is not None:
-            body["temperature"] = settings.temperature
-        elif settings.provider == "openai":
-            body["temperature"] = LATER_SAMPLE_TEMPERATURE if sample else 0
-        if "max_tokens" in refused:
-            # The newer name, which OpenAI's reasoning models need and Ollama ignores.
-            body["max_completion_tokens"] = settings.max_tokens
-        return {field: value for field, value in body.items() if field not in refused} | settings.extra_body
+    async def _negotiate(self, question: Question, sample: int) -> Any:
+        """Send a question in the best form that the server takes."""
+        refusals = self._shared.refusals
+        plain = self._provider.body(question, sample)
+        features = self._provider.features(question, sample)
+        attempts = 0
+        while True:
+            attempts += 1
+            offer = refusals.offer(features, self._clock())
+            body = merged(merged(plain, offer.fields), self.settings.extra_body)
+            try:
+                return await self._send(body, question)
+            except NotRun as failure:
+                if not refusals.note(offer, failure, self._clock()) or attempts == MAX_ATTEMPTS:
+                    raise
+
+    def _read(self, reply: Any) -> str:
+        try:
+            completion = self._provider.completion(reply)
+        except MALFORMED:
+            raise RequestFailed(f"the reply is not in the {self.settings.provider} format") from None
+        if completion.is_cut_off and not any(calls_in(completion.text)):
+            only_thoughts = not completion.text.strip() or "<think>" in completion.text
+            spent_on = "on thinking" if only_thoughts else "before it had written a call"
+            raise CutOff(
+                f"it spent all {self.settings.max_tokens} tokens {spent_on}",
+                retry_after=ONLY_THOUGHTS_PAUSE_S if only_thoughts else None,
+                fix=fix_for_cut_off(self.settings),
+            )
+        return completion.text
+
+    def _headers(self) -> dict[str, str]:
+        return self._provider.headers(api_key(self._key_variable) if self._key_variable else None)
 
     async def _send(self, body: JsonObject, question: Question) -> Any:
         prices = await self.prices()
-        headers = self._provider.headers(api_key(self._key_variable) if self._key_variable else None)
+        headers = self._headers()
         await self.connection.open()
         reported: Tokens | None = None
         try:
@@ -272,7 +188,7 @@ class Speculator:
             reported = Tokens()
             raise
         else:
-            with suppress(*_MALFORMED):
+            with suppress(*MALFORMED):
                 reported = self._provider.tokens(reply)
             return reply
         finally:

@@ -1,0 +1,1 @@
+"""The formats of the model APIs: one module for each."""
