@@ -49,17 +49,16 @@ def make_predictors(policy: CurrentPolicy, patterns: "PatternPredictor | None") 
 
     server = policy().server
     rules = RulePredictor(
-        server,
-        lambda: policy().settings.rules,
-        key=lambda call: policy().decide(call).key,
-        knowledge=patterns.knowledge if patterns else None,
+        server, lambda: policy().settings.rules, lambda call: policy().decide(call).key, patterns
     )
+    if patterns:
+        patterns.rule_calls = rules.calls
     predictors: list[Predictor] = [rules]
     if policy().settings.uses_sandbox:
         predictors.append(
             RerunPredictor(lambda call: call.server == server and policy().decide(call).mode == "sandbox")
         )
-    return [*predictors, patterns] if patterns else predictors
+    return [patterns, *predictors] if patterns else predictors
 
 
 def stored_predictors(services: Services, policy: CurrentPolicy, user: str) -> list[Predictor]:
@@ -240,17 +239,18 @@ class PredictionLoop(Observer):
     def _think(self, batch: Sequence[Context], policy: Policy, guesses_wanted: bool) -> Proposal:
         guesses: dict[str, Sequence[AllowedGuess]] = {predictor.name: () for predictor in self._predictors}
         records = []
-        for predictor in self._predictors:
+        # Rules and patterns heed each other, so all must have seen the batch before any predicts.
+        for context in batch:
+            for predictor in self._predictors:
+                with survive(f"the {predictor.name} predictor"):
+                    predictor.observe(context)
+            give_way()
+        for predictor in self._predictors if guesses_wanted else ():
             name = predictor.name
             started = now()
-            for context in batch:
-                with survive(f"the {name} predictor"):
-                    predictor.observe(context)
-                give_way()
             with survive(f"the {name} predictor"):
-                if guesses_wanted:
-                    guesses[name] = policy.candidates(predictor.predict())
-                    records.append(PredictionRecord(name, started, now(), len(guesses[name])))
+                guesses[name] = policy.candidates(predictor.predict())
+                records.append(PredictionRecord(name, started, now(), len(guesses[name])))
         return Proposal(policy, guesses, records)
 
 

@@ -17,6 +17,7 @@ from mcp_specproxy.config.tools import HandRule
 from mcp_specproxy.context import CallEnded, CallStarted, Context, UserPrompt
 from mcp_specproxy.errors import warn_once
 from mcp_specproxy.predict.patterns.knowledge import Knowledge, value_digest
+from mcp_specproxy.predict.patterns.predictor import PatternPredictor
 from mcp_specproxy.predict.patterns.text import spaced_words
 from mcp_specproxy.regexes import find_all
 
@@ -106,13 +107,14 @@ class RulePredictor:
         server: str,
         rules: Callable[[], Sequence[HandRule]],
         key: Callable[[Call], str],
-        knowledge: Knowledge | None = None,
+        patterns: PatternPredictor | None = None,
     ) -> None:
-        """The rules' records are kept in `knowledge`, which the pattern predictor saves."""
+        """`patterns` keeps the rules' records. It must see each event before either predicts."""
         self._server = server
         self._rules = rules
         self._key = key
-        self._knowledge = knowledge or Knowledge()
+        self._patterns = patterns
+        self._knowledge = patterns.knowledge if patterns else Knowledge()
         self._series: list[_Series] = []
         self._unguessed_calls = 0
         self._recent_calls: deque[str] = deque(maxlen=CALLS_REMEMBERED)
@@ -128,16 +130,22 @@ class RulePredictor:
 
     def predict(self) -> Sequence[Guess]:
         guesses: dict[str, Guess] = {}
+        rivals = self._patterns.predict() if self._patterns and self._series else ()
+        rival_chances = {self._key(guess.call): guess.probability for guess in rivals}
         for series in self._series:
             correction = self._correction(series)
             for key, call, probability in series.guessed():
-                # A call that has been made before is seldom run ahead, so it says little about the rule.
-                if key not in self._recent_calls:
+                # A rule is judged by what it adds: not by repeats, nor by what patterns find likelier.
+                if key not in self._recent_calls and probability > rival_chances.get(key, 0):
                     series.expected[key] = probability
                 corrected = min(probability * correction, _with_odds(probability, max(correction, 1)))
                 if key not in guesses or corrected > guesses[key].probability:
                     guesses[key] = Guess(call, corrected, self.name, is_grounded=True)
         return list(guesses.values())
+
+    def calls(self) -> list[Call]:
+        """Every call that the rules now expect, also past their limits."""
+        return [call for series in self._series for call, _ in series.calls.values()]
 
     def save(self) -> None:
         """Save nothing, as the pattern predictor saves the knowledge that they share."""

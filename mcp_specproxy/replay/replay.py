@@ -63,9 +63,9 @@ def _learn_from(session: Session, subject: Subject, knowledge: Knowledge, *, pro
             in_flight -= 1
         for predictor in predictors:
             predictor.observe(context)
-            # Probabilities are calibrated on a predictor's own guesses.
-            if not in_flight:
-                predictor.predict()
+        # Probabilities are calibrated on a predictor's own guesses.
+        for predictor in () if in_flight else predictors:
+            predictor.predict()
         if isinstance(context, CallEnded):
             subject.policy.observe_recorded(context.call, context.result)
     for predictor in predictors:

@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
 from mcp_specproxy.calls import JsonObject, texts_in
@@ -83,9 +83,13 @@ class CalibratedGuess:
 
 
 def likely_guesses(
-    tools: Mapping[str, GuessableTool], evidence: Evidence, knowledge: Knowledge, scores: SessionScores
+    tools: Mapping[str, GuessableTool],
+    evidence: Evidence,
+    knowledge: Knowledge,
+    scores: SessionScores,
+    ruled: Mapping[str, Set[str]],
 ) -> list[CalibratedGuess]:
-    """The likeliest next calls that fit their tools' schemas."""
+    """The likeliest next calls that fit their tools' schemas. `ruled` has the keys that rules expect."""
     history = evidence.history
     likeliest = _likeliest_next_calls(tools, evidence, knowledge)
     shared = {name: tool_traits(name, history, knowledge) for name in {raw.tool.name for raw in likeliest}}
@@ -96,7 +100,9 @@ def likely_guesses(
         if raw.tool.accepts(arguments):
             traits = shared[raw.tool.name] | {"rank in its tool": math.log1p(ranks[raw.tool.name])}
             ranks[raw.tool.name] += 1
-            guesses.append(_calibrate(raw, arguments, traits, history, knowledge, scores))
+            guesses.append(
+                _calibrate(raw, arguments, traits, history, knowledge, scores, ruled.get(raw.tool.name))
+            )
     return guesses
 
 
@@ -125,6 +131,7 @@ def _calibrate(
     history: History,
     knowledge: Knowledge,
     scores: SessionScores,
+    ruled: Set[str] | None,
 ) -> CalibratedGuess:
     """Give a guess its probability of coming true within the horizon. `traits` is added to."""
     tool = raw.tool
@@ -150,6 +157,8 @@ def _calibrate(
     features = _call_features(raw, repeat, history)
     if made_at is not None:
         features[f"{repeat} ago {count_bucket(history.clock - made_at)}"] = 1
+    if ruled:
+        features["rules expect it" if key in ruled else "rules expect others"] = 2
     features["fitted"] = knowledge.weights.fitted_score(traits)
     probability = sigmoid(knowledge.weights.scorer(call_tables(tool.name)).dot(features))
 

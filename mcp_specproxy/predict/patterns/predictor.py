@@ -34,6 +34,7 @@ MIN_EARLY_PROBABILITY = 0.6
 MIN_BRANCH_PROBABILITY = 0.1
 MAX_DEPTH = 3
 MAX_IN_FLIGHT = 256
+MAX_RULE_CALLS = 200
 
 
 class PatternPredictor:
@@ -58,6 +59,8 @@ class PatternPredictor:
         self._policy = policy
         self._server = server
         self.knowledge = knowledge
+        self.rule_calls: Callable[[], Sequence[Call]] = tuple
+        """The calls that hand-written rules expect now."""
         self._store = store
         self._toolbox = Toolbox(server, ToolsListed((), frozenset()), knowledge)
         self._history = History(user)
@@ -270,8 +273,20 @@ class PatternPredictor:
         return guesses
 
     def _guesses_after(self, history: History) -> list[CalibratedGuess]:
-        found = likely_guesses(self._toolbox.tools, Evidence(history), self.knowledge, self._pending.scores)
+        ruled = self._ruled() if history is self._history else {}
+        found = likely_guesses(
+            self._toolbox.tools, Evidence(history), self.knowledge, self._pending.scores, ruled
+        )
         return one_for_each_call(found)
+
+    def _ruled(self) -> dict[str, set[str]]:
+        """By tool, the keys of the calls that the rules expect."""
+        keys: dict[str, set[str]] = {}
+        for call in self.rule_calls()[-MAX_RULE_CALLS:]:
+            name, arguments = self._toolbox.step_of(call)
+            if tool := self._toolbox.tools.get(name):
+                keys.setdefault(name, set()).add(tool.key(arguments))
+        return keys
 
     def _call(self, guess: CalibratedGuess) -> Call:
         return self._toolbox.call_of(guess.tool, guess.arguments)

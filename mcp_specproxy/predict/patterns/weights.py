@@ -119,6 +119,7 @@ PRIORS: dict[str, dict[str, float]] = {
         "argument kinship same": -0.6,
         "cues True False": 0.5,
         "overlap 3": 0.4,
+        "rules expect others": -0.6,
     },
 }
 
