@@ -139,7 +139,10 @@ class ScoredCandidates:
         for text, candidate in self.candidates.items():
             for column, _ in candidate.occurrences:
                 if column.kind == "result" and other in column.arguments:
-                    yield text, f"found with the same {column.arguments[other] == choice.text}"
+                    is_same = column.arguments[other] == choice.text
+                    yield text, f"found with the same {is_same}"
+                    if self.parameter.is_position and not is_same:
+                        yield text, "a position in something else"
                     break
 
     def _relations_by_place(self, choice: Choice) -> Iterator[tuple[str, str]]:

@@ -1,6 +1,7 @@
 """Finding the candidates for one parameter: the values that it might take now, each with its features."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -14,6 +15,7 @@ from mcp_specproxy.predict.patterns.text import (
     count_bucket,
     fill_template,
     form_of,
+    name_words,
     share_bucket,
 )
 
@@ -77,7 +79,7 @@ def _rank_sources(parameter: Parameter, evidence: Evidence, knowledge: Knowledge
 
 
 def _is_copied(sources: Mapping[str, float], path: str) -> bool:
-    """Whether the client has taken free text from this path more often than chance would explain."""
+    """Whether the client has taken values from this path more often than chance would explain."""
     return sources.get(path, 0) > max(1, MIN_COPIED_SHARE * sum(sources.values()))
 
 
@@ -98,7 +100,10 @@ class CandidateSearch:
         self._previous = last_call.arguments.get(parameter.name, ABSENT) if last_call else None
         """The argument in the tool's last call; None if the tool has not been called."""
         self.found: dict[str, CandidateValue] = {}
-        if self._is_stable():
+        if parameter.is_position:
+            self._add_seen(dict.fromkeys(evidence.newest_result_paths, 1))
+            self._add("0", "constant")
+        elif self._is_stable():
             self._add_seen({f"argument {parameter.name}": 1})
         else:
             self._add_seen(_rank_sources(parameter, evidence, knowledge))
@@ -117,6 +122,8 @@ class CandidateSearch:
         """Add features to a candidate, which may be new. None if the parameter cannot take this value."""
         if text not in self.found:
             if text == self._parameter.default or self._parameter.parse(text) is None:
+                return None
+            if text.upper() in ("ID", "IDS"):
                 return None
             self.found[text] = CandidateValue([])
         self.found[text].features += features
@@ -141,12 +148,28 @@ class CandidateSearch:
             for column, text in self._values_at(path, limit):
                 if text not in self.found and len(self.found) >= self._room:
                     continue
-                candidate = self._add(text)
+                candidate = self._add(text) if self._is_suggested(column, text) else None
                 if candidate is not None and len(candidate.occurrences) < MAX_OCCURRENCES:
                     if all(seen.kind != column.kind for seen, _ in candidate.occurrences):
                         candidate.features += [*self._occurrence_features(column, text), source_feature]
                     candidate.features.append(path)
                     candidate.occurrences.append((column, text))
+
+    def _is_suggested(self, column: Column, text: str) -> bool:
+        """Whether a value may be meant for the parameter. Texts are full of numbers, so those need a sign."""
+        parameter = self._parameter
+        if parameter.is_position and column.clock < self._history.clock:
+            return False
+        if column.kind == "argument" or not (parameter.is_optional_number or parameter.is_position):
+            return True
+        match = name_match(parameter, column.path, column.origin)
+        if match in ("same", "qualified") or (match and "next" in name_words(column.path)):
+            return True
+        if column.kind == "prompt":
+            learned = self._knowledge.counted(f"sources {parameter.full_name}")
+            return _is_copied(learned, column.path) or parameter.words[-1] in column.values[text].type_words
+        line = " ".join(column.values[text].fields.values())
+        return re.search(rf"{re.escape(parameter.name)}\D{{1,8}}{re.escape(text)}\b", line) is not None
 
     def _occurrence_features(self, column: Column, text: str) -> list[str]:
         features = [*self._evidence.occurrence_features(column, text)]
@@ -155,8 +178,14 @@ class CandidateSearch:
             features.append(self._origin_feature(column.origin))
         if column.origin in self._parameter.named_tools:
             features.append("from the tool that it names")
-        if self._parameter.topic_words & column.values[text].type_words:
+        record = column.values[text]
+        if self._parameter.topic_words & record.type_words:
             features.append(f"{column.kind} of the sort")
+        tool_words = name_words(self._parameter.tool)
+        for key, state in record.categories.items():
+            # As `has_children` bears on `get_children`.
+            if state in ("true", "false", "0") and name_words(key)[-1:] == tool_words[-1:]:
+                features.append(f"has what the tool gets {state == 'true'}")
         return features
 
     def _origin_feature(self, tool: str) -> str:
@@ -230,6 +259,8 @@ class CandidateSearch:
                 features.append(f"form share {share_bucket(forms.get(form_of(text), 0) / seen)}")
             if clock := history.uses.get(text, {}).get((parameter.tool, parameter.name)):
                 features.append("taken before a write" if clock < history.last_write else "taken")
+            if parameter.words[-1] == "id" and (" " in text or text.isalpha()):
+                features.append("a word for an id")
             if text == self._previous:
                 features.append("as before")
             digest = value_digest(text)

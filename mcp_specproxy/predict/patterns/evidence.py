@@ -22,6 +22,10 @@ _NAME_KEYS = frozenset({"name", "title", "label", "subject", "summary"})
 _WORDLESS_FORMS = frozenset({"uuid", "hash", "number", "json", "url"})
 
 
+def _is_search(tool: str) -> bool:
+    return not {"search", "find"}.isdisjoint(name_words(tool))
+
+
 class Evidence:
     """The features of values at one moment of a session, computed on demand and cached."""
 
@@ -50,11 +54,14 @@ class Evidence:
         return paths
 
     @cached_property
+    def newest_result_paths(self) -> list[str]:
+        """The paths at which the last step's result has values."""
+        newest = (columns[0] for columns in self.history.columns.values())
+        return [c.path for c in newest if c.kind == "result" and c.clock == self.history.clock]
+
+    @cached_property
     def _newest_result(self) -> set[str]:
-        newest = [columns[0] for columns in self.history.columns.values()]
-        return {
-            text for c in newest if c.kind == "result" and c.clock == self.history.clock for text in c.values
-        }
+        return {text for path in self.newest_result_paths for text in self.history.columns[path][0].values}
 
     def shortlist(self, column: Column) -> dict[str, list[str]]:
         """The values of a column that are worth ranking, each with the features of its position."""
@@ -85,6 +92,8 @@ class Evidence:
             ahead = index - last_used - 1
             if index < WINDOW or 0 <= ahead < WINDOW or index == last or self._stands_out(column, text):
                 features = [*shared, f"{kind} place {count_bucket(index)}"]
+                if index == 0 and kind == "result" and _is_search(column.origin):
+                    features.append("top of a search")
                 if index == last and index > 0:
                     features.append(f"{kind} last")
                 if index not in used:

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Mapping
+from functools import cached_property
 
 from mcp_specproxy.predict.patterns.evidence import Evidence
 from mcp_specproxy.predict.patterns.history import History
@@ -99,6 +100,11 @@ class NextToolModel:
         suggested = heapq.nlargest(MAX_SUGGESTED, fit, key=fit.__getitem__)
         return [self._tools[name] for name in frequent + suggested if name in frequent or fit[name]]
 
+    @cached_property
+    def _supplied(self) -> list[str]:
+        """The tools for which the newest result or prompt has just what they need."""
+        return [name for name, tool in self._tools.items() if self._input_match(tool) > 1]
+
     def _input_match(self, tool: GuessableTool) -> int:
         """How well the names in the newest result or prompt match the tool's required parameters."""
         return max(map(self._parameter_match, tool.required), default=0)
@@ -110,7 +116,8 @@ class NextToolModel:
             for path, match in self._evidence.matching_paths(parameter).items():
                 newest = self._history.columns[path][0]
                 if newest.clock == self._history.clock and newest.kind != "argument":
-                    best = max(best, _NAME_MATCH_RANK[match])
+                    is_of_the_sort = any(parameter.topic_words & r.type_words for r in newest.values.values())
+                    best = max(best, _NAME_MATCH_RANK["qualified" if is_of_the_sort else match])
             self._matches[cache_key] = best
         return self._matches[cache_key]
 
@@ -144,6 +151,8 @@ class NextToolModel:
             *self._definition_features(tool),
             *task_features(tool.name, history, self._knowledge),
         ]
+        if self._supplied == [tool.name]:
+            features.append("alone supplied")
         if seen:
             features.append(f"follows {share_bucket(following.get(tool.name, 0) / (seen + 0.5))}")
         if tool.name not in calls and self._input_match(tool) > 1:

@@ -35,6 +35,7 @@ _PLAIN_TOOL_KEYWORDS = _PLAIN_KEYWORDS | {"properties", "required", "additionalP
 _IDENTIFIER_WORDS = frozenset({"id", "name", "number", "key", "code", "slug"})
 _QUOTED_FIELD = re.compile(r"[`'\"](\w{2,32})[`'\"]")
 _FREE_TEXT_WORDS = frozenset({"query", "q", "search", "question", "prompt", "keyword", "term", "text"})
+_POSITION_WORDS = frozenset({"offset", "index", "cursor", "skip"})
 
 
 class Parameter:
@@ -64,6 +65,9 @@ class Parameter:
             self.words[-1] in _FREE_TEXT_WORDS and not self.choices and self.types <= {"string", "null"}
         )
         """Whether agents write its value themselves, as they do a search query."""
+        self.is_optional_number = not required and bool(self.types & {"integer", "number"})
+        self.is_position = not required and self.words[-1] in _POSITION_WORDS
+        """Whether it says where to go on in something long, which holds for one call only."""
         self.description = description_of(schema)
         self.quoted_fields = frozenset(_QUOTED_FIELD.findall(self.description))
         self.named_tools: set[str] = set()

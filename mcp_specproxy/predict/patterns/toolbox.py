@@ -123,6 +123,9 @@ class Toolbox:
             tool = self.tools.get(definition["name"])
             if tool and not tool.required:
                 fields = _output_fields(definition.get("outputSchema"))
+                if "list" in tool.words:
+                    # With no schema to say so, `list_projects` still returns projects.
+                    fields += name_words(tool.name)[-1:]
                 endings = {word for field in fields for word in name_words(field)[-1:]}
                 tool.supplies_others = any(
                     name_match(parameter, f"result {field}", tool.name) in ("same", "qualified")
