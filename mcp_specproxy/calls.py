@@ -70,6 +70,8 @@ class Guess:
     """Every argument that identifies something is from this conversation or the config."""
     is_certain: bool = False
     """The model has already written this call, and only has yet to send it."""
+    next_turn_share: float = 1.0
+    """The chance that the call comes in the client's very next turn, if it comes at all."""
 
 
 def result_text(result: JsonObject) -> str:

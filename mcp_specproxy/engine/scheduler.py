@@ -21,6 +21,8 @@ SECONDS_PER_MONEY = 600.0
 PROBE_SHARE = 0.02
 # A client that pauses for less than this share of a call has too little to gain from breadth to pay for it.
 PROBE_WINDOW = 0.1
+# Of the guesses that come true only in a later turn, about this share would not be launched in that turn.
+NOT_GUESSED_AGAIN = 0.2
 SURE_ENOUGH = 0.75
 # A long shot in a sandbox takes a fork and the machine's cores from the likely run.
 LEAST_SANDBOX_CHANCE = 0.3
@@ -143,12 +145,23 @@ class Scheduler:
             harm = self._harm_in_a_queue(now, bid, lead, unsent)
         if isinstance(harm, str):
             return harm
-        saving = min(duration, lead) - self.settings.min_duration
-        if bid.awaited:
-            saving += bid.awaited.extra_saving_s
+        saving = self._saving(bid, duration, lead)
         cost = self.cost(duration, decision.price)
         gain = bid.chance * saving - (1 - bid.chance) * (cost + harm)
         return gain if gain > 0 else "not_worth"
+
+    def _saving(self, bid: Bid, duration: float, lead: float) -> float:
+        """The seconds that launching a guess now will have saved, if it is right.
+
+        A call that comes only in a later turn could as well be launched then. Starting it now hides only what
+        one pause cannot.
+        """
+        hidden = min(duration, lead) - self.settings.min_duration
+        if bid.awaited:
+            return hidden + bid.awaited.extra_saving_s
+        later = NOT_GUESSED_AGAIN * hidden + min(max(0.0, duration - lead), lead)
+        share = bid.allowed.guess.next_turn_share
+        return share * hidden + (1 - share) * later
 
     def _windows(self, now: float, bid: Bid) -> Sequence[float]:
         """Samples of what is left of the client's pause. While a guess is awaited, it has yet to begin."""

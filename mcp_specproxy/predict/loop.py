@@ -52,7 +52,7 @@ def make_predictors(policy: CurrentPolicy, patterns: "PatternPredictor | None") 
         server, lambda: policy().settings.rules, lambda call: policy().decide(call).key, patterns
     )
     if patterns:
-        patterns.rule_calls = rules.calls
+        patterns.expected_by_rules = rules.expected
     predictors: list[Predictor] = [rules]
     if policy().settings.uses_sandbox:
         predictors.append(

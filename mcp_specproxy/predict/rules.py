@@ -74,6 +74,8 @@ class _Series:
     """The calls that one rule takes from one result."""
 
     rule: HandRule
+    source: Call
+    """The call that had the result."""
     calls: dict[str, tuple[Call, float]]
     """By key and likeliest first, those that are yet to be made, each with a factor for its odds."""
     made_at: int
@@ -143,9 +145,9 @@ class RulePredictor:
                     guesses[key] = Guess(call, corrected, self.name, is_grounded=True)
         return list(guesses.values())
 
-    def calls(self) -> list[Call]:
-        """Every call that the rules now expect, also past their limits."""
-        return [call for series in self._series for call, _ in series.calls.values()]
+    def expected(self) -> list[tuple[Call, Call]]:
+        """Every call that the rules now expect, also past their limits, each after the call that led to it."""
+        return [(series.source, call) for series in self._series for call, _ in series.calls.values()]
 
     def save(self) -> None:
         """Save nothing, as the pattern predictor saves the knowledge that they share."""
@@ -193,7 +195,7 @@ class RulePredictor:
         for rule in rules:
             try:
                 if calls := self._calls(rule, variables):
-                    self._series.append(_Series(rule, calls, self._unguessed_calls))
+                    self._series.append(_Series(rule, call, calls, self._unguessed_calls))
             except ValueError as error:
                 warn_once(f"the rule after {rule.after}", error)
         self._close(max(0, len(self._series) - MAX_SERIES))

@@ -93,14 +93,16 @@ rules:
     call: API-retrieve-a-database
     each: &child_databases result.results[?type == 'child_database'].id
     take: *database_id
-    probability: 0.45
-    decay: 0.8
+    limit: 2
+    probability: 0.3
+    decay: 0.7
   - after: API-get-block-children
     call: API-post-database-query
     each: *child_databases
     take: *database_id
-    probability: 0.4
-    decay: 0.8
+    limit: 2
+    probability: 0.22
+    decay: 0.7
 
   - after: API-retrieve-a-page
     call: API-get-block-children

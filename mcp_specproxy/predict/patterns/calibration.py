@@ -3,8 +3,8 @@
 import heapq
 import math
 from collections import Counter
-from collections.abc import Mapping, Set
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from mcp_specproxy.calls import JsonObject, texts_in
 from mcp_specproxy.predict.patterns.arguments import ArgumentModel, Binding, Choice
@@ -26,6 +26,7 @@ from mcp_specproxy.predict.patterns.weights import Tables, sigmoid
 
 # For the two tables: any tool, and this tool.
 PRIOR_PRECISIONS = (40.0, 55.0)
+TIMING_PRECISIONS = (20.0, 6.0)
 # The features that chose the arguments have been weighed once already, so here they count for less.
 DETAIL_AMOUNT = 0.5
 # An argument this certain is in nearly every guess, so its features do not tell them apart.
@@ -78,8 +79,21 @@ class CalibratedGuess:
     traits: dict[str, float]
     kinds: tuple[str, str]
     """What it has in common with other guesses of the session. See `SessionScores`."""
+    timing_features: dict[str, float]
+    next_turn_share: float
+    """The chance that it comes true in the very next turn, if at all. It follows from `timing_features`."""
     habit: str | None
     """For a guess that is likelier than not to be the very next call: its tool and situation."""
+
+
+@dataclass(frozen=True, slots=True)
+class RuleVerdict:
+    """What hand-written rules make of the session. A value that they have passed over is seldom used."""
+
+    keys: set[str] = field(default_factory=set)
+    """Of the calls that they expect."""
+    sources: set[str] = field(default_factory=set)
+    """The tools from whose results they took those calls."""
 
 
 def likely_guesses(
@@ -87,9 +101,9 @@ def likely_guesses(
     evidence: Evidence,
     knowledge: Knowledge,
     scores: SessionScores,
-    ruled: Mapping[str, Set[str]],
+    ruled: RuleVerdict,
 ) -> list[CalibratedGuess]:
-    """The likeliest next calls that fit their tools' schemas. `ruled` has the keys that rules expect."""
+    """The likeliest next calls that fit their tools' schemas."""
     history = evidence.history
     likeliest = _likeliest_next_calls(tools, evidence, knowledge)
     shared = {name: tool_traits(name, history, knowledge) for name in {raw.tool.name for raw in likeliest}}
@@ -100,9 +114,7 @@ def likely_guesses(
         if raw.tool.accepts(arguments):
             traits = shared[raw.tool.name] | {"rank in its tool": math.log1p(ranks[raw.tool.name])}
             ranks[raw.tool.name] += 1
-            guesses.append(
-                _calibrate(raw, arguments, traits, history, knowledge, scores, ruled.get(raw.tool.name))
-            )
+            guesses.append(_calibrate(raw, arguments, traits, history, knowledge, scores, ruled))
     return guesses
 
 
@@ -131,7 +143,7 @@ def _calibrate(
     history: History,
     knowledge: Knowledge,
     scores: SessionScores,
-    ruled: Set[str] | None,
+    ruled: RuleVerdict,
 ) -> CalibratedGuess:
     """Give a guess its probability of coming true within the horizon. `traits` is added to."""
     tool = raw.tool
@@ -157,8 +169,16 @@ def _calibrate(
     features = _call_features(raw, repeat, history)
     if made_at is not None:
         features[f"{repeat} ago {count_bucket(history.clock - made_at)}"] = 1
-    if ruled:
-        features["rules expect it" if key in ruled else "rules expect others"] = 2
+    origins = {
+        column.origin
+        for choice in raw.binding
+        for column, _ in choice.candidate.occurrences
+        if column.kind == "result"
+    }
+    if key in ruled.keys:
+        features["rules expect it"] = 2
+    elif origins & ruled.sources:
+        features["rules expect others"] = 2
     features["fitted"] = knowledge.weights.fitted_score(traits)
     probability = sigmoid(knowledge.weights.scorer(call_tables(tool.name)).dot(features))
 
@@ -166,6 +186,11 @@ def _calibrate(
     if made_at is None and raw.p_next > LEAST_HABIT:
         habit = f"{tool.name} after {history.situation} {count_bucket(history.streak)}"
         probability = max(probability, _habit_share(habit, knowledge))
+    timing_features = {
+        "always": 1,
+        "next call's share": math.log(min(1.0, raw.p_next / probability)),
+        f"after {history.situation}": 1,
+    }
     return CalibratedGuess(
         tool=tool.name,
         arguments=arguments,
@@ -175,6 +200,8 @@ def _calibrate(
         is_grounded=all(_is_grounded(choice, arguments, tool, history) for choice in raw.binding),
         traits=traits,
         kinds=kinds,
+        timing_features=timing_features,
+        next_turn_share=sigmoid(knowledge.weights.scorer(timing_tables(tool.name)).dot(timing_features)),
         habit=habit,
     )
 
@@ -239,3 +266,8 @@ def _values(binding: Binding, knowledge: Knowledge) -> JsonObject:
 def call_tables(tool: str) -> Tables:
     """The tables of weights that calibrate the guesses of a tool."""
     return list(zip(("call", f"call {tool}"), PRIOR_PRECISIONS, strict=True))
+
+
+def timing_tables(tool: str) -> Tables:
+    """The tables of weights that say how soon the guesses of a tool come true."""
+    return list(zip(("timing", f"timing {tool}"), TIMING_PRECISIONS, strict=True))

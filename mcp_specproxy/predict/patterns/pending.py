@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mcp_specproxy.predict.patterns.calibration import CalibratedGuess, call_tables
+from mcp_specproxy.predict.patterns.calibration import CalibratedGuess, call_tables, timing_tables
 from mcp_specproxy.predict.patterns.knowledge import Knowledge
 from mcp_specproxy.predict.patterns.traits import SessionScores
 
@@ -17,6 +17,8 @@ class _Entry:
     made_at: float
     guess: CalibratedGuess
     came_true: bool = False
+    came_at_once: bool = False
+    """It came true in the very next turn."""
 
 
 class PendingGuesses:
@@ -49,9 +51,10 @@ class PendingGuesses:
 
     def called(self, key: str) -> None:
         """Mark the guesses of this call as having come true."""
-        for entry in self._pending.values():
-            if entry.guess.key == key and not entry.came_true:
+        for (guessed, turn), entry in self._pending.items():
+            if guessed == key and not entry.came_true:
                 entry.came_true = True
+                entry.came_at_once = self._turn - turn <= 1
                 self.scores.note(entry.guess.kinds, entry.guess.probability, came_true=True)
 
     def forget(self, key: str) -> None:
@@ -71,6 +74,9 @@ class PendingGuesses:
     def _learn(self, entry: _Entry) -> None:
         guess = entry.guess
         self._knowledge.weights.learn_outcome(call_tables(guess.tool), guess.features, entry.came_true)
+        if entry.came_true:
+            tables = timing_tables(guess.tool)
+            self._knowledge.weights.learn_outcome(tables, guess.timing_features, entry.came_at_once)
         if guess.habit:
             self._knowledge.count(f"habit {guess.habit}", "right" if entry.came_true else "wrong")
         if not entry.came_true:

@@ -15,7 +15,7 @@ from mcp_specproxy.context import (
 )
 from mcp_specproxy.policy.policy import Policy
 from mcp_specproxy.predict.patterns.arguments import ArgumentModel
-from mcp_specproxy.predict.patterns.calibration import CalibratedGuess, likely_guesses
+from mcp_specproxy.predict.patterns.calibration import CalibratedGuess, RuleVerdict, likely_guesses
 from mcp_specproxy.predict.patterns.documents import truncated_copy
 from mcp_specproxy.predict.patterns.evidence import Evidence
 from mcp_specproxy.predict.patterns.history import History, HistoryStep
@@ -59,8 +59,8 @@ class PatternPredictor:
         self._policy = policy
         self._server = server
         self.knowledge = knowledge
-        self.rule_calls: Callable[[], Sequence[Call]] = tuple
-        """The calls that hand-written rules expect now."""
+        self.expected_by_rules: Callable[[], Sequence[tuple[Call, Call]]] = tuple
+        """The calls that hand-written rules expect now, each after the call whose result led to it."""
         self._store = store
         self._toolbox = Toolbox(server, ToolsListed((), frozenset()), knowledge)
         self._history = History(user)
@@ -230,7 +230,13 @@ class PatternPredictor:
         for guess in found:
             self._pending.add(guess, self._now)
         return [
-            Guess(self._call(guess), guess.probability, self.name, is_grounded=guess.is_grounded)
+            Guess(
+                self._call(guess),
+                guess.probability,
+                self.name,
+                is_grounded=guess.is_grounded,
+                next_turn_share=guess.next_turn_share,
+            )
             for guess in found
             if guess.probability >= MIN_PROBABILITY
         ]
@@ -273,20 +279,20 @@ class PatternPredictor:
         return guesses
 
     def _guesses_after(self, history: History) -> list[CalibratedGuess]:
-        ruled = self._ruled() if history is self._history else {}
+        ruled = self._ruled() if history is self._history else RuleVerdict()
         found = likely_guesses(
             self._toolbox.tools, Evidence(history), self.knowledge, self._pending.scores, ruled
         )
         return one_for_each_call(found)
 
-    def _ruled(self) -> dict[str, set[str]]:
-        """By tool, the keys of the calls that the rules expect."""
-        keys: dict[str, set[str]] = {}
-        for call in self.rule_calls()[-MAX_RULE_CALLS:]:
+    def _ruled(self) -> RuleVerdict:
+        verdict = RuleVerdict()
+        for source, call in self.expected_by_rules()[-MAX_RULE_CALLS:]:
             name, arguments = self._toolbox.step_of(call)
             if tool := self._toolbox.tools.get(name):
-                keys.setdefault(name, set()).add(tool.key(arguments))
-        return keys
+                verdict.keys.add(tool.key(arguments))
+                verdict.sources.add(self._toolbox.step_of(source)[0])
+        return verdict
 
     def _call(self, guess: CalibratedGuess) -> Call:
         return self._toolbox.call_of(guess.tool, guess.arguments)

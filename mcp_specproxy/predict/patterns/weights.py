@@ -129,6 +129,7 @@ PRIORS: dict[str, dict[str, float]] = {
         "overlap 3": 0.4,
         "rules expect others": -0.6,
     },
+    "timing": {"always": 1.2, "next call's share": 0.9},
 }
 
 # These weights get a higher prior precision, so they learn slowly. The guesses of a session share them and
