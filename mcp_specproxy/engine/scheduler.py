@@ -12,11 +12,11 @@ from mcp_specproxy.engine.track_record import TrackRecord
 from mcp_specproxy.policy.decision import AllowedGuess, Decision
 
 # Seconds of the user's time that one wasted second of upstream work is worth.
-PRICE = {"cautious": 1.0, "balanced": 0.2, "eager": 0.05}
+PRICE = {"cautious": 1.0, "balanced": 0.15, "eager": 0.05}
 # A wasted call mostly costs by being a call. Past the usual duration, time adds only this share.
 LONG_CALL_SHARE = 0.02
 # At the balanced price, one unit of money is worth two minutes of waiting.
-SECONDS_PER_MONEY = 600.0
+SECONDS_PER_MONEY = 800.0
 # Few servers take one call at a time, and the delay that shows it is paid once.
 PROBE_SHARE = 0.02
 # A client that pauses for less than this share of a call has too little to gain from breadth to pay for it.

@@ -3,7 +3,7 @@
 import json
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import PurePath
@@ -21,6 +21,7 @@ from mcp_specproxy.predict.patterns.predictor import PatternPredictor
 from mcp_specproxy.predict.patterns.text import spaced_words
 from mcp_specproxy.regexes import find_all
 
+NAME = "rules"
 # A rule uses a few items, however long the result is.
 MAX_MATCHES = 1000
 # A guess is dropped once the client has made this many calls that no rule had guessed.
@@ -35,6 +36,11 @@ MAX_RESULT_CHARS = 2_000_000
 NAMED_ODDS = 2.5
 # A rule's own probability weighs as much as a record in which this many hits were expected.
 PRIOR_HITS = 3.0
+# Patterns that have seen this many calls of a tool know as much about it as a rule does.
+PRIOR_CALLS = 15.0
+# How often a rule's guess that comes true does so in the very next turn.
+FIRST_ITEM_SHARE = 0.75
+LATER_ITEM_SHARE = 0.5
 
 
 class _TextFunctions(Functions):
@@ -84,10 +90,12 @@ class _Series:
     """By key, the probability that the rule gave to each new call that it has guessed."""
     hits: int = 0
 
-    def guessed(self) -> Iterator[tuple[str, Call, float]]:
+    def guessed(self) -> Iterator[tuple[str, Guess]]:
         """Its current guesses, with the rule's own probabilities. As one comes true, the rest move up."""
         for place, (key, (call, odds)) in enumerate(islice(self.calls.items(), self.rule.limit)):
-            yield key, call, _with_odds(self.rule.probability * self.rule.decay**place, odds)
+            probability = _with_odds(self.rule.probability * self.rule.decay**place, odds)
+            share = LATER_ITEM_SHARE if place else FIRST_ITEM_SHARE
+            yield key, Guess(call, probability, NAME, is_grounded=True, next_turn_share=share)
 
     @property
     def table(self) -> str:
@@ -102,7 +110,7 @@ def _with_odds(probability: float, factor: float) -> float:
 class RulePredictor:
     """Makes guesses by the `rules` of the config and the profile, and learns how often each rule is right."""
 
-    name = "rules"
+    name = NAME
 
     def __init__(
         self,
@@ -133,20 +141,20 @@ class RulePredictor:
     def predict(self) -> Sequence[Guess]:
         guesses: dict[str, Guess] = {}
         rivals = self._patterns.predict() if self._patterns and self._series else ()
-        rival_chances = {self._key(guess.call): guess.probability for guess in rivals}
+        by_key = {self._key(guess.call): guess for guess in rivals}
         for series in self._series:
-            correction = self._correction(series)
-            for key, call, probability in series.guessed():
+            for key, guess in series.guessed():
+                rival = by_key.get(key)
                 # A rule is judged by what it adds: not by repeats, nor by what patterns find likelier.
-                if key not in self._recent_calls and probability > rival_chances.get(key, 0):
-                    series.expected[key] = probability
-                corrected = min(probability * correction, _with_odds(probability, max(correction, 1)))
-                if key not in guesses or corrected > guesses[key].probability:
-                    guesses[key] = Guess(call, corrected, self.name, is_grounded=True)
+                if key not in self._recent_calls and not (rival and rival.probability >= guess.probability):
+                    series.expected[key] = guess.probability
+                corrected = self._corrected(guess, series, rival)
+                if key not in guesses or corrected.probability > guesses[key].probability:
+                    guesses[key] = corrected
         return list(guesses.values())
 
     def expected(self) -> list[tuple[Call, Call]]:
-        """Every call that the rules now expect, also past their limits, each after the call that led to it."""
+        """Every call that the rules expect, also past their limits, each after the call that led to it."""
         return [(series.source, call) for series in self._series for call, _ in series.calls.values()]
 
     def save(self) -> None:
@@ -155,11 +163,21 @@ class RulePredictor:
     def finish(self) -> None:
         self._close(len(self._series))
 
-    def _correction(self, series: _Series) -> float:
-        """A rule's hits, for each one that it has led us to expect."""
+    def _corrected(self, guess: Guess, series: _Series, rival: Guess | None) -> Guess:
+        """A rule's guess, moved toward the rule's record and toward the patterns' `rival` at the same call."""
         with self._knowledge.lock:
             record = self._knowledge.counted(series.table)
-            return (record.get("hits", 0) + PRIOR_HITS) / (record.get("expected", 0) + PRIOR_HITS)
+            ratio = (record.get("hits", 0) + PRIOR_HITS) / (record.get("expected", 0) + PRIOR_HITS)
+            calls_seen = self._knowledge.counted("calls").get(guess.call.tool, 0)
+        probability = _with_odds(guess.probability, ratio) if ratio > 1 else guess.probability * ratio
+        if rival is None:
+            return replace(guess, probability=probability)
+        trust = calls_seen / (calls_seen + PRIOR_CALLS)
+        return replace(
+            guess,
+            probability=probability + trust * (rival.probability - probability),
+            next_turn_share=guess.next_turn_share + trust * (rival.next_turn_share - guess.next_turn_share),
+        )
 
     def _close(self, count: int) -> None:
         """Drop the oldest series, and add how their guesses turned out to their rules' records."""
