@@ -31,11 +31,14 @@ REPEAT_WEIGHT = 0.5
 NEWTON_STEPS = 8
 
 
-def declared(folder):
-    """The workload's server, with a config that declares each tool's mode and nothing else."""
+def declared(folder, server=SERVER):
+    """The workload's server, with a config that declares each tool's mode and nothing else.
+
+    Under the name of a profile, it has that profile too.
+    """
     tools = read_tools(folder / "tools.json")
     modes = {tool["name"]: "full" if tool["annotations"]["readOnlyHint"] else "never" for tool in tools}
-    return Subject.of(SERVER, Config(servers={SERVER: {"tools": modes}}), {SERVER: tools})
+    return Subject.of(server, Config(servers={server: {"tools": modes}}), {server: tools})
 
 
 def knowledge_with(fitted):

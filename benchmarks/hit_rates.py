@@ -4,13 +4,15 @@
 
 TRACES has a folder for each workload, with tools.json, train.jsonl.gz and dev.jsonl.gz. The predictor learns
 from train and is replayed on dev. With --folds, it is cross-validated on train alone, split by task: tune
-with that, so that dev stays a test. Servers go unnamed, and the config only declares each tool's mode.
+with that, so that dev stays a test. The config only declares each tool's mode. Servers go unnamed, and so
+get no profile, except where a row says otherwise.
 """
 
 import argparse
 import copy
 import itertools
 import re
+from collections import Counter
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -21,10 +23,11 @@ from mcp_specproxy.config.root import Config
 from mcp_specproxy.predict.patterns.knowledge import Knowledge
 from mcp_specproxy.replay.format import read_sessions, read_tools
 from mcp_specproxy.replay.replay import Replay, learn
+from mcp_specproxy.replay.tally import Tally
 from mcp_specproxy.replay.timeline import Subject
 
-# What one wasted second costs, in seconds saved. The default's price follows the record.
-PRICES = (2.0, 0.6, 0.2, 0.08, 0.03)
+# What one wasted second costs, in seconds saved.
+PRICES = (2.0, 0.6, 0.25, 0.08, 0.03)
 BINS = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 1.01)
 LEAST_IN_BIN = 15
 
@@ -34,6 +37,7 @@ class Workload:
         self.name = folder.name
         tools = read_tools(folder / "tools.json")
         self.declared = declared(folder)
+        self.named = declared(folder, folder.name)
         self.others = [
             tools.parent for tools in sorted(folder.parent.glob("*/tools.json")) if tools.parent != folder
         ]
@@ -50,28 +54,42 @@ class Workload:
         self.learned = cache(self._learn)
         self.replayed = cache(self._replay)
 
-    def _learn(self, split, prompts):
-        knowledge = learn(self.declared, self.splits[split][0], Knowledge(), prompts=prompts)
+    def _learn(self, split, prompts, named=False):
+        subject = self.named if named else self.declared
+        knowledge = learn(subject, self.splits[split][0], Knowledge(), prompts=prompts)
         return {table: knowledge.merged_into(table, {}) for table in knowledge.changed()}
 
-    def _replay(self, *, trained=True, unseen=False, declared=True, repeats=True, attach=False, **options):
-        tally = None
+    def sessions(self, split, runs=None):
+        """A split's sessions to replay: all, or the first `runs` of each task."""
+        seen = Counter()
+        for session in self.splits[split][1]:
+            seen[session.task] += 1
+            if runs is None or seen[session.task] <= runs:
+                yield session
+
+    def knowledge(self, split, store, *, prompts=True, named=False):
+        if store == "unseen":
+            return knowledge_with(fit(self.others) if self.others else {})
+        return Knowledge(copy.deepcopy(self.learned(split, prompts, named)) if store == "trained" else {})
+
+    def _replay(self, *, store="trained", named=False, declared=True, runs=None, attach=False, **options):
+        """The `store` is trained, empty at first, empty with weights that are `unseen`, or empty for each."""
+        subject = (self.named if named else self.declared) if declared else self.unconfigured
+        subject = subject.attaching() if attach else subject
+        tally = Tally()
         guesses = []
-        for split, (_, sessions) in enumerate(self.splits):
-            if unseen:
-                knowledge = knowledge_with(fit(self.others) if self.others else {})
-            else:
-                learned = self.learned(split, options.get("prompts", True)) if trained else {}
-                knowledge = Knowledge(copy.deepcopy(learned))
-            subject = self.declared if declared else self.unconfigured
-            replay = Replay(subject.attaching() if attach else subject, knowledge, **options)
-            tally = replay.tally = tally or replay.tally
-            first_runs = {session.task: session for session in reversed(sessions)}
-            with outcomes() as found:
-                for session in sessions:
-                    if repeats or session is first_runs[session.task]:
-                        replay.play(session)
-            guesses += [(entry.guess.probability, entry.came_true) for entry in found]
+        for split in range(len(self.splits)):
+            replay = None
+            for session in self.sessions(split, runs):
+                if replay is None or store == "alone":
+                    knowledge = self.knowledge(
+                        split, store, prompts=options.get("prompts", True), named=named
+                    )
+                    replay = Replay(subject, knowledge, **options)
+                    replay.tally = tally
+                with outcomes() as found:
+                    replay.play(session)
+                guesses += [(entry.guess.probability, entry.came_true) for entry in found]
         return tally.report() | {"guesses": guesses}
 
 
@@ -90,9 +108,12 @@ def figure(form, **setting):
 
 ROWS = {
     "Hits per read (unused per read)": rate(),
-    "New work only: each task's first run": rate(repeats=False),
-    "Starting with an empty store": rate(trained=False),
-    "The same, with this server left out of the fitting": rate(unseen=True),
+    "The same, with the server's profile": rate(named=True),
+    "New work only: each task's first run": rate(runs=1),
+    "Starting with an empty store": rate(store="empty"),
+    "The same, with this server left out of the fitting": rate(store="unseen"),
+    "Each session alone, with an empty store": rate(store="alone"),
+    "Alone, with the server's profile": rate(store="alone", named=True),
     "Without prompts": rate(prompts=False),
     "With no config": rate(declared=False),
     "Hits over all calls": figure("{hits_per_call:.1%}"),

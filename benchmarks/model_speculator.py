@@ -8,33 +8,33 @@ derived from the traces, so keep it as private as they are.
 """
 
 import argparse
-import copy
 import hashlib
 import json
+import math
 import time
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from statistics import median
 from unittest.mock import patch
 
-from benchmarks.hit_rates import SERVER, Workload
+from benchmarks.hit_rates import Workload
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.engine.track_record import Bandit
 from mcp_specproxy.predict.model.connection import ModelClient, RequestFailed
-from mcp_specproxy.predict.patterns.knowledge import Knowledge
 from mcp_specproxy.replay.replay import Replay
+from mcp_specproxy.replay.tally import Tally
 from mcp_specproxy.replay.timed_model import ModelBudget, timed_model
-from mcp_specproxy.replay.timeline import pause_before, turns
 
-STORES = ("trained", "empty")
+STORES = ("alone", "empty", "trained")
 
 
 class Answers:
-    """Stands between the predictor and the model's server, and notes each request's form and time."""
+    """Stands between the predictor and the model's server, and notes each request's time."""
 
     def __init__(self, path):
         self._path = path
         self._post = ModelClient.post
-        self.requests = []
+        self.seconds = []
         lines = path.read_text().splitlines() if path and path.exists() else []
         self._kept = {key: (reply, seconds) for key, reply, seconds in map(json.loads, lines)}
 
@@ -52,7 +52,7 @@ class Answers:
                 with self._path.open("a") as file:
                     print(json.dumps([key, *self._kept[key]]), file=file)
         reply, seconds = self._kept[key]
-        self.requests.append(("choice" if "NUMBER}" in text else "calls", seconds))
+        self.seconds.append(seconds)
         return reply
 
 
@@ -63,60 +63,58 @@ class Timed:
         self.name = model.name
         self.observe = model.observe
         self.consider = model.consider
+        self.long_shot_share = model.long_shot_share
         self._model = model
         self._answers = answers
         self._latency_s = latency_s
 
     def ask(self):
-        before = len(self._answers.requests)
+        before = len(self._answers.seconds)
         answer = self._model.ask()
-        took = [seconds for _, seconds in self._answers.requests[before:]]
+        took = self._answers.seconds[before:]
         return (answer[0], max(took) if self._latency_s is None else self._latency_s) if took else None
 
 
-def replayed(workload, trained, play=Replay.play):
-    """The report of a workload's sessions, each of which `play` gives to a replay."""
-    tally = None
-    for split, (_, sessions) in enumerate(workload.splits):
-        stored = copy.deepcopy(workload.learned(split, True)) if trained else {}
-        replay = Replay(workload.declared, Knowledge(stored))
-        tally = replay.tally = tally or replay.tally
-        for session in sessions:
-            play(replay, session)
+def replayed(workloads, store, options, model=None):
+    """The report of these workloads' sessions. `model` gives a session's model, if there is to be one."""
+    tally = Tally()
+    for workload in workloads:
+        subject = workload.named if options.profiles else workload.declared
+        for split in range(len(workload.splits)):
+            replay = None
+            for session in workload.sessions(split, options.runs):
+                if replay is None or store == "alone":
+                    replay = Replay(subject, workload.knowledge(split, store, named=options.profiles))
+                    replay.tally = tally
+                    outcomes = {}
+                with model(subject.policy, outcomes) if model else nullcontext() as slow:
+                    replay.play(session, slow=slow)
     return tally.report()
 
 
-def windows(workload):
-    """The agent's pauses: one before each turn of calls, and one at the end."""
-    sessions = [session for _, played in workload.splits for session in played]
-    return sum(1 + sum(pause_before(turn) > 0 for turn in turns(session)) for session in sessions)
+def row(workloads, store, options, models, answers):
+    answers.seconds = []
+    budget = ModelBudget(math.inf)
 
+    @contextmanager
+    def model(policy, outcomes):
+        with timed_model(policy, models, outcomes=outcomes, budget=budget) as timed:
+            yield Timed(timed, answers, options.latency)
 
-def row(workload, trained, models, answers, latency_s):
-    outcomes = {}
-    answers.requests = []
-    budget = ModelBudget()
-
-    def play(replay, session):
-        with timed_model(SERVER, models, outcomes=outcomes, budget=budget) as model:
-            replay.play(session, slow=Timed(model, answers, latency_s))
-
-    alone = replayed(workload, trained)
-    both = replayed(workload, trained, play)
+    alone = replayed(workloads, store, options)
+    both = replayed(workloads, store, options, model)
     use = both["model"]
-    asked = both["model"]["requests"] or 1
-    times = [[s for form, s in answers.requests if form == wanted] for wanted in ("calls", "choice")]
+    asked = use["requests"] or 1
+    extra_hits = both["hits"] - alone["hits"]
     return [
-        workload.name,
-        "trained" if trained else "empty",
+        workloads[0].name if len(workloads) == 1 else "all",
+        store,
         str(both["eligible"]),
-        *("{hits} ({unused_per_read:.2f})".format_map(report) for report in (alone, both)),
-        f"{use['requests'] / windows(workload):.0%}",
-        " / ".join(str(len(seconds)) for seconds in times),
-        str(use["late"]),
-        " / ".join(f"{median(s):.2f}" if s else "-" for s in times) if latency_s is None else "assumed",
+        *("{hit_rate:.1%} ({unused_per_read:.2f})".format_map(report) for report in (alone, both)),
+        f"{use['requests']} / {use['late']}",
+        f"{median(answers.seconds or [0]):.2f}" if options.latency is None else "assumed",
         f"{use['input_tokens'] / asked:.0f} + {use['output_tokens'] / asked:.0f}",
-        f"{use['cost']:.2f}",
+        f"{use['cost'] / extra_hits:.4f}" if extra_hits > 0 else "-",
     ]
 
 
@@ -139,17 +137,21 @@ def main():
     parser.add_argument("--config", type=Path, required=True)
     parser.add_argument("--answers", type=Path)
     parser.add_argument("--latency", type=float, help="assume this time for each answer")
-    parser.add_argument("--store", choices=STORES, help="only with trained patterns, or an empty store")
+    parser.add_argument("--store", choices=STORES, help="empty for each session, empty at first, or trained")
+    parser.add_argument("--runs", type=int, help="only so many runs of each task")
+    parser.add_argument("--profiles", action="store_true", help="give each server its profile")
     parser.add_argument("--always", action="store_true", help="ask even once the model has stopped paying")
     options = parser.parse_args()
     models = load_config(options.config).speculator
     answers = Answers(options.answers)
     if len(models) != 1:
         parser.error("the config must have one speculator")
-    headings = "Workload,Store,Reads,Patterns,+ model,Windows asked,Calls / choices,Late,Median s,Tokens,Cost"
-    print("Hits (unused speculations per read). Tokens are in + out for one request; cost is for all.\n")
+    headings = "Workload,Store,Reads,No model,Model,Requests / late,Median s,Tokens,Cost of an extra hit"
+    print("Hits per read (unused speculations per read). Tokens are in + out for one request.\n")
     stores = [options.store] if options.store else STORES
-    cases = [(workload, store == "trained") for workload in workloads(options) for store in stores]
+    found = workloads(options)
+    groups = [[workload] for workload in found] + ([found] if len(found) > 1 else [])
+    cases = [(group, store) for store in stores for group in groups]
     pays = Bandit.pays
     with (
         patch.object(ModelClient, "post", lambda *request: answers.post(*request)),
@@ -157,7 +159,7 @@ def main():
             Bandit, "pays", lambda b, name, s: (options.always and name == "model") or pays(b, name, s)
         ),
     ):
-        print_table(headings.split(","), (row(*case, models, answers, options.latency) for case in cases))
+        print_table(headings.split(","), (row(*case, options, models, answers) for case in cases))
 
 
 if __name__ == "__main__":
