@@ -14,10 +14,10 @@ class UserError(Exception):
     """Bad input. The command line prints the message alone and exits with status 2."""
 
 
-def warn_once(part: str, problem: object) -> None:
-    """Log a part's first problem; a fault that repeats on every call must not flood the client's log."""
-    if part not in _reported:
-        _reported.add(part)
+def warn_once(part: str, problem: object, *, kind: str = "") -> None:
+    """Log a part's first problem of a kind; one that comes on every call must not flood the client's log."""
+    if part + kind not in _reported:
+        _reported.add(part + kind)
         logger.warning("%s: %s", part, problem)
 
 

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from mcp_specproxy.config.servers import Behaviour
 from mcp_specproxy.engine.timings import PRIOR_DURATION_S, PRIOR_WINDOW_S
 from mcp_specproxy.engine.track_record import TrackRecord
-from mcp_specproxy.policy.decision import AllowedGuess, Decision
+from mcp_specproxy.policy.decision import AllowedGuess
 
 # Seconds of the user's time that one wasted second of upstream work is worth.
 PRICE = {"cautious": 1.0, "balanced": 0.15, "eager": 0.05}
@@ -213,9 +213,12 @@ class Scheduler:
         return math.ceil(limits.concurrent * effort)
 
     def look_again(self, now: float) -> float | None:
-        """When to weigh refused guesses again: a window that was expected to be short may prove long."""
+        """When to weigh refused guesses again: the server may be free, or a short window prove long."""
         if self._window_opened is None:
             return None
+        free = self.record.contention.abandoned_until(now)
+        if free is not None and self.serial(now) is not False:
+            return free
         elapsed = now - self._window_opened
         windows = self.record.timings.remaining(elapsed)
         expected = windows[0] if self.serial(now) else _generous(windows)

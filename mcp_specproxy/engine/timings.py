@@ -106,6 +106,10 @@ class Contention:
         flights = [flight for flight in every if flight.real == real and owner in (None, flight.owner)]
         return [max(0.0, self._expected_end(flight) - now) for flight in flights]
 
+    def abandoned_until(self, now: float) -> float | None:
+        """When the next of the cancelled calls is expected to end. No event will say so."""
+        return min((flight.ended for flight in self._lingering(now) if flight.ended), default=None)
+
     def started(self, now: float, token: Hashable, subject: str, *, real: bool, owner: object) -> None:
         ahead = [*self._flights.values(), *self._lingering(now)]
         flight = self._flights[token] = _Flight(subject, now, real, owner, ahead)

@@ -164,7 +164,9 @@ class RulePredictor:
         self._close(len(self._series))
 
     def _corrected(self, guess: Guess, series: _Series, rival: Guess | None) -> Guess:
-        """A rule's guess, moved toward the rule's record and toward the patterns' `rival` at the same call."""
+        """A rule's guess, moved toward the rule's record, and toward the patterns' `rival` guess."""
+        if series.rule.probability == 1:
+            return guess
         with self._knowledge.lock:
             record = self._knowledge.counted(series.table)
             ratio = (record.get("hits", 0) + PRIOR_HITS) / (record.get("expected", 0) + PRIOR_HITS)

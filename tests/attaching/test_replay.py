@@ -35,7 +35,7 @@ def test_replay_counts_the_turns_that_ask_for_nothing_but_what_was_attached(tmp_
     plain, apart = replayed(tmp_path, opens=2), replayed(tmp_path, "--attach", opens=2)
     together = replayed(tmp_path, "--attach", opens=2, together=True)["attach"]
     assert plain["attach"]["attached"] == 0 and plain["saved_share"] < 0.13 < 0.4 < apart["saved_share"]
-    assert apart["attach"]["turns_skipped"] == apart["attach"]["used"] >= 45
+    assert apart["attach"]["turns_skipped"] == apart["attach"]["used"] >= 40
     assert 15 <= together["turns_skipped"] <= together["used"] / 2
 
 

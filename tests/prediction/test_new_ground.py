@@ -137,3 +137,51 @@ def test_the_shipped_weights_are_those_of_traits_that_guesses_have():
     agent.call("list_orders", [{"order_id": "a1"}])
     [best, *_] = agent.predictor._guesses_after(agent.predictor._history)
     assert len(best.traits) > 20 and best.traits.keys() <= FITTED.keys()
+
+
+PAGED_FETCH = tool("fetch", "url", start_index={"type": "integer", "default": 0})
+
+
+def test_a_position_is_guessed_only_where_the_last_result_suggests_it():
+    agent = Agent([PAGED_FETCH])
+    for _ in range(6):
+        url = f"https://example.com/{agent.word()}"
+        text = "In 1999 there were 428 of them.\nSee https://example.com/other\n"
+        agent.call("fetch", text + "Call again with a start_index of 5000.", url=url)
+        suggested = [guess.call.arguments for guess in agent.predictor.predict()]
+        agent.call("fetch", text, url=url, start_index=5000)
+        assert not [guess for guess in agent.predictor.predict() if "start_index" in guess.call.arguments]
+    assert [given for given in suggested if "start_index" in given] == [{"url": url, "start_index": 5000}]
+
+
+def test_the_top_of_a_search_is_the_likeliest_of_many_results():
+    urls = [f"https://example.com/{number}-page" for number in range(10)]
+    agent = Agent([PAGED_FETCH])
+    agent.call("web_search", [{"title": "A page", "url": url} for url in urls], server="other", query="pages")
+    top = agent.guesses()[0]
+    assert top.call.arguments == {"url": urls[0]}
+    assert top.probability > 0.3
+
+
+def test_a_records_flag_says_whether_the_tool_has_anything_to_get():
+    agent = Agent([tool("get_children", "node_id")])
+    agent.call("get_children", [{"id": f"n-{n}", "has_children": n == 3} for n in range(6)], node_id="n-root")
+    assert [guess.call.arguments for guess in agent.guesses()] == [{"node_id": "n-3"}]
+
+
+def test_the_word_id_in_a_prompt_is_no_id():
+    agent = Agent([tool("get_user", "user_id")])
+    agent.prompt("My user ID is ann_lee_42.")
+    assert [guess.call.arguments for guess in agent.predictor.predict()] == [{"user_id": "ann_lee_42"}]
+
+
+def test_a_guess_that_comes_true_only_after_a_prompt_is_not_worth_launching_before_it():
+    def habit(agent):
+        agent.call("list_orders", [{"order_id": (order := agent.id())}])
+        agent.before_the_prompt = agent.guesses()
+        agent.prompt("Yes, that one")
+        agent.call("get_order", order_id=order)
+
+    agent = after_practice([tool("list_orders"), tool("get_order", "order_id")], habit, sessions=40)
+    assert agent.foreseen[1]
+    assert not agent.before_the_prompt

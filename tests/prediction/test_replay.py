@@ -34,6 +34,9 @@ class Scripted:
     def consider(self, standing, effort):
         pass
 
+    def long_shot_share(self):
+        return 1.0
+
     def ask(self):
         return (Prediction(self._guesses, input_tokens=10), self._latency) if len(self.seen) == 1 else None
 

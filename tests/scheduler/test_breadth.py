@@ -1,57 +1,49 @@
-"""How widely the scheduler guesses, as the server's record changes."""
-
-from random import Random
+"""How widely the scheduler guesses: how unlikely a guess may be, and how many run at once."""
 
 import pytest
 
 from tests.engine.simulation import Simulation
 
 
-def unused_per_read(hit_rate, reads=200, **settings):
-    """Each read has ten doubtful guesses before it, and one more that is right at this rate."""
-    run, chance = Simulation(**settings), Random(0)
-    for step in range(reads):
-        doubtful = {f"{step} {n}": 0.22 - 0.02 * n for n in range(10)}
-        run.guess(doubtful | ({step: 0.9} if chance.random() < hit_rate else {}))
-        run.wait(3.5)
+def accustomed(seconds, think):
+    """A run that has seen how long its tool and its agent take."""
+    run = Simulation(seconds)
+    for step in range(30):
+        run.guess({step: 0.9})
+        run.wait(think)
         run.call(step)
-        run.call("", tool="set")
-    return sum(record.loss is not None for record in run.speculations) / reads
-
-
-def test_waste_stays_under_one_call_for_each_read_and_far_under_where_nothing_hits():
-    assert 0.7 < unused_per_read(0.8) < 1
-    assert unused_per_read(0) < 0.3
-
-
-@pytest.mark.parametrize("chance", [0.3, 0.4, 0.5])
-@pytest.mark.parametrize("writes", [True, False])
-def test_guesses_that_keep_their_probability_and_never_hit_are_held_to_the_allowance(chance, writes):
-    """With no write, a guess is found to be wasted only long after its launch."""
-    run, reads = Simulation(0.005, min_duration=0), 300
-    run.call("warm")
-    for step in range(reads):
-        run.guess({f"{step} {n}": chance for n in range(4)})
-        run.wait(0.5)
-        run.call(step)
-        if writes:
-            run.call("", tool="set")
-    assert 0.1 < len(run.launched) / reads < 0.3
+    run.launched.clear()
+    return run
 
 
 @pytest.mark.parametrize(
-    ("settings", "launches"), [({}, True), ({"price": 1e-9}, False), ({"eagerness": "cautious"}, False)]
+    ("seconds", "think", "launches"),
+    [(0.5, 3.5, False), (3.5, 3.5, True), (0.5, 0.5, True), (1.5, 0.5, True)],
 )
-def test_a_record_of_hits_pays_for_long_shots_unless_they_cost_money(settings, launches):
-    run = Simulation(**settings)
-    for step in range(30):
-        run.guess({step: 0.9})
-        run.wait(3.5)
-        run.call(step)
-    later = Simulation(**settings)
-    later.engine.record.recall(run.engine.record.experience())
-    later.guess({"long shot": 0.1})
-    assert bool(later.launched) == launches
+def test_a_long_shot_runs_where_tools_take_much_of_the_time_and_not_for_a_record_of_hits(
+    seconds, think, launches
+):
+    run = accustomed(seconds, think)
+    run.guess({"long shot": 0.08})
+    assert bool(run.launched) == launches
+
+
+@pytest.mark.parametrize(("seconds", "launches"), [(0.5, False), (10, True)])
+def test_a_guess_for_a_later_turn_waits_unless_one_pause_cannot_hide_it(seconds, launches):
+    run = accustomed(seconds, 3.5)
+    run.guess({"later": 0.3}, next_turn_share=0.0)
+    assert bool(run.launched) == launches
+
+
+def test_a_guess_that_a_prompt_cancelled_starts_again_once_the_server_is_free():
+    run = Simulation(0.5)
+    run.guess({"a": 0.3})
+    run.wait(0.1)
+    run.engine.prompted(run.now)
+    run.guess({"a": 0.3})
+    run.wait(3)
+    assert run.launched == ["a", "a"]
+    assert run.call("a").miss is None
 
 
 @pytest.mark.parametrize(

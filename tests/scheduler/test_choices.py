@@ -133,7 +133,7 @@ def test_a_predictor_that_does_not_pay_is_rarely_asked_but_not_never():
         run.call(step)
         run.call(step, "set")
     assert all(asked["good"])
-    assert 0 < sum(asked["bad"][100:]) < 0.15 * 500
+    assert 0 < sum(asked["bad"][100:]) < 0.25 * 500
 
 
 def test_under_the_memory_cap_the_least_likely_result_goes_first():

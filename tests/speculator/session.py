@@ -6,7 +6,9 @@ from itertools import count
 
 from mcp_specproxy.calls import Call
 from mcp_specproxy.config.models import SpeculatorSettings
+from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.context import CallEnded, CallStarted, ToolsListed, UserPrompt
+from mcp_specproxy.policy.policy import Policy
 from mcp_specproxy.predict.model.predictor import ModelPredictor
 from tests.speculator.scripted import ScriptedServer
 
@@ -27,6 +29,7 @@ TOOLS = ToolsListed(
     ],
     frozenset(["search", "get_item"]),
 )
+POLICY = Policy("shop", ServerSettings(tools=dict.fromkeys(TOOLS.eligible, "full")), TOOLS.tools)
 SEARCH = ("search", {"query": "red lamp"})
 ITEM = ("get_item", {"item_id": "i-1"})
 
@@ -38,7 +41,9 @@ def settings(url, **more):
 class Session:
     def __init__(self, *models, outcomes=None):
         self.now = 0.0
-        self.model = ModelPredictor("shop", models, clock=lambda: self.now, outcomes=outcomes)
+        self.model = ModelPredictor(
+            "shop", models, lambda call: POLICY.decide(call).key, clock=lambda: self.now, outcomes=outcomes
+        )
         self.model.observe(TOOLS)
         self._ids = count(1)
 

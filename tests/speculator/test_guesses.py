@@ -57,6 +57,7 @@ async def test_echoing_the_last_call_counts_for_little_until_a_write():
         session.call(*ITEM)
         [echo] = await session.guesses()
         session.call("delete_item", {"item_id": "i-2"})
+        session.prompt()
         [check] = await session.guesses()
     assert check.probability > 5 * echo.probability
 
@@ -92,7 +93,7 @@ async def test_a_name_in_place_of_an_id_is_linked(written, meant):
     calls = [("get_item", {"item_id": written}), ("search", {"query": written})]
     async with scripted_session(answer(*calls)) as (session, _):
         session.call(*SEARCH, returns=[{"id": "i-7", "name": "Desk Lamp"}])
-        assert await session.calls() == [("get_item", {"item_id": meant}), calls[1]]
+        assert sorted(await session.calls()) == [("get_item", {"item_id": meant}), calls[1]]
 
 
 @pytest.mark.parametrize(
@@ -120,8 +121,7 @@ async def test_a_running_call_is_looked_past_on_the_branch_where_it_succeeds():
         running = session.start(*SEARCH)
         [guess] = await session.guesses()
     assert (guess.branch, guess.depth) == (Branch(running.call_id, succeeds=True), 1)
-    schema = server.requests[0].body["response_format"]["json_schema"]["schema"]
-    assert schema["required"] == ["expect", "calls"]
+    assert "still running" in server.requests[0].text
 
 
 async def test_the_users_next_words_are_guessed_once_the_agent_stops():

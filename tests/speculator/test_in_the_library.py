@@ -2,7 +2,7 @@ import pytest
 
 from mcp_specproxy import SpecProxy
 from tests.library.running import CONFIG, is_guess, until
-from tests.speculator.scripted import ScriptedServer
+from tests.speculator.scripted import ScriptedServer, answer
 
 pytestmark = pytest.mark.anyio
 
@@ -17,7 +17,7 @@ async def test_a_model_chooses_among_a_functions_candidates(tmp_path):
         guessed.extend([item] * is_guess())
 
     rule = {"after": "search", "call": "get", "each": "result.result", "take": {"item": "item"}, "limit": 8}
-    with ScriptedServer('{"choice": 2}') as model:
+    with ScriptedServer(answer(("get", {"item": "item-5"}))) as model:
         config = CONFIG | {
             "servers": {"shop": {"rules": [rule | {"probability": 0.03}]}},
             "speculator": {"provider": "openai", "base_url": model.url, "model": "m", "timeout": 120},
@@ -27,12 +27,5 @@ async def test_a_model_chooses_among_a_functions_candidates(tmp_path):
             tool = proxy.tool(read_only=True)(search)
             async with proxy.conversation("c1"):
                 await tool()
-                await until(
-                    lambda: any(
-                        f'2. {{"tool":"get","arguments":{{"item":"{i}"' in offer(model) for i in guessed
-                    )
-                )
-
-
-def offer(model):
-    return model.requests[-1].body["messages"][-1]["content"] if model.requests else ""
+                await until(lambda: "item-5" in guessed)
+    assert guessed == ["item-5"]

@@ -41,15 +41,33 @@ def test_replay_counts_a_models_guess_only_if_it_comes_in_time(tmp_path, latency
     assert report["model"]["cost"] == pytest.approx(len(model.requests) * 50 * 5 / 1e6)
 
 
-@pytest.mark.parametrize(("probability", "choices"), [(0.1, 1), (0.9, 0)])
-def test_replay_offers_a_choice_only_where_other_predictors_are_unsure(tmp_path, probability, choices):
-    rule = {"after": "search", "call": "get_item", "each": "result", "take": {"item_id": "item"}}
-    events = [call(*SEARCH, '["a-1", "b-2", "c-3"]'), call("get_item", {"item_id": "b-2"})]
-    with ScriptedServer('{"choice": 2}') as model:
-        report = replay(tmp_path, model, events, rules=[rule | {"probability": probability}])
-    assert report["hits"] == 1
-    assert sum("3. " in request.text for request in model.requests) == choices
-    assert bool(model.requests) == bool(choices)
+OPEN_EACH = {"after": "search", "call": "get_item", "each": "result", "take": {"item_id": "item"}}
+OPENS_SECOND = [call(*SEARCH, '["a-1", "b-2", "c-3"]'), call("get_item", {"item_id": "b-2"})]
+
+
+def second_item_once(request):
+    is_due = "search returned" in request.body["messages"][-1]["content"]
+    return answer(("get_item", {"item_id": "b-2"})) if is_due else answer()
+
+
+def test_long_shots_that_the_model_passes_over_are_not_launched(tmp_path):
+    with ScriptedServer(second_item_once) as model:
+        report = replay(tmp_path, model, OPENS_SECOND, rules=[OPEN_EACH | {"probability": 0.3}])
+    assert (report["hits"], report["unused"]) == (1, 0)
+
+
+@pytest.mark.parametrize("latency", [1, 60])
+def test_long_shots_soon_stop_waiting_for_a_model_that_is_useless_or_late(tmp_path, latency):
+    rules = [OPEN_EACH | {"probability": 0.3}]
+    with ScriptedServer(answer()) as model:
+        report = replay(tmp_path, model, OPENS_SECOND, rules=rules, sessions=12, latency=latency)
+    assert report["hits"] >= 9
+
+
+def test_a_models_first_guess_at_a_quick_tool_is_launched(tmp_path):
+    events = [event | {"tool_s": 0.2} for event in (call("get_item", {"item_id": "z-9"}), *OPENS_SECOND)]
+    with ScriptedServer(second_item_once) as model:
+        assert replay(tmp_path, model, events)["hits"] == 1
 
 
 def test_a_replay_spends_no_more_than_a_days_budget(tmp_path):

@@ -1,5 +1,4 @@
 import json
-import re
 import time
 
 import pytest
@@ -77,18 +76,26 @@ def test_a_real_call_cancels_the_request_and_does_not_wait_for_it(upstream):
     assert stats(upstream)["model"]["late"] == 1
 
 
-def test_a_models_choice_launches_a_candidate_that_was_too_unlikely_and_gets_the_credit(upstream):
-    def choose(request):
-        return '{"choice": 2}' if "Which of these" in request.text else answer()
-
-    settings = {"rules": [GET_EACH | {"probability": 0.03}]}
-    with ScriptedServer(choose) as model, proxied(upstream, model.url, settings=settings) as client:
+def test_a_model_launches_the_long_shot_that_it_names_and_no_other(upstream):
+    settings = {"rules": [GET_EACH | {"probability": 0.3}], "eagerness": "balanced"}
+    with (
+        ScriptedServer(answer(("get", {"id": "item-5"}))) as model,
+        proxied(upstream, model.url, settings=settings) as client,
+    ):
         client.call("list", ids=[f"item-{number}" for number in range(8)])
-        eventually(lambda: upstream.guesses() and "Which of these" in model.requests[-1].text)
-        chosen = re.search(r"2\. [^\n]*(item-\d)", model.requests[-1].body["messages"][-1]["content"])[1]
-        upstream.await_answer(upstream.await_guess(chosen))
-        assert client.text("get", id=chosen) == "first"
+        upstream.await_answer(upstream.await_guess("item-5"))
+        assert len(upstream.guesses()) == 1
+        assert client.text("get", id="item-5") == "first"
     assert stats(upstream)["model"]["hits"] == 1
+
+
+def test_long_shots_go_ahead_when_the_model_cannot_be_reached(upstream):
+    settings = {"rules": [GET_EACH | {"probability": 0.3}], "eagerness": "balanced"}
+    with ScriptedServer(Reply({}, 500)) as model, proxied(upstream, model.url, settings=settings) as client:
+        client.call("list", ids=["a"])
+        upstream.await_answer(upstream.await_guess("a"))
+        assert client.text("get", id="a") == "first"
+    assert not upstream.real("get")
 
 
 def test_a_result_that_the_model_imagined_leads_to_a_guess_but_is_never_served(upstream):

@@ -95,7 +95,7 @@ async def test_only_what_is_shared_is_sent(options, shown):
         session.prompt("PROMPT")
         session.call(*SEARCH, returns="RESULT")
         session.call("read", {"path": "OTHER_CALL"}, returns="OTHER_ANSWER", server="files")
-        session.model.observe(ClientAction(0, "PostToolUse", "Bash", "COMMAND", "PRINTED", writes=True))
+        session.model.observe(ClientAction(0, "PostToolUse", "Bash", "COMMAND", "PRINTED", writes=False))
         await session.guesses()
     words = ["PROMPT", "RESULT", "OTHER_CALL", "OTHER_ANSWER", "COMMAND", "PRINTED"]
     assert {word for word in words if word in server.requests[0].text} == shown
@@ -131,3 +131,44 @@ async def test_many_tools_lose_their_parameters_descriptions_before_any_is_left_
     instructions = server.requests[0].body["messages"][0]["content"]
     assert "tool_79" in instructions
     assert "many words" not in instructions
+
+
+def links(number):
+    return {f"link{n}_url": f"https://example.test/items/{number}/{n}" for n in range(12)}
+
+
+@pytest.mark.parametrize("spelt", [json.dumps, repr, lambda data: json.dumps({"text": json.dumps(data)})])
+def test_a_long_list_shows_what_tells_each_record_apart_and_no_urls_or_opaque_ids(spelt):
+    records = [
+        links(n)
+        | {
+            "node_id": f"MDQ6VXNlcjg5ODYzNzc{n}",
+            "id": f"IT-{n}",
+            "has_children": n == 17,
+            "properties": {"Name": {"title": [{"text": {"content": f"Item {n}"}}]}},
+        }
+        for n in range(20)
+    ]
+    shown = digest(spelt(records), 1500, Redactor(), frozenset({"item", "id"}))
+    assert all(f'"IT-{n}"' in shown and f'"Item {n}"' in shown for n in range(20))
+    assert shown.count("has_children") == 1
+    assert "https" not in shown
+    assert "MDQ6" not in shown
+
+
+def test_urls_are_shown_where_a_tool_takes_one():
+    results = [{"url": f"https://example.test/{n}", "content": "many words " * 100} for n in range(8)]
+    assert "example.test/7" in digest(json.dumps(results), 3000, Redactor(), frozenset({"url"}))
+
+
+def test_long_lines_are_cut_before_later_ones_are_lost():
+    text = "".join(f"URL: https://example.test/{n}\nContent: {'word ' * 300}\n\n" for n in range(8))
+    assert "example.test/7" in digest(text, 3000, Redactor())
+
+
+@pytest.mark.parametrize("spelt", [json.dumps, repr, lambda data: json.dumps({"text": json.dumps(data)})])
+def test_secrets_are_redacted_in_a_result_that_is_abridged(spelt):
+    records = [
+        {"id": n, "title": f"ghp_{SECRET}", "login": {"password": SECRET}} | links(n) for n in range(5)
+    ]
+    assert SECRET not in digest(spelt(records), 1500, Redactor(), frozenset({"id", "password"}))

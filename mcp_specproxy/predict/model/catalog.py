@@ -78,7 +78,10 @@ class _SchemaSimplifier:
             return self.simplify(self._target(reference), depth + 1)
         values = [schema["const"]] if "const" in schema else schema.get("enum")
         if isinstance(values, list):
-            return {"enum": values}
+            # Without the type, some models write 2 for "2".
+            return {"enum": values} | (
+                {"type": schema["type"]} if isinstance(schema.get("type"), str) else {}
+            )
         if properties := as_object(schema.get("properties")):
             required = as_list(schema.get("required"))
             outline = _object_schema(

@@ -193,7 +193,7 @@ class ModelPredictor:
                 round_.timing = round_.timing or "late"
             part = f"speculator {speculator.settings.model} at {speculator.base_url}"
             outlook = "" if isinstance(failure, Unpriced) else "; it is asked again after a pause"
-            warn_once(part, self._redact(str(failure)) + outlook)
+            warn_once(part, self._redact(str(failure)) + outlook, kind=type(failure).__name__)
             return
         limit = speculator.settings.calls
         depth = 0 if round_.moment is Moment.THINKING else 1

@@ -4,7 +4,7 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mcp_specproxy.calls import JsonObject, texts_in
 from mcp_specproxy.predict.patterns.arguments import ArgumentModel, Binding, Choice
@@ -29,6 +29,7 @@ PRIOR_PRECISIONS = (40.0, 55.0)
 TIMING_PRECISIONS = (20.0, 6.0)
 # The features that chose the arguments have been weighed once already, so here they count for less.
 DETAIL_AMOUNT = 0.5
+SITUATION_AMOUNT = 2
 # An argument this certain is in nearly every guess, so its features do not tell them apart.
 CERTAIN = 0.9
 # The softmax gives weak arguments almost no chance of being next, but they may still come a few calls later.
@@ -60,6 +61,7 @@ class _RawGuess:
     p_arguments: float
     """The probability of these arguments, if it does."""
     p_best_arguments: float
+    is_likeliest: bool = False
 
     @property
     def p_next(self) -> float:
@@ -133,7 +135,8 @@ def _likeliest_next_calls(
                 _RawGuess(tools[name], binding, p_tool, p_arguments=p, p_best_arguments=beam[0][0])
                 for p, binding in beam
             ]
-    return heapq.nlargest(MAX_GUESSES, guesses, key=lambda raw: raw.p_next)
+    best = heapq.nlargest(MAX_GUESSES, guesses, key=lambda raw: raw.p_next)
+    return [replace(raw, is_likeliest=True) for raw in best[:1]] + best[1:]
 
 
 def _calibrate(
@@ -175,6 +178,8 @@ def _calibrate(
         for column, _ in choice.candidate.occurrences
         if column.kind == "result"
     }
+    if raw.is_likeliest and tool.name not in knowledge.counted("calls"):
+        features["likeliest, of a new tool"] = 2
     if key in ruled.keys:
         features["rules expect it"] = 2
     elif origins & ruled.sources:
@@ -227,6 +232,8 @@ def _call_features(raw: _RawGuess, repeat: str, history: History) -> dict[str, f
     return dict.fromkeys([*details, *context_features(history)[1:]], DETAIL_AMOUNT) | {
         "base": 1,
         repeat: 2,
+        # The other two models say what the next call is, but not whether a prompt comes before it.
+        f"just after {history.situation}": SITUATION_AMOUNT,
         "tool odds": math.log(raw.p_tool) / 2,
         "argument odds": math.log(raw.p_arguments + SMOOTHING * raw.p_best_arguments) / 2,
         "lead": sum(math.log(choice.ratio_to_best) for choice in raw.binding) / 2,

@@ -165,9 +165,12 @@ class CandidateSearch:
         match = name_match(parameter, column.path, column.origin)
         if match in ("same", "qualified") or (match and "next" in name_words(column.path)):
             return True
+        is_learned = _is_copied(self._knowledge.counted(f"sources {parameter.full_name}"), column.path)
         if column.kind == "prompt":
-            learned = self._knowledge.counted(f"sources {parameter.full_name}")
-            return _is_copied(learned, column.path) or parameter.words[-1] in column.values[text].type_words
+            return is_learned or parameter.words[-1] in column.values[text].type_words
+        # All the numbers in a plain text have one path, so a habit says nothing about the next of them.
+        if is_learned and not column.path.endswith("numbers"):
+            return True
         line = " ".join(column.values[text].fields.values())
         return re.search(rf"{re.escape(parameter.name)}\D{{1,8}}{re.escape(text)}\b", line) is not None
 

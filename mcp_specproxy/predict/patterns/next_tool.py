@@ -151,8 +151,8 @@ class NextToolModel:
             *self._definition_features(tool),
             *task_features(tool.name, history, self._knowledge),
         ]
-        if self._supplied == [tool.name]:
-            features.append("alone supplied")
+        if tool.name in self._supplied:
+            features.append(f"supplied with others {count_bucket(len(self._supplied) - 1)}")
         if seen:
             features.append(f"follows {share_bucket(following.get(tool.name, 0) / (seen + 0.5))}")
         if tool.name not in calls and self._input_match(tool) > 1:
