@@ -166,7 +166,7 @@ def test_the_top_of_a_search_is_the_likeliest_of_many_results():
 def test_a_records_flag_says_whether_the_tool_has_anything_to_get():
     agent = Agent([tool("get_children", "node_id")])
     agent.call("get_children", [{"id": f"n-{n}", "has_children": n == 3} for n in range(6)], node_id="n-root")
-    assert [guess.call.arguments for guess in agent.guesses()] == [{"node_id": "n-3"}]
+    assert [guess.call.arguments for guess in agent.predictor.predict()] == [{"node_id": "n-3"}]
 
 
 def test_the_word_id_in_a_prompt_is_no_id():

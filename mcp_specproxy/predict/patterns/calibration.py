@@ -61,7 +61,8 @@ class _RawGuess:
     p_arguments: float
     """The probability of these arguments, if it does."""
     p_best_arguments: float
-    is_likeliest: bool = False
+    is_first_of_a_new_tool: bool = False
+    """It is the likeliest guess among the tools that have never been called."""
 
     @property
     def p_next(self) -> float:
@@ -136,7 +137,8 @@ def _likeliest_next_calls(
                 for p, binding in beam
             ]
     best = heapq.nlargest(MAX_GUESSES, guesses, key=lambda raw: raw.p_next)
-    return [replace(raw, is_likeliest=True) for raw in best[:1]] + best[1:]
+    first_new = next((raw for raw in best if raw.tool.name not in knowledge.counted("calls")), None)
+    return [replace(raw, is_first_of_a_new_tool=True) if raw is first_new else raw for raw in best]
 
 
 def _calibrate(
@@ -178,7 +180,7 @@ def _calibrate(
         for column, _ in choice.candidate.occurrences
         if column.kind == "result"
     }
-    if raw.is_likeliest and tool.name not in knowledge.counted("calls"):
+    if raw.is_first_of_a_new_tool:
         features["likeliest, of a new tool"] = 2
     if key in ruled.keys:
         features["rules expect it"] = 2
