@@ -8,7 +8,6 @@ last, or never, which is optimal for a given series of launches.
 """
 
 import argparse
-import copy
 import math
 from pathlib import Path
 from unittest.mock import patch
@@ -16,7 +15,6 @@ from unittest.mock import patch
 from benchmarks.hit_rates import SERVER, Workload
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.engine.guesses import least_worth_keeping
-from mcp_specproxy.predict.patterns.knowledge import Knowledge
 from mcp_specproxy.replay.format import CallEvent
 from mcp_specproxy.replay.replay import Replay
 from mcp_specproxy.replay.timeline import Subject, call_of
@@ -48,7 +46,7 @@ def hit_rate(workload, cap, chooser):
     declared = workload.declared.policy
     settings = {"tools": declared.settings.tools, "eagerness": "eager", "limits": {"held": cap}}
     subject = Subject.of(SERVER, Config(servers={SERVER: settings}), {SERVER: declared.tools})
-    replay = Replay(subject, Knowledge(copy.deepcopy(workload.learned(0, True))))
+    replay = Replay(subject, workload.knowledge(0, "trained"))
     for session in workload.splits[0][1]:
         calls = [call_of(event, SERVER) for event in session.events if isinstance(event, CallEvent)]
         with patch("mcp_specproxy.engine.pool.least_worth_keeping", chooser([*map(declared.decide, calls)])):

@@ -49,6 +49,14 @@ async def test_a_model_is_not_asked_during_a_write_or_right_after_it():
     assert len(server.requests) == 1
 
 
+async def test_long_shots_do_not_wait_for_a_model_that_may_not_see_where_they_come_from():
+    async with scripted_session(answer()) as (session, _):
+        await session.guesses()
+        assert session.model.long_shot_share() < 1
+        session.call(*SEARCH, server="elsewhere")
+        assert session.model.long_shot_share() == 1
+
+
 @pytest.mark.parametrize(
     ("provider", "field"), [("openai", "response_format"), ("anthropic", "output_config")]
 )

@@ -42,6 +42,7 @@ class ModelLoop(Observer):
         self._news = anyio.Event()
         self._request = anyio.CancelScope()
         self._timing: Timing = ""
+        self._has_ended = False
 
     def saw(self, context: Context) -> None:
         self._model.observe(context)
@@ -52,7 +53,8 @@ class ModelLoop(Observer):
         if own_call or isinstance(context, UserPrompt | ToolsListed):
             self._request.cancel()
         # The quick predictors' guesses are out before the model is asked.
-        self._core.engine.pool.guesses.defer_to(self._model.name, self._model.long_shot_share())
+        share = 1.0 if self._has_ended else self._model.long_shot_share()
+        self._core.engine.pool.guesses.defer_to(self._model.name, share)
         self._news.set()
 
     async def run(self) -> None:
@@ -67,6 +69,7 @@ class ModelLoop(Observer):
                         with anyio.CancelScope() as self._request:
                             await self._ask_or_step_aside(partial(self._publish, tasks, self._request))
         finally:
+            self._has_ended = True
             with anyio.CancelScope(shield=True):
                 await self._model.aclose()
 

@@ -78,6 +78,7 @@ class ModelPredictor:
         self._running: list[int] = []
         self._user_typing = False
         self._has_just_written = False
+        self._saw_last_event = False
         self._events = 0
         self._events_answered = 0
 
@@ -96,7 +97,8 @@ class ModelPredictor:
                 self._running.append(context.call_id)
             case CallEnded(call=call) if call.server == self._server:
                 self._running = [call_id for call_id in self._running if call_id != context.call_id]
-        if any(self._is_relevant(context, speculator.settings) for speculator in self._speculators):
+        self._saw_last_event = any(self._is_relevant(context, model.settings) for model in self._speculators)
+        if self._saw_last_event:
             self._events += 1
             self._standing = ()
 
@@ -125,7 +127,7 @@ class ModelPredictor:
 
         An answer that names such a call restores it. The share is near 1 for a model that is bad or late.
         """
-        return self._reader.passed_over_share if self._events and self._is_wanted() else 1.0
+        return self._reader.passed_over_share if self._saw_last_event and self._is_wanted() else 1.0
 
     def _is_wanted(self) -> bool:
         """Whether the models have anything to add. A write is mostly followed by another, or by the end."""
