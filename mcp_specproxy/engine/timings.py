@@ -52,6 +52,10 @@ class Timings:
         # A pause that has outlasted all others is likely to go on for as long again.
         return longer or [elapsed]
 
+    def patience(self) -> float:
+        """How long guesses may wait for a model. The rest of the usual pause is for running them."""
+        return median(self.remaining(0.0)) / 2
+
 
 @dataclass(slots=True, eq=False)
 class _Flight:

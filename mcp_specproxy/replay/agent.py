@@ -99,8 +99,16 @@ class RecordedAgent:
             cost=prediction.cost,
         )
         self._engine.predicted(now, record)
+        patience = self._engine.record.timings.patience()
+        if patience < min(latency, window_s):
+            self._driver.after(patience, partial(self._stop_waiting, slow))
         if latency < window_s:
             self._driver.after(latency, partial(self._propose, {slow.name: prediction.guesses}))
+
+    def _stop_waiting(self, slow: TimedPredictor) -> None:
+        """Let the long shots go, since the model's answer is overdue."""
+        self._engine.pool.guesses.defer_to(slow.name, 1.0)
+        self._engine.tick(self._driver.now)
 
     def prompt(self, event: UserEvent, *, is_shown: bool) -> None:
         if not is_shown:

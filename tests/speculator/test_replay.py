@@ -56,12 +56,20 @@ def test_long_shots_that_the_model_passes_over_are_not_launched(tmp_path):
     assert (report["hits"], report["unused"]) == (1, 0)
 
 
-@pytest.mark.parametrize("latency", [1, 60])
-def test_long_shots_soon_stop_waiting_for_a_model_that_is_useless_or_late(tmp_path, latency):
+def test_long_shots_soon_stop_waiting_for_a_useless_model(tmp_path):
     rules = [OPEN_EACH | {"probability": 0.3}]
     with ScriptedServer(answer()) as model:
-        report = replay(tmp_path, model, OPENS_SECOND, rules=rules, sessions=12, latency=latency)
+        report = replay(tmp_path, model, OPENS_SECOND, rules=rules, sessions=12)
     assert report["hits"] >= 9
+
+
+@pytest.mark.parametrize("latency", [3.4, 60])
+def test_a_late_model_costs_no_hit_even_in_a_first_session(tmp_path, latency):
+    with ScriptedServer(answer()) as model:
+        report = replay(
+            tmp_path, model, OPENS_SECOND, rules=[OPEN_EACH | {"probability": 0.3}], latency=latency
+        )
+    assert report["hits"] == 1
 
 
 def test_a_models_first_guess_at_a_quick_tool_is_launched(tmp_path):

@@ -89,9 +89,13 @@ def test_a_model_launches_the_long_shot_that_it_names_and_no_other(upstream):
     assert stats(upstream)["model"]["hits"] == 1
 
 
-def test_long_shots_go_ahead_when_the_model_cannot_be_reached(upstream):
+@pytest.mark.parametrize("reply", [Reply({}, 500), HANG], ids=["fails", "is late"])
+def test_long_shots_go_ahead_without_the_model(upstream, reply):
     settings = {"rules": [GET_EACH | {"probability": 0.3}], "eagerness": "balanced"}
-    with ScriptedServer(Reply({}, 500)) as model, proxied(upstream, model.url, settings=settings) as client:
+    with (
+        ScriptedServer(reply) as model,
+        proxied(upstream, model.url, model={"timeout": "10m"}, settings=settings) as client,
+    ):
         client.call("list", ids=["a"])
         upstream.await_answer(upstream.await_guess("a"))
         assert client.text("get", id="a") == "first"

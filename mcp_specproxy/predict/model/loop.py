@@ -42,6 +42,7 @@ class ModelLoop(Observer):
         self._news = anyio.Event()
         self._request = anyio.CancelScope()
         self._timing: Timing = ""
+        self._is_overdue = False
         self._has_ended = False
 
     def saw(self, context: Context) -> None:
@@ -53,7 +54,7 @@ class ModelLoop(Observer):
         if own_call or isinstance(context, UserPrompt | ToolsListed):
             self._request.cancel()
         # The quick predictors' guesses are out before the model is asked.
-        share = 1.0 if self._has_ended else self._model.long_shot_share()
+        share = 1.0 if self._has_ended or self._is_overdue else self._model.long_shot_share()
         self._core.engine.pool.guesses.defer_to(self._model.name, share)
         self._news.set()
 
@@ -89,12 +90,28 @@ class ModelLoop(Observer):
             await core.driver.synchronize()
         effort = core.engine.launcher.effort(now(), self._model.name)
         if effort and self._model.ready():
-            try:
-                await self._ask(effort, publish)
-            except Refused:
-                warn_once("speculator", OUT_OF_MONEY)
-                effort = 0.0
-        share = self._model.long_shot_share() if effort else 1.0
+            async with anyio.create_task_group() as timer:
+                timer.start_soon(self._stop_waiting)
+                try:
+                    await self._ask(effort, publish)
+                except Refused:
+                    warn_once("speculator", OUT_OF_MONEY)
+                    effort = 0.0
+                timer.cancel_scope.cancel()
+        await self._leave_long_shots(self._model.long_shot_share() if effort else 1.0)
+
+    async def _stop_waiting(self) -> None:
+        """Let the long shots go when the answer is overdue, for as long as the request lasts."""
+        await anyio.sleep(self._core.engine.record.timings.patience())
+        self._is_overdue = True
+        try:
+            await self._leave_long_shots(1.0)
+            await anyio.sleep_forever()
+        finally:
+            self._is_overdue = False
+
+    async def _leave_long_shots(self, share: float) -> None:
+        core = self._core
         if core.engine.pool.guesses.defer_to(self._model.name, share):
             await core.driver.synchronize()
             core.driver.report(core.engine.tick)
