@@ -11,6 +11,7 @@ OBSERVE_TOOL = "specproxy_observe"
 # The key that marks a result of which only the beginning was parsed. It holds digests of the whole data,
 # so two such results are equal only if all of their data was.
 ABRIDGED = "specproxy/abridged"
+PROMPT = "the prompt"
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,8 +67,11 @@ class Guess:
     """Its expected saving less the price of its waste, where the predictor has weighed that itself."""
     is_unapproved: bool = False
     """The user is being asked about this very call, so nothing that it does may last."""
-    is_grounded: bool = False
-    """Every argument that identifies something is from this conversation or the config."""
+    source: str | None = None
+    """The tool, or `PROMPT`, that its arguments follow from.
+
+    None unless all that identify something are from the config, or have come up since the latest prompt.
+    """
     is_certain: bool = False
     """The model has already written this call, and only has yet to send it."""
     next_turn_share: float = 1.0

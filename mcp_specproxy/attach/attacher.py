@@ -5,9 +5,11 @@ A reply is held with `hold`. Then `plan` and `take` alternate while anything is 
 
 from random import Random
 
-from mcp_specproxy.attach.choice import HEADING_CHARS, Attachments, Hold, Offer
+from mcp_specproxy.attach.choice import HEADING_CHARS, Chooser, Hold, Offer
 from mcp_specproxy.attach.habits import Habits
+from mcp_specproxy.attach.trials import MAX_GIVEN, Trials
 from mcp_specproxy.attach.wording import attachable_text, length_of, shown_text
+from mcp_specproxy.bounded import remember
 from mcp_specproxy.engine.engine import Engine, EngineFollower
 from mcp_specproxy.engine.scheduler import Awaited
 from mcp_specproxy.engine.states import RealCall, SpeculativeCall
@@ -25,7 +27,10 @@ class Attacher(EngineFollower):
         self._habits = habits
         self._engine = engine
         self._pool = engine.pool
-        self._attachments = Attachments(record.timings, habits, engine.pool.commands.append)
+        self._trials = Trials(record, habits, engine.pool.commands.append)
+        self._chooser = Chooser(habits, self._trials)
+        self._shown: dict[int, None] = {}
+        """Hashes of the results that the model has had attached, however long ago."""
         self._is_after_write = False
         self._waited_for: set[int] = set()
         """The speculations that a reply has been held for. One that hangs must not hold up every reply."""
@@ -54,29 +59,27 @@ class Attacher(EngineFollower):
         taken = {speculation.decision.key for speculation in hold.taken}
         offers = []
         for key, allowed in pool.guesses.current().items():
-            if key in taken or self._attachments.was_given(key) or not pool.guesses.chance(allowed):
+            if key in taken or self._trials.was_given(key) or not pool.guesses.chance(allowed):
                 continue
             offer = self._offer(now, allowed) if self._may_attach(allowed) else None
             if offer:
                 offers.append(offer)
-        hold.wanted = self._attachments.choose(now, hold, offers, pool.policy.settings.attachments)
-        awaited = Awaited(hold.deadline, self._attachments.turn_s)
-        self._engine.launcher.awaited = {allowed.decision.key: awaited for allowed in hold.wanted}
+        self._chooser.choose(now, hold, offers, pool.policy.settings.attachments)
+        awaited = Awaited(hold.worth_until, self._trials.turn_s)
+        self._engine.launcher.awaited = dict.fromkeys(hold.wanted, awaited)
         self._engine.launcher.launch(now)
 
     def wanted(self, hold: Hold) -> list[SpeculativeCall]:
         """The speculations that a hold waits for, or has had to."""
         unclaimed = self._pool.unclaimed
-        return [
-            unclaimed[allowed.decision.key] for allowed in hold.wanted if allowed.decision.key in unclaimed
-        ]
+        return [unclaimed[key] for key in hold.wanted if key in unclaimed]
 
     def is_ready(self, hold: Hold) -> bool:
         return all(speculation.ended is not None for speculation in self.wanted(hold))
 
     def take(self, now: float, hold: Hold) -> list[SpeculativeCall]:
         """Add to a hold those of its wanted results that could be served now, witnesses aside."""
-        chances = {allowed.decision.key: allowed.guess.probability for allowed in hold.wanted}
+        chances = {key: wanted.allowed.guess.probability for key, wanted in hold.wanted.items()}
         taken = []
         for speculation in self.wanted(hold):
             chars = length_of(speculation) + HEADING_CHARS
@@ -85,7 +88,7 @@ class Attacher(EngineFollower):
                 hold.chances[speculation.id] = hold.certainty**2 * chances[speculation.decision.key]
                 taken.append(speculation)
         if taken:
-            hold.taken += taken
+            hold.taken |= {speculation: hold.wanted[speculation.decision.key] for speculation in taken}
             # Many of the guesses that follow, such as the next item of a list, hold whether or not these do.
             hold.certainty *= max(chances[speculation.decision.key] for speculation in taken) ** 0.5
             self._pool.guesses.clear()
@@ -96,21 +99,30 @@ class Attacher(EngineFollower):
         pool = self._pool
         given = [speculation for speculation in hold.taken if is_sent and self._may_show(now, speculation, 0)]
         for speculation in given:
-            speculation.was_shown = True
+            self._show(speculation, hold.chances[speculation.id])
         self._waited_for &= pool.speculations.keys()
         self._waited_for.update(speculation.id for speculation in self.wanted(hold))
         self._engine.launcher.awaited = {}
-        self._attachments.held(now, hold, given)
+        chars = sum(length_of(speculation) + HEADING_CHARS for speculation in given)
+        self._trials.attached(
+            now, hold.began, {speculation: hold.taken[speculation] for speculation in given}, chars
+        )
         pool.freshness.timer.postpone(now)
         if not pool.real_calls:
             pool.scheduler.open_window(now)
         return given
 
+    def _show(self, speculation: SpeculativeCall, chance: float) -> None:
+        speculation.was_shown = True
+        length = length_of(speculation)
+        self._habits.shown(needed=chance * length, added=(1 - chance) * length + HEADING_CHARS)
+        remember(self._shown, _content(speculation), None, MAX_GIVEN)
+
     def _may_attach(self, allowed: AllowedGuess) -> bool:
         """Whether a guess's result may be shown to the model, though no call passes the client's guards."""
         guess = allowed.guess
         policy = self._pool.policy
-        if not guess.is_grounded or guess.depth or guess.branch or allowed.decision.mode != "full":
+        if not guess.source or guess.depth or guess.branch or allowed.decision.mode != "full":
             return False
         # While a `_meta` key is only thought to label calls, it may yet prove to stand for a user.
         if policy.facts.per_call_meta:
@@ -143,7 +155,7 @@ class Attacher(EngineFollower):
         decision = speculation.decision
         return (
             speculation is self._engine.matcher.exact(now, decision)
-            and not self._attachments.was_shown(speculation)
+            and _content(speculation) not in self._shown
             and attachable_text(speculation.allowed.guess.call, speculation.result) is not None
             and not self._pool.probation.must_compare(now, decision, speculation.age(now), recheck)
         )
@@ -151,15 +163,15 @@ class Attacher(EngineFollower):
     # The engine's events
 
     def on_prompt(self, now: float) -> None:
-        self._attachments.answered(now)
+        self._trials.answered(now)
         self._is_after_write = False
 
     def on_call_start(self, now: float, real: RealCall) -> None:
         if self.is_on:
-            self._attachments.call_started(now, real.decision, bool(self._pool.real_calls))
+            self._trials.call_started(now, real.decision, bool(self._pool.real_calls))
 
     def on_call_end(self, now: float, real: RealCall) -> None:
-        self._attachments.answered(now)
+        self._trials.answered(now)
         self._is_after_write = real.decision.writes
         if self.is_on and real.result:
             length = len(shown_text(real.result))
@@ -172,8 +184,12 @@ class Attacher(EngineFollower):
             self._note_length(speculation.decision, length_of(speculation))
 
     def on_reset(self) -> None:
-        self._attachments.forget()
+        self._trials.forget()
 
     def _note_length(self, decision: Decision, length: int) -> None:
         if decision.eligible:
             self._habits.returned(decision.subject, length)
+
+
+def _content(speculation: SpeculativeCall) -> int:
+    return hash((speculation.decision.key, shown_text(speculation.result or {})))

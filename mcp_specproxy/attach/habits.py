@@ -2,6 +2,7 @@
 
 from random import Random
 
+from mcp_specproxy.bounded import remember
 from mcp_specproxy.calls import JsonObject
 
 MAX_TOOLS = 256
@@ -15,6 +16,8 @@ TEXT_MEMORY = 0.99
 # An agent that asks again after this share of attachments gets none. The share fades, so it is tried again.
 IGNORING = 0.45
 FADE = 0.997
+# Per withheld result, so that about the last twenty count.
+RECORD_MEMORY = 0.95
 
 
 class Habits:
@@ -24,6 +27,9 @@ class Habits:
         self._random = random
         self._together: dict[str, float] = {}
         self._chars: dict[str, float] = {}
+        self._pauses: dict[str, float] = {}
+        self._withheld: dict[str, tuple[float, float]] = {}
+        """By tool: the turns that asked for its withheld results, and the turns that were expected to."""
         self._asks_again = 0.0
         self._read = 0.0
         self._added = 0.0
@@ -36,6 +42,24 @@ class Habits:
 
     def called(self, tool: str, *, with_others: bool) -> None:
         _move(self._together, tool, self.together(tool), with_others)
+
+    def pause_s(self, tool: str) -> float | None:
+        """How long the model usually takes over a turn that calls this tool."""
+        return self._pauses.get(tool)
+
+    def paused(self, tool: str, seconds: float) -> None:
+        _move(self._pauses, tool, self._pauses.get(tool, seconds), seconds)
+
+    def came_true(self, tool: str, prior: float) -> float:
+        """The turns that asked for this tool's withheld results, for each turn that was expected to."""
+        asked, expected = self._withheld.get(tool, (0.0, 0.0))
+        return (asked + prior) / (expected + 1)
+
+    def withheld(self, tool: str, *, expected: float, asked: float) -> None:
+        """Count the turns that were expected to ask for some withheld results, and those that did."""
+        old_asked, old_expected = self._withheld.get(tool, (0.0, 0.0))
+        record = RECORD_MEMORY * old_asked + asked, RECORD_MEMORY * old_expected + expected
+        remember(self._withheld, tool, record, MAX_TOOLS)
 
     def chars(self, tool: str) -> float:
         """The usual length of this tool's results."""
@@ -77,6 +101,8 @@ class Habits:
         return {
             "together": dict(self._together),
             "chars": dict(self._chars),
+            "pauses": dict(self._pauses),
+            "withheld": dict(self._withheld),
             "asks_again": self._asks_again,
             "text": [self._read, self._added, self._results],
         }
@@ -84,6 +110,8 @@ class Habits:
     def recall(self, experience: JsonObject) -> None:
         self._together = experience.get("together", {}) | self._together
         self._chars = experience.get("chars", {}) | self._chars
+        self._pauses = experience.get("pauses", {}) | self._pauses
+        self._withheld = experience.get("withheld", {}) | self._withheld
         self._asks_again = max(self._asks_again, experience.get("asks_again", 0.0))
         read, added, results = experience.get("text", (0.0, 0.0, 0.0))
         self._results += results

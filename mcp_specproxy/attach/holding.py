@@ -8,7 +8,7 @@ import anyio
 
 from mcp_specproxy.attach.attacher import Attacher
 from mcp_specproxy.attach.choice import Hold
-from mcp_specproxy.attach.wording import as_context, attachment, room_beside, shown_text
+from mcp_specproxy.attach.wording import as_context, attachment, room_beside
 from mcp_specproxy.calls import Reply
 from mcp_specproxy.clock import now
 from mcp_specproxy.core.core import Core
@@ -35,14 +35,17 @@ class _Holding:
 class AttachingHook(ReplyHook):
     """Holds one reply at a time for its attachments. Anything that the client does next lets it go."""
 
-    def __init__(self, core: Core, predicted: Callable[[], Awaitable[object]], *, to_replies: bool) -> None:
-        """`predicted` returns once the predictors' guesses take in all that has happened.
+    def __init__(
+        self, core: Core, predicted: Callable[[], Awaitable[object]], mark: str, *, to_replies: bool
+    ) -> None:
+        """`predicted` returns once the predictors have taken in all. The model has been told of `mark`.
 
         Without `to_replies`, as where a result is the application's own object, only `texts` gives any.
         """
         self._core = core
         self._attacher = Attacher(core.engine)
         self._predicted = predicted
+        self._mark = mark
         self._to_replies = to_replies
         self._holding: _Holding | None = None
 
@@ -107,17 +110,14 @@ class AttachingHook(ReplyHook):
                 with holding.scope:
                     while await self._take_round(holding):
                         pass
-                await self._drop_unfit(holding, holding.hold.taken)
+                await self._drop_unfit(holding, list(holding.hold.taken))
                 is_sent = not holding.is_cancelled
         finally:
             self._holding = None
             self._core.driver.report(
                 lambda at: given.extend(self._attacher.release(at, holding.hold, is_sent=is_sent))
             )
-        return [
-            attachment(speculation.allowed.guess.call, shown_text(speculation.result or {}))
-            for speculation in given
-        ]
+        return [attachment(speculation, self._mark, now()) for speculation in given]
 
     async def _take_round(self, holding: _Holding) -> bool:
         """Wait for one round of guesses and their results. Returns whether any was taken."""
@@ -128,7 +128,7 @@ class AttachingHook(ReplyHook):
         core.driver.report(self._attacher.plan, hold)
         if not hold.wanted:
             return False
-        with anyio.move_on_after(hold.deadline - now()):
+        with anyio.move_on_after(hold.worth_until - now()):
             while not self._attacher.is_ready(hold):
                 await core.driver.next_event()
         await self._drop_unfit(holding, self._attacher.wanted(hold))

@@ -21,6 +21,10 @@ class AttachmentRecord(FeatureRecord):
     turns: int
     """The agent's later turns that asked for nothing but such results."""
     turns_s: float
+    saved_s: float
+    """An estimate of the time of the turns and calls that it made needless."""
+    unsure_s: float
+    """What it may have saved besides, where no turn of this agent has been timed yet."""
 
     @property
     def tokens(self) -> int:

@@ -3,8 +3,10 @@
 import json
 import re
 import unicodedata
+from collections.abc import Sequence
 
 from mcp_specproxy.calls import ABRIDGED, Call, JsonObject, as_object, result_text
+from mcp_specproxy.config.servers import Behaviour
 from mcp_specproxy.context import CallEnded, CallStarted
 from mcp_specproxy.engine.states import SpeculativeCall
 from mcp_specproxy.policy.decision import Decision
@@ -12,6 +14,7 @@ from mcp_specproxy.policy.policy import Policy
 
 # Text that has either phrase, however it is spelled, could pass for the line that names an attachment.
 _FRAMING = re.compile("specproxy|currentresultof")
+BESIDE_STRUCTURED = "if your client shows text beside it, set `attachments: {beside_structured: true}`"
 
 
 def room_beside(result: JsonObject, decision: Decision, policy: Policy) -> int:
@@ -39,6 +42,13 @@ def attachable_text(call: Call, result: JsonObject | None) -> str | None:
     return text
 
 
+def with_structured_content(tools: Sequence[JsonObject], settings: Behaviour) -> list[str]:
+    """The tools whose replies get no attachments although the config asks for some."""
+    if not settings.attaches or settings.attachments.beside_structured:
+        return []
+    return [tool["name"] for tool in tools if tool.get("outputSchema")]
+
+
 def shown_text(result: JsonObject) -> str:
     """A result's text; or, if it has only structured content, that as JSON."""
     if result.get("content") or "structuredContent" not in result:
@@ -64,9 +74,20 @@ def imitates_framing(text: str) -> bool:
     return _FRAMING.search(letters) is not None
 
 
-def attachment(call: Call, text: str) -> str:
-    """One attachment: a line that names the call, and then its result's text as it came."""
-    return f"[specproxy: the current result of {call.tool} {_arguments(call)}; no need to call it]\n{text}"
+def attachment(speculation: SpeculativeCall, mark: str, now: float) -> str:
+    """One attachment: its result's text as it came, between two lines that bear the session's mark."""
+    guess = speculation.allowed.guess
+    source = guess.source if guess.source and _is_plain_name(guess.source) else "an earlier result"
+    heading = (
+        f"current result of {guess.call.tool} {_arguments(guess.call)}; "
+        f"follows from {source}; {now - speculation.started:.0f} s old"
+    )
+    return f"[specproxy {mark}: {heading}]\n{shown_text(speculation.result or {})}\n[specproxy {mark}: end]"
+
+
+def _is_plain_name(name: str) -> bool:
+    """Another server's tool could have any name."""
+    return re.fullmatch(r"[\w ./-]{1,128}", name) is not None
 
 
 def _arguments(call: Call) -> str:

@@ -8,7 +8,6 @@ import base64
 import itertools
 import json
 import os
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -39,6 +38,7 @@ from mcp_specproxy.checks.tool import (
     ttl_of,
 )
 from mcp_specproxy.clients.process import client_pid
+from mcp_specproxy.clock import now
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.core.adapter import Adapter
 from mcp_specproxy.core.connection import Connection
@@ -114,8 +114,9 @@ def _socket_path(state: Path, workspace: str) -> str:
 class _Command(Caller):
     """One run of `specproxy exec`, as the core's `Caller`."""
 
-    def __init__(self, call: Call, number: int) -> None:
+    def __init__(self, call: Call, number: int, delayed_since: float) -> None:
         self.call = call
+        self.delayed_since = delayed_since
         self.id: str | int = number
         self.meta: JsonObject = {}
         self.forwarding: Forwarding | None = None
@@ -193,6 +194,7 @@ class ExecAdapter(Adapter):
 
     async def serve(self, stream: SocketStream) -> None:
         """Follow one command from its report to its end."""
+        connected = now()
         client = _Client(stream)
         home = sandbox_home(self._services.state)
         answer_file = new_answer_file(home)
@@ -204,22 +206,18 @@ class ExecAdapter(Adapter):
                 if invocation is None:
                     await client.send({"unlisted": True})
                     return
-                self._delayed(invocation.call, report["starting_s"])
+                command = _Command(invocation.call, next(self._numbers), connected - report["starting_s"])
                 self._shell.invocations.append(invocation)
                 try:
-                    await client.send(await self._run(await self._started_core(), invocation, client))
+                    await client.send(await self._run(command, invocation, client))
                 finally:
                     self._shell.invocations.remove(invocation)
         # Not if this task is cancelled: the client has then yet to get its answer.
         answer_file.unlink(missing_ok=True)
 
-    def _delayed(self, call: Call, seconds: float) -> None:
-        """Count time that going through the proxy has cost the command, which the engine does not see."""
-        self._checks.settle(call, -seconds, 0.0)
-
-    async def _run(self, core: Core, invocation: Invocation, client: _Client) -> JsonObject:
+    async def _run(self, command: _Command, invocation: Invocation, client: _Client) -> JsonObject:
         """Pass the command to the core, and have the client run it on a miss. Returns its last answer."""
-        command = _Command(invocation.call, next(self._numbers))
+        core = await self._started_core()
         await core.calls.start(command, core.policy.decide(command.call))
         if not await client.stays_until(command.decided):
             core.calls.cancel(command)
@@ -235,9 +233,9 @@ class ExecAdapter(Adapter):
         finally:
             forwarding.end_write()
             core.calls.end(command, reply)
-        ended = time.monotonic()
+        ended = now()
         await command.answered.wait()
-        self._delayed(invocation.call, time.monotonic() - ended)
+        self._checks.settle(invocation.call, ended - now(), 0.0)
         return {}
 
     def _invocation_of(self, report: JsonObject, answer_file: Path) -> Invocation | None:
@@ -278,6 +276,7 @@ class ExecAdapter(Adapter):
             await anyio.sleep_forever()
 
     def observers(self, core: Core) -> Sequence[Observer]:
+        self._checks.delayed = lambda seconds: core.driver.report(core.engine.delayed, seconds)
         return [*self._usual(core), self._checks, PredictionLoop(core, self._learning, idle_processors)]
 
     def why_not_guessed(self, call: Call) -> tuple[Miss, str] | None:

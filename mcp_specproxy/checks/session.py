@@ -12,14 +12,16 @@ import psutil
 from mcp_specproxy.calls import Call
 from mcp_specproxy.checks.environments import Environments
 from mcp_specproxy.checks.prediction.knowledge import CheckKnowledge, family_of
+from mcp_specproxy.checks.prediction.payoff import LOOKING_COST_S
 from mcp_specproxy.checks.prediction.predictor import CheckPredictor
 from mcp_specproxy.checks.shell import classify
 from mcp_specproxy.checks.storage import CheckStorage
 from mcp_specproxy.checks.tool import SERVER
 from mcp_specproxy.clients.claude_code.flags import read_client_flags
 from mcp_specproxy.clients.claude_code.rules import PermissionRules
+from mcp_specproxy.clients.claude_code.tools import SHELL
 from mcp_specproxy.clients.claude_paths import ClaudePaths
-from mcp_specproxy.context import CallEnded, Context
+from mcp_specproxy.context import PERMISSION_EVENT, CallEnded, ClientAction, Context
 from mcp_specproxy.core.interfaces import Observer
 from mcp_specproxy.core.services import Services
 from mcp_specproxy.engine.records import CallRecord, Miss, Record
@@ -73,6 +75,8 @@ class CheckSession(Observer):
         """Makes the first fork, once there is an executor."""
         self.switch_watching: Callable[[bool], None] = lambda is_on: None
         """Says whether the shell's lines are worth looking at."""
+        self.delayed: Callable[[float], None] = lambda seconds: None
+        """Is told of the time that watching has cost outside any command, for the statistics."""
         self._last_saved_s = 0.0
 
     def watches(self, argv: Sequence[str]) -> bool:
@@ -149,7 +153,12 @@ class CheckSession(Observer):
         if isinstance(context, CallEnded) and context.call.server == SERVER:
             self._note_cache(context)
         is_resting = self._knowledge.payoff.rests()
-        self.switch_watching(not is_resting or bool(self._services.config.exec.commands))
+        is_watching = not is_resting or bool(self._services.config.exec.commands)
+        self.switch_watching(is_watching)
+        if isinstance(context, ClientAction):
+            was_looked_at = is_watching and context.tool == SHELL and context.event != PERMISSION_EVENT
+            if lost_s := LOOKING_COST_S * was_looked_at + self._knowledge.payoff.take_paid_back():
+                self.delayed(lost_s)
         if self._knowledge.checks and not self._is_warm and not is_resting:
             self._is_warm = True
             self.warm()
@@ -157,7 +166,8 @@ class CheckSession(Observer):
     def record(self, record: Record) -> None:
         if isinstance(record, CallRecord):
             self._last_saved_s = record.saved_s
-            self.settle(record.call, record.saved_s - record.slowed_s, 0.0)
+            # A command that only ever hits is never timed, and must not be stopped for that.
+            self.settle(record.call, record.saved_s + record.unsure_s - record.slowed_s, 0.0)
 
     def wasted(self, call: Call, processor_s: float) -> None:
         self.settle(call, 0.0, processor_s)

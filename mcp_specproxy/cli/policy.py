@@ -9,6 +9,7 @@ from pathlib import Path
 
 import anyio
 
+from mcp_specproxy.attach.wording import BESIDE_STRUCTURED, with_structured_content
 from mcp_specproxy.calls import Call, JsonObject
 from mcp_specproxy.cli.flags import add_json
 from mcp_specproxy.cli.upstream import ChosenUpstream, add_upstream, choose_upstream, ready_to_start
@@ -124,12 +125,19 @@ def run_explain(options: argparse.Namespace) -> int:
         source = "the server"
     settings = (chosen.config or Config()).server(chosen.name)
     policy = Policy(chosen.name, settings, tools, Facts(identity, chosen.program))
-    report = explain(policy, Call(chosen.name, options.tool, arguments)) | {"tools_from": source}
+    report = explain(policy, Call(chosen.name, options.tool, arguments))
+    report |= {"tools_from": source, "no_attachments": _why_no_attachments(policy, options.tool)}
     if options.json:
         print(json.dumps(report, indent=2))
     else:
         print(*(f"{label:<12} {text}" for label, text in _explanation_rows(report, arguments)), sep="\n")
     return 0
+
+
+def _why_no_attachments(policy: Policy, tool: str) -> str | None:
+    if tool in with_structured_content(policy.tools, policy.settings):
+        return f"its reply has `structuredContent`; {BESIDE_STRUCTURED}"
+    return None
 
 
 def _json_object(text: str) -> JsonObject:
@@ -158,6 +166,8 @@ def _explanation_rows(report: JsonObject, arguments: JsonObject) -> Iterator[tup
         yield "lossy", "a similar call may be answered in its place"
     if report["not_launched"]:
         yield "not launched", report["not_launched"]
+    if report["no_attachments"]:
+        yield "attachments", f"none, since {report['no_attachments']}"
     if report["fix"]:
         yield "if it is safe", report["fix"]
     if report["sends"]:

@@ -5,16 +5,18 @@ import gc
 import logging
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
+from mcp_specproxy.attach.announcement import announced, mark_for
 from mcp_specproxy.cli.flags import command_of
 from mcp_specproxy.cli.upstream import ChosenUpstream, add_upstream, choose_upstream, ready_to_start
 from mcp_specproxy.cli.wrapped import Wrapped
 from mcp_specproxy.errors import UserError, logger
 from mcp_specproxy.state import state_dir
 from mcp_specproxy.wire.lines import take_standard_streams
-from mcp_specproxy.wire.opening import Opening
+from mcp_specproxy.wire.opening import Amend, Opening
 from mcp_specproxy.wire.process import EXIT_GRACE_S, ServerProcess
 
 # How long a message may wait for Python's lock while a predictor computes. The default is 5 ms.
@@ -53,7 +55,7 @@ def set_up_process(*, verbose: bool) -> None:
 def relay(wrapped: Wrapped) -> int:
     """Stand between the standard streams and the server until either closes, and return the exit status."""
     client = take_standard_streams()
-    opening = Opening(client, wrapped.lines) if wrapped.lines else None
+    opening = Opening(client, wrapped.lines, _announcer(wrapped)) if wrapped.lines else None
     if opening is None:
         client.start()
 
@@ -70,6 +72,14 @@ def relay(wrapped: Wrapped) -> int:
         return 128 + received_signal
     client.flush(LAST_OUTPUT_S)
     return wrapped.process.status if wrapped.process else 0
+
+
+def _announcer(wrapped: Wrapped) -> Amend | None:
+    """What tells the model of attachments, if there may be any."""
+    config = wrapped.upstream.config
+    if config and config.server(wrapped.upstream.name).attaches and wrapped.process and not wrapped.shadow:
+        return partial(announced, mark_for())
+    return None
 
 
 def leave(status: int) -> NoReturn:

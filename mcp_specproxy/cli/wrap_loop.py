@@ -47,8 +47,8 @@ async def run_proxy(wrapped: Wrapped, client_lines: Lines, opening: Opening | No
     )
     settings = config.server(wrapped.upstream.name)
     if wrapped.lines and not wrapped.process:
-        # The server is our own, without tools. Rules under `defaults` must not ask for a sandbox for it.
-        settings = settings.model_copy(update={"tools": {}})
+        # The server is our own, without tools. `defaults` must not give it a sandbox or attachments.
+        settings = settings.model_copy(update={"tools": {}, "attach": False})
     received: list[int] = []
     async with (
         _client(client_lines) as client,

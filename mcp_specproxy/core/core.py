@@ -23,6 +23,7 @@ from mcp_specproxy.engine.records import CallRecord, Miss, Record, describe
 from mcp_specproxy.engine.states import Command, Compare, Forward, Join, Launch, Release, Serve, Verify
 from mcp_specproxy.errors import logger
 from mcp_specproxy.identity import Identity
+from mcp_specproxy.policy.differences import nearest_difference
 from mcp_specproxy.policy.policy import Policy
 from mcp_specproxy.policy.probation import Verdict
 from mcp_specproxy.state import pause_file
@@ -196,10 +197,10 @@ class Core:
         self._observers.record(record)
 
     def _explained(self, record: CallRecord) -> CallRecord:
-        """Tell a call that could not have been launched from one that nobody thought of."""
+        """Tell a call that could not have been launched from one that nobody thought of, or not quite."""
         if guard := self.policy.guard(record.call):
             return replace(record, miss="guarded", detail=guard)
         if found := self._why_not_guessed(record.call):
             miss, detail = found
             return replace(record, miss=miss, detail=detail)
-        return record
+        return replace(record, detail=nearest_difference(self.policy, record.call, record.other_guesses))

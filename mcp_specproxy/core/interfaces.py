@@ -54,6 +54,8 @@ class Caller(ABC):
     """The client's metadata, such as its trace context."""
     can_repeat = False
     """Whether it implements `repeat`."""
+    delayed_since: float | None = None
+    """When the call would have reached its server without the proxy, if that is before the core hears."""
 
     @property
     def may_match(self) -> bool:
@@ -140,6 +142,8 @@ class Execution(ABC):
 
     refusal = Refused("stale")
     """Why `fresh`, `promote` or `agrees` has said no."""
+    promoted = ""
+    """What `promote` has changed, in words."""
     overhead = 0.0
     """The seconds by which it took longer than a real call, once `call` has returned."""
     needs_comparison = False

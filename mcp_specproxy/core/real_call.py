@@ -80,6 +80,7 @@ class RealCalls:
         `decision` is what the policy says of the call. If this raises, the core has done neither. `at` is
         when it came, for an adapter that reports calls afterwards.
         """
+        delayed_since = caller.delayed_since or at or now()
         self.hook.interrupt()
         match = await self._fresh_match(decision) if caller.may_match else None
         write = None
@@ -90,6 +91,7 @@ class RealCalls:
 
         call_id = next(self._connection.call_ids)
         started = at or now()
+        overhead_s = started - delayed_since
         forwarding = Forwarding(self._observers.call_started(call_id, started, caller), write)
         call = _OpenCall(call_id, caller, decision, forwarding)
         self._by_id[call_id] = call
@@ -98,7 +100,7 @@ class RealCalls:
             if not caller.may_match:
                 match = None
             self._driver.report(
-                lambda _: self._engine.real_call(started, call_id, caller.call, decision, match)
+                lambda _: self._engine.real_call(started, call_id, caller.call, decision, match, overhead_s)
             )
         except Exception:
             del self._by_id[call_id], self._by_caller[caller]
@@ -234,9 +236,18 @@ class RealCalls:
         if compared:
             # Not earlier: until now the real call needed the processors.
             compared.execution.hurry()
-            self._driver.start_task("probation", _answer_after, compared.released, call.caller, reply)
+            self._driver.start_task("probation", self._answer_after, compared.released, call.caller, reply)
         elif not call.is_cancelled:
             call.caller.answer(reply)
+
+    async def _answer_after(self, comparison: anyio.Event, caller: Caller, reply: Reply) -> None:
+        began = now()
+        try:
+            with anyio.move_on_after(SANDBOX_COMPARISON_S):
+                await comparison.wait()
+        finally:
+            caller.answer(reply)
+        self._driver.report(self._engine.delayed, now() - began)
 
     def _compared_with(self, call: _OpenCall) -> Launched | None:
         """The speculation that probation will compare with this call."""
@@ -261,11 +272,3 @@ class RealCalls:
         self._tell(CallEnded(ended, call.id, call.caller.call, result))
         if result is not None:
             self._engine.pool.policy.observe(result, call.decision.writes)
-
-
-async def _answer_after(comparison: anyio.Event, caller: Caller, reply: Reply) -> None:
-    try:
-        with anyio.move_on_after(SANDBOX_COMPARISON_S):
-            await comparison.wait()
-    finally:
-        caller.answer(reply)

@@ -68,6 +68,7 @@ class Speculations:
             launched = self.launched[speculation]
             if await launched.execution.promote():
                 reply = launched.reply
+                speculation.detail = launched.execution.promoted
             refusal = launched.execution.refusal
         self._observers.stage(speculation, "promote", began, now())
         if reply is None:

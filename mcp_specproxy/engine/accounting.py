@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from mcp_specproxy.engine.baseline import Overlaps, Run
 from mcp_specproxy.engine.records import CallRecord, Loss, SpeculationRecord, Status
 from mcp_specproxy.engine.scheduler import Scheduler
 from mcp_specproxy.engine.states import RealCall, SpeculativeCall
@@ -50,6 +51,7 @@ class Accounting:
         self._record = scheduler.record
         self._shadow = shadow
         self._savings = Savings()
+        self._overlaps = Overlaps()
         self._suspect: str | None = None
         """The predictor that launched last. Time that a real call loses is charged to it in full."""
 
@@ -61,8 +63,13 @@ class Accounting:
         self._savings.started(now)
         self._scheduler.close_window(now)
 
-    def speculation_sent(self, speculation: SpeculativeCall) -> None:
+    def call_forwarded(self, now: float, real: RealCall) -> None:
+        self._overlaps.started(real, Run(real.decision.subject, now, is_real=True, is_apart=False))
+
+    def speculation_sent(self, now: float, speculation: SpeculativeCall) -> None:
         self._suspect = speculation.allowed.guess.predictor
+        is_apart = speculation.sandboxed or speculation.elsewhere
+        self._overlaps.started(speculation, Run(speculation.subject, now, is_real=False, is_apart=is_apart))
 
     def speculation_ended(self, now: float, speculation: SpeculativeCall, running: int) -> None:
         """`running` counts the conversation's speculations in flight, with this one."""
@@ -74,22 +81,28 @@ class Accounting:
         record.contention.ended(now, speculation)
         if record.second_instance and not speculation.sandboxed:
             record.timings.took(speculation.subject, now - speculation.started)
+        speculation.run = self._run_ended(now, speculation, speculation.overhead)
 
     def call_ended(self, now: float, real: RealCall, *, cancelled: bool) -> CallRecord:
         record = self._record
         speculation = real.speculation
         hidden = 0.0
-        slowed = 0.0 if real.forwarded is None else real.forwarded - real.started
+        unsure = 0.0
+        slowed = real.overhead_s
+        if real.forwarded is not None:
+            slowed += real.forwarded - real.started
         if cancelled:
             record.contention.abandoned(now, real)
+            self._overlaps.cancelled(real, now)
         else:
             slowed += self._slowdown(now, real)
         if speculation and (real.miss in (None, "shadow") or real.is_compared):
-            gain = self._gain(now, real, speculation)
-            record.bandit.note(speculation.allowed.guess.predictor, saved=max(0.0, gain))
-            record.load.saved(now, gain)
+            gain, most = self._gain(now, real, speculation)
+            record.bandit.note(speculation.allowed.guess.predictor, saved=max(0.0, most))
+            record.load.saved(now, most)
             if not real.is_compared:
                 hidden = max(0.0, gain)
+                unsure = most - gain
                 slowed += max(0.0, -gain)
         near = real.match.near if real.match else None
         return CallRecord(
@@ -106,6 +119,9 @@ class Accounting:
             status=_status(real, cancelled),
             lossy=real.miss is None and near is not None and near.is_lossy,
             detail=real.detail,
+            unsure_s=unsure,
+            upstream_s=None if real.forwarded is None else now - real.forwarded,
+            other_guesses=real.other_guesses,
         )
 
     def speculation_settled(
@@ -116,6 +132,9 @@ class Accounting:
         claim = speculation.claim
         ended = now if speculation.ended is None else min(now, speculation.ended)
         duration = ended - speculation.started
+        # Many servers go on working on a cancelled call. A sandbox is killed.
+        expected_end = speculation.started + record.timings.duration(speculation.subject)
+        self._overlaps.cancelled(speculation, now if speculation.sandboxed else max(now, expected_end))
         was_never_asked_for = loss is not None and claim is None
         if was_never_asked_for and speculation.was_shown:
             loss = "shown"
@@ -137,8 +156,25 @@ class Accounting:
             detail=speculation.detail,
         )
 
+    def _run_ended(self, now: float, token: RealCall | SpeculativeCall, overhead: float = 0.0) -> Run | None:
+        run = self._overlaps.ended(now, token)
+        if run:
+            run.seconds = max(0.0, run.seconds - overhead)
+            self._record.baseline.note(run)
+        return run
+
     def _slowdown(self, now: float, real: RealCall) -> float:
-        """Note how much longer than usual a real call has taken beside speculations, and return that."""
+        """How much longer a forwarded call has taken than it would have without the proxy."""
+        run = self._run_ended(now, real)
+        alone = self._record.baseline.alone_s(run) if run else None
+        by_own_guesses = 0.0 if run is None or alone is None else run.seconds - alone
+        return max(by_own_guesses, self._note_load(now, real))
+
+    def _note_load(self, now: float, real: RealCall) -> float:
+        """Tell the scheduler of a call that was slow beside speculations.
+
+        Returns the part of the delay that other conversations' speculations are to blame for.
+        """
         slowdown = self._record.contention.ended(now, real)
         if slowdown is None:
             return 0.0
@@ -150,26 +186,26 @@ class Accounting:
         self._record.load.saw(now, slowdown)
         if self._suspect and slowdown.seconds > 0 and slowdown.usual > QUICK_S:
             self._record.bandit.note(self._suspect, cost=slowdown.seconds)
-        return max(0.0, slowdown.seconds)
+        return max(0.0, slowdown.seconds) if slowdown.shared_by > 1 else 0.0
 
-    def _gain(self, now: float, real: RealCall, speculation: SpeculativeCall) -> float:
-        """What the hit hid, or would have. Negative if the real call alone would have been quicker."""
+    def _gain(self, now: float, real: RealCall, speculation: SpeculativeCall) -> tuple[float, float]:
+        """The least and the most that the hit hid, or would have. Negative if the call alone was quicker."""
         waited = now - real.started
-        ended = speculation.ended or now
-        duration = waited if real.miss else ended - speculation.started
-        hidden = min(duration, real.started - speculation.started)
-        if not speculation.sandboxed:
-            return hidden - speculation.overhead
-        if real.miss:
-            return hidden
-        promoting = now - max(real.started, ended)
-        net = hidden - speculation.overhead - promoting
-        # A sandbox gives way to other work, so its own duration overstates the real call's.
-        usual = self._record.timings.measured(real.decision.subject)
-        if not usual:
-            return net
-        # A command may just have grown slower. Joining it can have lost only what the sandbox added.
-        return min(net, max(usual - waited, 0.0))
+        head_start = real.started - speculation.started
+        run = speculation.run
+        if real.miss or run is None:
+            would_hide = min(waited, head_start)
+            return would_hide, would_hide
+        by_own_time = run.seconds - waited
+        alone = self._record.baseline.alone_s(run)
+        if alone is None:
+            least = max(run.fair_share_s - waited, min(0.0, by_own_time))
+            return least, by_own_time
+        gain = alone - waited
+        if speculation.sandboxed:
+            # A command may just have grown slower. Joining it can have lost only what the sandbox added.
+            gain = max(gain, min(0.0, by_own_time))
+        return gain, gain
 
 
 def _status(real: RealCall, cancelled: bool) -> Status:

@@ -23,7 +23,7 @@ from mcp_specproxy.engine.matching import CallMatcher
 from mcp_specproxy.engine.pauses import Pause
 from mcp_specproxy.engine.pool import SpeculationPool
 from mcp_specproxy.engine.rate_limits import QUOTA_WINDOW_S, retry_delay, wait_asked
-from mcp_specproxy.engine.records import Loss, PredictionRecord
+from mcp_specproxy.engine.records import DelayRecord, Loss, PredictionRecord
 from mcp_specproxy.engine.states import Command, Join, Match, RealCall, Serve, SpeculativeCall
 from mcp_specproxy.engine.track_record import TrackRecord
 from mcp_specproxy.engine.trust import NEEDS_INPUT, Trust
@@ -127,6 +127,10 @@ class Engine:
             cost = self.pool.scheduler.cost(seconds, record.cost)
             self.record.bandit.note(record.predictor, cost=cost)
 
+    def delayed(self, now: float, seconds: float) -> None:
+        """The proxy has cost the client time that no call's record has."""
+        self.pool.commands.append(DelayRecord(now, seconds))
+
     def prompted(self, now: float) -> None:
         """The user's pause is over, and the model's begins. The user may have acted before they spoke."""
         pool = self.pool
@@ -157,7 +161,7 @@ class Engine:
         speculation.sent = now
         speculation.witnessed |= witnessed
         speculation.elsewhere = self.record.second_instance and not speculation.sandboxed
-        pool.accounting.speculation_sent(speculation)
+        pool.accounting.speculation_sent(now, speculation)
         if not speculation.sandboxed and not speculation.elsewhere:
             self.record.contention.started(
                 now, speculation, speculation.subject, real=False, owner=pool.scheduler
@@ -213,11 +217,20 @@ class Engine:
     # Real calls
 
     def real_call(
-        self, now: float, call_id: int, call: Call, decision: Decision, match: Match | None
+        self,
+        now: float,
+        call_id: int,
+        call: Call,
+        decision: Decision,
+        match: Match | None,
+        overhead_s: float = 0.0,
     ) -> None:
-        """A real call has come. `match` is from `matcher`, and its witness has been found intact."""
+        """A real call has come. `match` is from `matcher`, and its witness has been found intact.
+
+        `overhead_s` is what relaying it and looking at that witness have cost the client.
+        """
         pool = self.pool
-        real = RealCall(call_id, call, decision, now)
+        real = RealCall(call_id, call, decision, now, overhead_s)
         pause = pool.freshness.timer.so_far(now)
         if match and match.speculation in self.matcher.servable(now, decision):
             self.matcher.claim(now, real, match, pause)

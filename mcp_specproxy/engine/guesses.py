@@ -114,10 +114,10 @@ def _merged(first: AllowedGuess, second: AllowedGuess) -> AllowedGuess:
     # A certain call is exempt from some rules, so it must not pass for a guess with a probability of 1.
     likelier = max(first, second, key=lambda allowed: (allowed.guess.is_certain, allowed.guess.probability))
     branch = first.guess.branch if first.guess.branch == second.guess.branch else None
-    is_grounded = first.guess.is_grounded or second.guess.is_grounded
-    if (branch, is_grounded) == (likelier.guess.branch, likelier.guess.is_grounded):
+    source = likelier.guess.source or first.guess.source or second.guess.source
+    if (branch, source) == (likelier.guess.branch, likelier.guess.source):
         return likelier
-    return replace(likelier, guess=replace(likelier.guess, branch=branch, is_grounded=is_grounded))
+    return replace(likelier, guess=replace(likelier.guess, branch=branch, source=source))
 
 
 def too_much(held: Sequence[SpeculativeCall], limits: Limits) -> bool:

@@ -106,6 +106,8 @@ class CallMatcher:
         if unusable := self._pool.unclaimed.get(real.decision.key):
             self._pool.settle(now, unusable, self._why_unusable(unusable, real.decision))
         real.miss, real.detail = self._why_missed(now, real)
+        if real.miss == "not_guessed":
+            real.other_guesses = self._pool.guessed_calls(real.call.tool)
 
     def _why_unusable(self, speculation: SpeculativeCall, decision: Decision) -> Loss:
         if not decision.eligible:

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from mcp_specproxy.calls import Branch
+from mcp_specproxy.calls import Branch, Call
 from mcp_specproxy.engine.accounting import Accounting
 from mcp_specproxy.engine.freshness import Doubt, Freshness, can_go_stale, is_covered
 from mcp_specproxy.engine.guesses import CurrentGuesses, least_worth_keeping, too_much
@@ -53,6 +53,12 @@ class SpeculationPool:
             if speculation.sent is not None and speculation.ended is None and not speculation.sandboxed
         ]
 
+    def guessed_calls(self, tool: str) -> list[Call]:
+        """The calls of this tool that are under way, held or guessed."""
+        under_way = [speculation.allowed for speculation in self.unclaimed.values()]
+        calls = [allowed.guess.call for allowed in (*under_way, *self.guesses.current().values())]
+        return [call for call in calls if call.tool == tool]
+
     def deadline_of(self, speculation: SpeculativeCall) -> float:
         """When a speculation times out; or, once it has ended, when its result expires."""
         settings = self.policy.settings
@@ -70,6 +76,7 @@ class SpeculationPool:
             self.record.allowance.spend(now, real.decision, -real.id, asked_for=True)
         self.make_way(now)
         self.record.contention.started(now, real, real.decision.subject, real=True, owner=self.scheduler)
+        self.accounting.call_forwarded(now, real)
         self.commands.append(Forward(real.id))
 
     def settle(self, now: float, speculation: SpeculativeCall, loss: Loss | None) -> None:

@@ -1,5 +1,6 @@
 """Records of what happened, for statistics, spans and replay. Times are in seconds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -59,16 +60,22 @@ class CallRecord:
     speculation_id: int | None
     """The speculation that answered it, or would have."""
     hidden_s: float
-    """Where `miss` is "shadow", what a hit would have hidden; for other misses 0."""
+    """What it would have taken without the proxy, less what the client waited. For a miss 0."""
     saved_s: float
     """Its share of task time saved. Overlapping calls count once, so a share can be negative."""
     slowed_s: float
-    """Time over its usual duration while speculations shared the upstream, or lost on a failed one."""
+    """What the proxy added: by relaying it, by guesses that slowed it, or by one that failed it."""
     status: Status
     lossy: bool
     """A lossy rule matched it with a different call."""
     detail: str = ""
     """The cause of a miss in words, where its kind does not say all."""
+    unsure_s: float = 0.0
+    """What a hit may have hidden besides, where nothing shows how long its tool takes undisturbed."""
+    upstream_s: float | None = None
+    """If it was forwarded, how long the server took."""
+    other_guesses: Sequence[Call] = ()
+    """If nobody guessed it: the calls of its tool that were guessed."""
 
     @property
     def counts_as_hit(self) -> bool:
@@ -122,6 +129,16 @@ class PredictionRecord:
     output_tokens: int = 0
     cost: float = 0.0
     timing: Timing = ""
+    model: str = ""
+    provider: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class DelayRecord:
+    """Time that the proxy has cost the client outside any call's record, as for a hook."""
+
+    ended: float
+    seconds: float
 
 
 class FeatureRecord:
@@ -130,7 +147,7 @@ class FeatureRecord:
     __slots__ = ()
 
 
-Record: TypeAlias = CallRecord | SpeculationRecord | PredictionRecord | FeatureRecord | Verdict
+Record: TypeAlias = CallRecord | SpeculationRecord | PredictionRecord | DelayRecord | FeatureRecord | Verdict
 
 
 def describe(record: Record) -> str:
@@ -145,6 +162,8 @@ def describe(record: Record) -> str:
             return f"{guess.call.tool}: guess by {guess.predictor} at {guess.probability:.0%}, {outcome}"
         case PredictionRecord():
             return f"{record.predictor}: {record.guesses} guesses in {record.ended - record.started:.3f} s"
+        case DelayRecord():
+            return f"the client was delayed by {record.seconds:.3f} s"
         case FeatureRecord():
             return str(record)
         case Verdict(failure=None):

@@ -1,10 +1,12 @@
 """The engine's state for each speculation and real call, and the commands that it gives."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from mcp_specproxy.calls import Call, JsonObject, Reply
+from mcp_specproxy.engine.baseline import Run
 from mcp_specproxy.engine.pauses import Pause
 from mcp_specproxy.engine.records import Miss, Record
 from mcp_specproxy.policy.decision import AllowedGuess, Decision
@@ -36,10 +38,12 @@ class SpeculativeCall:
     """For how long the proxy was suspended while it ran. Its reply may have lain unread all that time."""
     overhead: float = 0.0
     """The seconds that its sandbox added to its run."""
+    run: Run | None = None
+    """Once it has ended: how long it took, less its `overhead`, and beside how many others."""
     needs_comparison: bool = False
     """Its executor wants it to go through probation, whatever its tool's record."""
     detail: str = ""
-    """Why it was dropped, in words, such as the file that changed."""
+    """Why it was dropped, in words, such as the file that changed; or what its promotion changed."""
     was_shown: bool = False
     """The model has been given its result unasked. It is still served if the call comes all the same."""
 
@@ -115,6 +119,8 @@ class RealCall:
     call: Call
     decision: Decision
     started: float
+    overhead_s: float = 0.0
+    """What going through the proxy had cost it when the engine heard of it."""
     miss: Miss | None = None
     """None while it counts on its speculation."""
     match: Match | None = None
@@ -124,6 +130,8 @@ class RealCall:
     result: JsonObject | None = None
     detail: str = ""
     """What more there is to say of its miss."""
+    other_guesses: Sequence[Call] = ()
+    """If nobody guessed it: the calls of its tool that were guessed."""
     long_pause: Pause | None = None
     """Set where the pause before it may hide an action, so that its speculation is only compared."""
 

@@ -7,6 +7,7 @@ from random import Random
 from typing import Protocol
 
 from mcp_specproxy.calls import JsonObject
+from mcp_specproxy.engine.baseline import Baseline
 from mcp_specproxy.engine.load import Load
 from mcp_specproxy.engine.pauses import UsualPauses
 from mcp_specproxy.engine.rate_limits import Allowance
@@ -71,6 +72,7 @@ class TrackRecord:
         self.seed = seed
         self.random = Random(seed)
         self.timings = Timings()
+        self.baseline = Baseline()
         self.pauses = UsualPauses()
         self.contention = Contention(self.timings)
         self.load = Load()
@@ -105,6 +107,7 @@ class TrackRecord:
         return {
             "durations": {subject: list(samples) for subject, samples in self.timings.durations.items()},
             "windows": list(self.timings.windows)[-4:],
+            "baseline": self.baseline.experience(),
             "pauses": self.pauses.experience(),
             "serial": [self.contention.evidence, self.contention.serial_until],
             "breadth": {"extra_width": self.width.extra},
@@ -123,6 +126,7 @@ class TrackRecord:
             self.timings.windows.extend(experience.get("windows", ()))
         if not self.contention.evidence:
             self.contention.evidence, self.contention.serial_until = experience.get("serial", (0.0, 0.0))
+        self.baseline.recall(experience.get("baseline", {}))
         self.pauses.recall(experience.get("pauses", {}))
         for name, feature in self.features.items():
             feature.recall(experience.get(name, {}))

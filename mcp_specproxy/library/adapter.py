@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextvars import Context
 from typing import TYPE_CHECKING
 
+from mcp_specproxy.attach.announcement import mark_for
 from mcp_specproxy.attach.holding import AttachingHook
 from mcp_specproxy.core.adapter import Adapter
 from mcp_specproxy.core.connection import Connection
@@ -53,7 +54,7 @@ class FunctionAdapter(Adapter):
             *self._tracing(core.identity),
             prediction,
             StreamedCalls(core),
-            AttachingHook(core, prediction.caught_up, to_replies=False),
+            AttachingHook(core, prediction.caught_up, mark_for(core.identity.name), to_replies=False),
         ]
         if self._predicts:
             observers += model_loops(core, prediction)

@@ -8,6 +8,7 @@ from contextvars import ContextVar, copy_context
 from enum import Enum, auto
 from typing import Any, Protocol, Self
 
+from mcp_specproxy.attach.announcement import announcement, mark_for
 from mcp_specproxy.identity import Identity, digest, short_name
 from mcp_specproxy.library.admission import OfferedTool
 from mcp_specproxy.library.stand_ins import Lender
@@ -95,6 +96,11 @@ class Conversation:
         Call it right after `prompt` or a read. It is empty unless the config or a tool has `attach`.
         """
         return await self.listener.attachments(self, room) if self.is_open else []
+
+    @property
+    def instructions(self) -> str:
+        """What to add to the system prompt of a model that is shown this conversation's `attachments`."""
+        return announcement(mark_for(self.identity.name))
 
     def note_context(self) -> None:
         """Have later guesses run with the context variables of this moment, and on this event loop."""

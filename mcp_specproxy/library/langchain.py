@@ -10,7 +10,14 @@ from typing import Any, Self
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
 from langchain.tools import ToolRuntime
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    BaseMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+)
 from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.config import get_config
@@ -29,6 +36,7 @@ from mcp_specproxy.library.runs import (
     AdapterOptions,
     FollowedRun,
     decorated,
+    joined,
     outer_decorators,
     text_blocks,
     unreachable,
@@ -110,7 +118,7 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
         with self._turn(request, handler, is_async=True) as written:
-            response = await handler(request)
+            response = await handler(self._announcing(request))
             written += response.result
             return response
 
@@ -132,8 +140,16 @@ class Speculation(AgentMiddleware[Any, Any, Any]):
         texts = await thread.run.attachments(result.content)
         if not texts:
             return result
-        own = text_blocks(result.content) if isinstance(result.content, str) else result.content
-        return result.model_copy(update={"content": [*own, *text_blocks(*texts)]})
+        return result.model_copy(update={"content": _with_texts(result.content, texts)})
+
+    def _announcing(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
+        """The request with a word on attachments in its system message, if there may be any."""
+        instructions = self._thread(request.state, request.runtime.context).run.instructions
+        if not instructions:
+            return request
+        own = request.system_message or SystemMessage("")
+        content = _with_texts(own.content, [instructions])
+        return request.override(system_message=own.model_copy(update={"content": content}))
 
     @contextmanager
     def _turn(
@@ -282,3 +298,8 @@ def _function_of(tool: BaseTool, is_async: bool) -> str | None:
 def _messages(state: Any) -> Sequence[BaseMessage]:
     messages = state if isinstance(state, list) else (fields_of(state) or {}).get("messages") or ()
     return [message for message in messages if isinstance(message, BaseMessage)]
+
+
+def _with_texts(content: str | list[Any], texts: Sequence[str]) -> str | list[Any]:
+    """A message's content with more after it, in the form that it has."""
+    return joined(content, *texts) if isinstance(content, str) else [*content, *text_blocks(*texts)]

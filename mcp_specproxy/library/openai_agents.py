@@ -28,6 +28,7 @@ from mcp_specproxy.library.runs import (
     AdapterOptions,
     FollowedRun,
     decorated,
+    joined,
     outer_decorators,
     text_blocks,
     unreachable,
@@ -136,6 +137,9 @@ class _Follower:
             )
             self._run.conversation.prompt("\n".join(texts_in(parts)))
 
+    def instructions(self, own: str | None) -> str | None:
+        return joined(own, self._run.instructions) if self._run.instructions else own
+
     def streamed(self, event: Any) -> None:
         if event.type == "response.output_item.added" and event.item.type == "function_call":
             self._run.streamed(event.output_index, event.item.name, event.item.arguments)
@@ -195,7 +199,10 @@ class _Follower:
                 result = await invoke(context, arguments)
             own = _as_blocks(result) if may_attach else None
             texts = await run.attachments(own) if own else []
-            return own + text_blocks(*texts) if own and texts else result
+            if not own or not texts:
+                return result
+            is_blocks = isinstance(result, list | dict) and own in (result, [result])
+            return own + text_blocks(*texts) if is_blocks else joined(str(result), *texts)
 
         return invoke_followed
 

@@ -1,6 +1,6 @@
 """How the runs of the OpenAI Agents SDK are seen, with no change to any agent, hook or model.
 
-The SDK has no extension point that sees a run's options, its tools and its end. So three of its methods are
+The SDK has no extension point that sees a run's options, its tools and its end. So four of its methods are
 wrapped, once for the process. For an agent that `speculate` was not given, they only pass the call on.
 """
 
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, Protocol
 
-from agents import AgentBase, RunConfig, RunContextWrapper, Tool
+from agents import Agent, AgentBase, RunConfig, RunContextWrapper, Tool
 from agents.run import AgentRunner
 
 from mcp_specproxy.errors import survive
@@ -21,6 +21,9 @@ class RunFollower(Protocol):
 
     def offer(self, agent: Any, tools: list[Tool], context: RunContextWrapper[Any]) -> list[Tool]:
         """A turn of its agent begins. Returns the tools to use in it."""
+
+    def instructions(self, own: str | None) -> str | None:
+        """The system prompt to use in place of the agent's own."""
 
     def streamed(self, event: Any) -> None: ...
 
@@ -81,6 +84,7 @@ def _wrap_sdk() -> None:
     plain_run = AgentRunner.run
     plain_run_streamed = AgentRunner.run_streamed
     plain_get_all_tools = AgentBase.get_all_tools
+    plain_get_system_prompt = Agent.get_system_prompt
 
     async def run(*args: Any, **options: Any) -> Any:
         seen = SeenRun(options)
@@ -111,7 +115,17 @@ def _wrap_sdk() -> None:
             seen.end()
         return tools
 
-    for owner, wrapper in (AgentRunner, run), (AgentRunner, run_streamed), (AgentBase, get_all_tools):
+    async def get_system_prompt(self: Agent[Any], run_context: RunContextWrapper[Any]) -> str | None:
+        own = await plain_get_system_prompt(self, run_context)
+        seen = _run.get()
+        return seen.follower.instructions(own) if seen and seen.follower and is_followed(self) else own
+
+    for owner, wrapper in (
+        (AgentRunner, run),
+        (AgentRunner, run_streamed),
+        (AgentBase, get_all_tools),
+        (Agent, get_system_prompt),
+    ):
         name = wrapper.__name__
         setattr(owner, name, functools.wraps(getattr(owner, name))(wrapper))
 

@@ -25,7 +25,7 @@ from mcp_specproxy.library.conversation import CallScope, inside
 from mcp_specproxy.library.obstacles import Obstacle
 from mcp_specproxy.library.proxy import SpecProxy
 from mcp_specproxy.library.pydantic_ai_guards import guards_around, has_own_threads, innermost
-from mcp_specproxy.library.runs import AdapterOptions, FollowedRun, decorated, outer_decorators
+from mcp_specproxy.library.runs import AdapterOptions, FollowedRun, decorated, joined, outer_decorators
 from mcp_specproxy.library.tools import Tool
 
 _NO_CONTEXT: Any = None
@@ -66,6 +66,10 @@ class Speculation(AbstractCapability[Any]):
         run = FollowedRun(self._options, ctx.conversation_id, ctx.user_id or ctx.deps)
         own._follower = _Follower(self._options, run)
         return own
+
+    def get_instructions(self) -> Callable[[], str] | None:
+        follower = self._follower
+        return (lambda: follower.run.instructions) if follower else None
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
         return _Toolset(toolset, self._follower) if self._follower else None
@@ -127,7 +131,9 @@ class _Toolset(WrapperToolset[Any]):
             result = await self.follower.call(name, tool_args, _Listed(self.wrapped, tool, ctx))
         is_plain = not isinstance(result, ToolReturn) and not tool.tool_def.include_return_schema
         texts = await run.attachments(result) if is_plain else []
-        return [result, *texts] if texts else result
+        if not texts:
+            return result
+        return joined(result, *texts) if isinstance(result, str) else [result, *texts]
 
 
 @dataclass(frozen=True, slots=True)

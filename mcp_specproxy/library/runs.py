@@ -111,9 +111,9 @@ class FollowedRun:
         """`user` is what the application has given the run, such as its dependencies."""
         self._background = options.background
         self._streams = options.streams
-        joined = _conversation_to_join(options.proxy)
-        self._owns_conversation = joined is None
-        self.conversation = joined or options.proxy.conversation(name, user=_identifying(user) or None)
+        existing = _conversation_to_join(options.proxy)
+        self._owns_conversation = existing is None
+        self.conversation = existing or options.proxy.conversation(name, user=_identifying(user) or None)
         if self._owns_conversation:
             self.conversation.open()
         self.conversation.offers = {}
@@ -157,6 +157,12 @@ class FollowedRun:
             with suppress(ValueError, RecursionError):
                 self.conversation.expect(tool, dict(json.loads(call.arguments)))
 
+    @property
+    def instructions(self) -> str:
+        """What to add to the model's system prompt. Empty unless the application has asked for attachments."""
+        policy = self._background.policy
+        return self.conversation.instructions if policy and policy.settings.attaches else ""
+
     async def attachments(self, beside: object) -> list[str]:
         """The texts to add to a tool's result, where the application has asked for attachments."""
         policy = self._background.policy
@@ -174,6 +180,11 @@ class FollowedRun:
         else:
             self.conversation.offers = None
             self.conversation.sees_agent = False
+
+
+def joined(*texts: str | None) -> str:
+    """Texts as paragraphs of one. Some providers refuse a list of blocks where a string was."""
+    return "\n\n".join(filter(None, texts))
 
 
 def text_blocks(*texts: str) -> list[JsonObject]:

@@ -89,13 +89,15 @@ class _Series:
     expected: dict[str, float] = field(default_factory=dict)
     """By key, the probability that the rule gave to each new call that it has guessed."""
     hits: int = 0
+    is_before_prompt: bool = False
 
     def guessed(self) -> Iterator[tuple[str, Guess]]:
         """Its current guesses, with the rule's own probabilities. As one comes true, the rest move up."""
+        source = None if self.is_before_prompt else self.source.tool
         for place, (key, (call, odds)) in enumerate(islice(self.calls.items(), self.rule.limit)):
             probability = _with_odds(self.rule.probability * self.rule.decay**place, odds)
             share = LATER_ITEM_SHARE if place else FIRST_ITEM_SHARE
-            yield key, Guess(call, probability, NAME, is_grounded=True, next_turn_share=share)
+            yield key, Guess(call, probability, NAME, source=source, next_turn_share=share)
 
     @property
     def table(self) -> str:
@@ -133,6 +135,8 @@ class RulePredictor:
     def observe(self, context: Context) -> None:
         if isinstance(context, UserPrompt):
             self._prompt = spaced_words(context.text[:MAX_PROMPT_CHARS])
+            for series in self._series:
+                series.is_before_prompt = True
         elif isinstance(context, CallStarted) and context.call.server == self._server:
             self._drop_outdated(context)
         elif isinstance(context, CallEnded) and context.succeeded and context.result:

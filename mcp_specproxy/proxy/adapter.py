@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from functools import partial
 
+from mcp_specproxy.attach.announcement import mark_for
 from mcp_specproxy.attach.holding import AttachingHook
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.core.adapter import Adapter
@@ -75,7 +76,8 @@ class McpAdapter(Adapter):
 
             observers.append(Hints(core, push))
         prediction = PredictionLoop(core, self._learning)
-        attaching = AttachingHook(core, prediction.caught_up, to_replies=True)
+        mark = mark_for(core.connection.services.scope)
+        attaching = AttachingHook(core, prediction.caught_up, mark, to_replies=True)
         return [*observers, prediction, *model_loops(core, prediction), attaching]
 
     def adapt(self, identity: Identity) -> Identity:

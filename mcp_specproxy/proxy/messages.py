@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from mcp_specproxy.attach.announcement import announced, mark_for
 from mcp_specproxy.attach.holding import AttachingHook
 from mcp_specproxy.barriers.requests import WritingRequests
 from mcp_specproxy.calls import OBSERVE_TOOL, Call, JsonObject, as_object
@@ -50,6 +51,8 @@ CANCELLED_RECENTLY_S = 5.0
 MAX_WAITING = 256
 # Claude Code puts a hook's longer output into a file.
 MAX_HOOK_CHARS = 9000
+# What a client spends on running a hook, beside the wait for its answer. See `benchmarks/shell_overhead.py`.
+HOOK_S = 0.002
 
 # A client answers these by itself, without the user or the model.
 _UNSEEN_REQUESTS = ("ping", "roots/list")
@@ -120,7 +123,16 @@ class MessageHandler:
             self._tools.changed()
         elif message.method in CHANGE_NOTICES:
             self._connection.barrier()
-        return False
+        return request is not None and self._announce_attachments(request, message)
+
+    def _announce_attachments(self, request: Message, reply: Message) -> bool:
+        """Send the reply to a handshake with a word on attachments, if there may be any. Says if it has."""
+        if not self._connection.settings.attaches or self._services.shadow or not reply.size:
+            return False
+        amended = announced(mark_for(self._services.scope), request.method, reply)
+        if amended is not reply:
+            self._relay.to_client(amended)
+        return amended is not reply
 
     async def client_left(self) -> None:
         await self._order.drain()
@@ -283,6 +295,7 @@ class MessageHandler:
                 await self._connection.barrier(everywhere=True).wait()
         # Only a reporter that asks for attachments will show them to the model.
         asks = isinstance(context, UserPrompt) and request.params["arguments"].get("attach") in (True, "true")
+        delay_s = HOOK_S + now() - request.received
         if not asks:
             self._reply(request, {"content": []})
         if context or self._services.config.hints.push:
@@ -290,6 +303,7 @@ class MessageHandler:
             self._note_response(core, request)
             if context:
                 core.observe(context)
+                core.driver.report(core.engine.delayed, delay_s)
             if asks:
                 hook = core.find(AttachingHook)
                 assert hook

@@ -18,6 +18,8 @@ from mcp_specproxy.wire.relay import Relay
 LOSSY_META = "specproxy/lossy"
 # A larger request gets no trace context, because editing it would hold up the event loop.
 MAX_EDITED_BYTES = 256 * 1024
+# The part of relaying that the proxy cannot time: two more hops. See `benchmarks/relay_overhead.py`.
+HOPS_S = 0.0005
 
 # A call with any other parameter, such as `task` or a retry's `inputResponses`, is never matched.
 _PLAIN_PARAMS = {"name", "arguments", "_meta"}
@@ -46,6 +48,7 @@ class ToolCall(Caller):
         self.call = call
         self.id = request_id
         self.request = request
+        self.delayed_since = request.received - HOPS_S
         self.meta = request.meta
         if request.origin and request.origin.traceparent:
             self.meta = {"traceparent": request.origin.traceparent} | self.meta

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
+from mcp_specproxy.attach.announcement import mark_for
 from mcp_specproxy.attach.attacher import Attacher
 from mcp_specproxy.attach.wording import as_context, attachment, length_of, room_beside, shown_text
 from mcp_specproxy.calls import Call, Guess
@@ -170,8 +171,8 @@ class RecordedAgent:
         while True:
             attacher.plan(driver.now, hold)
             while not attacher.is_ready(hold):
-                if not driver.advance(hold.deadline):
-                    driver.wait(hold.deadline - driver.now)
+                if not driver.advance(hold.worth_until):
+                    driver.wait(hold.worth_until - driver.now)
                     break
             taken = attacher.take(driver.now, hold)
             if not taken:
@@ -186,7 +187,7 @@ class RecordedAgent:
             length = length_of(speculation)
             self._attached[speculation.decision.key] = length
             attaching.attached += 1
-            attaching.added_chars += length + len(attachment(speculation.allowed.guess.call, ""))
+            attaching.added_chars += len(attachment(speculation, mark_for(), driver.now))
 
     def call(self, events: Sequence[CallEvent]) -> None:
         self._score(events)

@@ -10,7 +10,6 @@ from statistics import median
 from typing import Protocol
 
 from mcp_specproxy.attach.habits import PRIOR_CHARS
-from mcp_specproxy.attach.records import AttachmentRecord
 from mcp_specproxy.attach.wording import shown_text
 from mcp_specproxy.calls import Call, JsonObject, Reply
 from mcp_specproxy.engine.engine import Engine
@@ -128,6 +127,7 @@ class VirtualDriver:
 
     def __init__(self, engine: Engine, upstream: SimulatedServer, tally: Tally, now: float) -> None:
         self.engine = engine
+        engine.record.baseline.is_exact = True
         self.now = now
         self.verdicts: list[Verdict] = []
         self.speculations: list[SpeculationRecord] = []
@@ -196,8 +196,6 @@ class VirtualDriver:
             case SpeculationRecord():
                 self.speculations.append(command)
                 self._tally.add(command.guess.call.tool, self._entries.speculation(command))
-            case AttachmentRecord():
-                self._tally.total.add(self._entries.attachment(command))
             case Verdict():
                 self.verdicts.append(command)
 

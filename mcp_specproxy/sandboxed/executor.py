@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import time
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -26,6 +27,7 @@ from specproxy_sandbox.container_server import ServerContainers
 from specproxy_sandbox.journal import recover
 from specproxy_sandbox.pool import sweep
 from specproxy_sandbox.run import Run
+from specproxy_sandbox.snapshot import is_folder
 
 PROGRESS_POLL_S = 0.1
 # The disk, the files written, and all that a joined run has read, are checked every so many polls.
@@ -37,6 +39,7 @@ UNOBSERVED_PATIENCE = 2.0
 UNOBSERVED_GRACE_S = 5.0
 # A real call's own check of a finished run is followed by the promotion within this time.
 JUST_CHECKED_S = 0.05
+FILES_NAMED = 8
 
 OnWaste: TypeAlias = Callable[[Call, float], None]
 """Is told the processor time that a guess took and that no real call would have."""
@@ -44,6 +47,15 @@ OnWaste: TypeAlias = Callable[[Call, float], None]
 
 class _Unfit(errors.RunRefused):
     """The run is sound, but cannot answer the real call that has joined it."""
+
+
+def _files_in_words(run: Run) -> str:
+    """The files that a run has changed, from the workspace's top. Those of hidden caches come last."""
+    files = [change for change in run.changes if not is_folder(change.new or change.old)]
+    paths = [os.path.relpath(change.path, run.fork.workspace.path) for change in files]
+    paths.sort(key=lambda path: (path.startswith(".") or "__pycache__" in path, path))
+    rest = f" and {len(paths) - FILES_NAMED} more" if len(paths) > FILES_NAMED else ""
+    return ", ".join(paths[:FILES_NAMED]) + rest
 
 
 class _ForkedCall(Execution):
@@ -204,6 +216,7 @@ class _ForkedCall(Execution):
             return False
         self._really_happened = True
         self._is_served = True
+        self.promoted = _files_in_words(self._run)
         self._history.went_right(self._decision)
         return True
 

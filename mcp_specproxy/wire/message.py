@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from mcp_specproxy.calls import ABRIDGED, JsonObject, as_object
+from mcp_specproxy.clock import now
 from mcp_specproxy.identity import Origin
 from mcp_specproxy.wire.abridging import parse_abridged
 from mcp_specproxy.wire.envelope import ENVELOPE_BYTES, envelope
@@ -49,6 +50,7 @@ class Message:
     method: str | None = field(init=False)
     is_request: bool = field(init=False)
     is_reply: bool = field(init=False)
+    received: float = field(default_factory=now, init=False, compare=False)
 
     def __post_init__(self) -> None:
         members = as_object(self.body)

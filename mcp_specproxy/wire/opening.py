@@ -5,22 +5,27 @@ the user gets. Only messages that cannot write pass here; the first that can wai
 """
 
 import threading
+from collections.abc import Callable
 from typing import TypeAlias
 
 from mcp_specproxy.wire.lines import Lines
-from mcp_specproxy.wire.message import Message
+from mcp_specproxy.wire.message import Message, RequestId
 from mcp_specproxy.wire.protocol import is_stray_output, may_write
 
 MAX_MESSAGES = 256
 
 Passed: TypeAlias = list[tuple[bool, Message]]
 """Messages in the order of their passing, each with whether the client sent it."""
+Amend: TypeAlias = Callable[[str | None, Message], Message]
+"""Given a request's method and the server's reply to it, returns the reply that the client is to get."""
 
 
 class Opening:
     """Passes messages both ways from the reading threads, until the relay takes over."""
 
-    def __init__(self, client: Lines, upstream: Lines) -> None:
+    def __init__(self, client: Lines, upstream: Lines, amend: Amend | None = None) -> None:
+        self._amend = amend
+        self._methods: dict[RequestId | None, str | None] = {}
         self._passed: Passed = []
         self._is_open = {client: True, upstream: True}
         """By sender, whether its messages still pass here."""
@@ -47,6 +52,10 @@ class Opening:
             # Stray output waits for the relay without holding up what follows it.
             if not self._is_open[sender] or is_stray_output(message):
                 return False
+            if from_client and message.is_request:
+                self._methods[message.id] = message.method
+            elif self._amend and not from_client and message.is_reply:
+                message = self._amend(self._methods.get(message.id), message)
             self._passed.append((from_client, message))
             receiver.send(message)
             return True

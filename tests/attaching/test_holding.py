@@ -15,7 +15,7 @@ def held_on_a_serial_server(items, wait):
         run.wait(0.001)
         run.call(item)
     hold = run.attacher.hold(run.now, 32_000)
-    run.guess(dict.fromkeys(items, 1.0), is_grounded=True)
+    run.guess(dict.fromkeys(items, 1.0), source="list")
     assert run.launched == []
     run.attacher.plan(run.now, hold)
     run.carry_out()

@@ -6,6 +6,7 @@ watched, until they have run so often that another short try costs little beside
 price of waste rises, and guesses grow more careful.
 """
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 
@@ -81,6 +82,7 @@ class Payoff:
         self.commands = {family: CreditAccount(**fields) for family, fields in commands.items()}
         self._may_pay_back: dict[str, float] = {}
         """By family, the saving of its last hit, if that left the real cache without the run's work."""
+        self._paid_back: deque[float] = deque(maxlen=MAX_ACCOUNTS)
 
     def as_json(self) -> JsonObject:
         return {
@@ -128,4 +130,10 @@ class Payoff:
 
     def paid_back(self, family: str, extra_s: float) -> float:
         """How much of the last hit's saving is lost, now that a real run has taken `extra_s` longer."""
-        return min(self._may_pay_back.pop(family, 0.0), max(0.0, extra_s))
+        lost_s = min(self._may_pay_back.pop(family, 0.0), max(0.0, extra_s))
+        self._paid_back.append(lost_s)
+        return lost_s
+
+    def take_paid_back(self) -> float:
+        """What has been paid back since the last time. Safe to call beside the predictor's thread."""
+        return sum(self._paid_back.popleft() for _ in range(len(self._paid_back)))

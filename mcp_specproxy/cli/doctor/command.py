@@ -93,7 +93,7 @@ def _check_servers(
     for name, settings in config.servers.items():
         if path and (settings.command or settings.url) and name not in started:
             started.add(name)
-            yield check_configured(name, settings.over(config.defaults), path, state)
+            yield from check_configured(name, settings.over(config.defaults), path, state)
     if not started:
         client = clients[0] if len(clients) == 1 else CLAUDE_CODE
         fix = f"run `specproxy install --client {client} --scope user`"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import anyio
 
+from mcp_specproxy.attach.wording import BESIDE_STRUCTURED, with_structured_content
 from mcp_specproxy.cli.doctor.finding import Finding
 from mcp_specproxy.clients.catalog import CLAUDE_CODE
 from mcp_specproxy.clients.claude_code.flags import ClientFlags
@@ -50,24 +51,24 @@ def check_server(server: Server) -> Iterator[Finding]:
     except UserError as error:
         yield Finding(part, "problem", str(error), _fix_for_failed_start(server, program))
         return
-    yield _policy_finding(part, probed)
+    yield from _policy_findings(part, probed)
     if target.client == CLAUDE_CODE and (asked := _asked_about(server, probed)):
         detail = f"Claude Code would ask first, so these do not run ahead: {', '.join(asked)}"
         yield Finding(part, "warning", detail, f"run `specproxy install {where} --name-tools`")
 
 
-def check_configured(name: str, settings: ServerSettings, config: Path, state: Path) -> Finding:
+def check_configured(name: str, settings: ServerSettings, config: Path, state: Path) -> Iterator[Finding]:
     """Start and check a server that only specproxy's own config describes, as for `serve`."""
     flags = [f"--name={name}", "--config", str(config.absolute()), "--state-dir", str(state)]
     try:
         proxy = program_for([*Launcher().command(shared=False), "wrap", *flags], {}, None)
-        return _policy_finding(name, anyio.run(probe_server, proxy))
+        yield from _policy_findings(name, anyio.run(probe_server, proxy))
     except UserError as error:
         if settings.command and settings.runs_in_container:
-            return Finding(name, "problem", str(error), _fix_in_container(settings, settings.argv))
-        return Finding(
-            name, "problem", str(error), f"correct servers.{name} in {config}; its own errors stand above"
-        )
+            fix = _fix_in_container(settings, settings.argv)
+        else:
+            fix = f"correct servers.{name} in {config}; its own errors stand above"
+        yield Finding(name, "problem", str(error), fix)
 
 
 def _fix_in_container(settings: ServerSettings, command: Sequence[str]) -> str:
@@ -97,16 +98,17 @@ def _fix_for_failed_start(server: Server, program: Program) -> str:
     return f"correct its entry in {server.listed.path}; its own errors stand above"
 
 
-def _policy_finding(part: str, probed: ProbedServer) -> Finding:
-    detail = f"starts; policy lets {len(probed.eligible)} of its {len(probed.policy.tools)} tools run ahead"
+def _policy_findings(part: str, probed: ProbedServer) -> Iterator[Finding]:
+    policy = probed.policy
+    detail = f"starts; policy lets {len(probed.eligible)} of its {len(policy.tools)} tools run ahead"
     if probed.eligible:
-        return Finding(part, "ok", detail)
-    return Finding(
-        part,
-        "warning",
-        detail,
-        f"mark its reads in {probed.config}; `{_init_command(probed)}` prints a start",
-    )
+        yield Finding(part, "ok", detail)
+    else:
+        fix = f"mark its reads in {probed.config}; `{_init_command(probed)}` prints a start"
+        yield Finding(part, "warning", detail, fix)
+    if structured := with_structured_content(probed.eligible, policy.settings):
+        detail = f"nothing is attached to replies with `structuredContent`, as of {', '.join(structured)}"
+        yield Finding(part, "warning", detail, BESIDE_STRUCTURED)
 
 
 def _init_command(probed: ProbedServer) -> str:

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from mcp_specproxy.calls import JsonObject, texts_in
+from mcp_specproxy.calls import PROMPT, JsonObject, texts_in
 from mcp_specproxy.predict.patterns.arguments import ArgumentModel, Binding, Choice
 from mcp_specproxy.predict.patterns.candidates import ABSENT
+from mcp_specproxy.predict.patterns.columns import Column
 from mcp_specproxy.predict.patterns.evidence import Evidence
 from mcp_specproxy.predict.patterns.history import History
 from mcp_specproxy.predict.patterns.knowledge import Knowledge
@@ -78,7 +79,8 @@ class CalibratedGuess:
     key: str
     features: dict[str, float]
     probability: float
-    is_grounded: bool
+    source: str | None
+    """See `Guess.source`."""
     traits: dict[str, float]
     kinds: tuple[str, str]
     """What it has in common with other guesses of the session. See `SessionScores`."""
@@ -204,7 +206,7 @@ def _calibrate(
         key=key,
         features=features,
         probability=probability,
-        is_grounded=all(_is_grounded(choice, arguments, tool, history) for choice in raw.binding),
+        source=_source(raw.binding, arguments, tool, history),
         traits=traits,
         kinds=kinds,
         timing_features=timing_features,
@@ -243,11 +245,25 @@ def _call_features(raw: _RawGuess, repeat: str, history: History) -> dict[str, f
     }
 
 
-def _is_grounded(choice: Choice, arguments: JsonObject, tool: GuessableTool, history: History) -> bool:
-    """Whether an argument identifies nothing, or is a value that this session has seen."""
+def _source(binding: Binding, arguments: JsonObject, tool: GuessableTool, history: History) -> str | None:
+    """What a guess follows from; None if it names something that has not come up since the latest prompt."""
+    columns: list[Column] = []
+    for choice in binding:
+        if _identifies_nothing(choice, arguments, tool, history):
+            continue
+        found = history.since_prompt(choice.candidate.seen_in, choice.text)
+        if not found:
+            return None
+        columns.append(found)
+    if not columns:
+        return PROMPT if history.prompts_since_step else history.last.name
+    newest = max(columns, key=lambda column: (column.kind != "argument", column.clock))
+    return PROMPT if newest.kind == "prompt" else newest.origin
+
+
+def _identifies_nothing(choice: Choice, arguments: JsonObject, tool: GuessableTool, history: History) -> bool:
     parameter = choice.parameter
-    candidate = choice.candidate
-    if choice.text in (ABSENT, "true", "false", *parameter.choices) or candidate.is_seen:
+    if choice.text in (ABSENT, "true", "false", *parameter.choices):
         return True
     if parameter.required:
         return False

@@ -49,11 +49,9 @@ class CandidateValue:
     occurrences: list[tuple[Column, str]] = field(default_factory=list)
 
     @property
-    def is_seen(self) -> bool:
-        """Whether it is made only of what this session has seen. A stored template is from other sessions."""
-        if "template" in self.features:
-            return False
-        return bool(self.occurrences) or "as before" in self.features
+    def seen_in(self) -> list[Column]:
+        """Where this session has seen what it is made of. A stored template is from other sessions."""
+        return [] if "template" in self.features else [column for column, _ in self.occurrences]
 
 
 def _rank_sources(parameter: Parameter, evidence: Evidence, knowledge: Knowledge) -> dict[str, float]:

@@ -145,6 +145,8 @@ class Column:
     argument_labels: frozenset[str]
     """Those arguments in the form of `SourceRecord.labels`."""
     values: dict[str, SourceRecord] = field(default_factory=dict)
+    prompt_number: int = 0
+    """How many prompts the session had had when these values came."""
 
 
 class ColumnReader:

@@ -31,6 +31,7 @@ MAX_HELD_RESULTS = 60
 MAX_LINKED_RESULTS = 10
 MAX_RECORDS = 60
 MAX_ADDED_NAMES = 60
+MAX_NEW_COLUMNS = 100
 
 _YEAR = re.compile(r"(\d{4})-\d\d-\d\d")
 
@@ -102,6 +103,9 @@ class History:
         self._aliases = EntityIndex()
         self._documents: tuple[Any, ...] = ()
         self.prompts_since_step = 0
+        self._prompt_number = 0
+        self._new_columns: tuple[Column, ...] = ()
+        """The latest ones since the last prompt, newest first."""
         self.first_prompt_digest = ""
         """A digest of the first prompt, by which repeated work is recognised."""
         self._event_sizes: tuple[tuple[int, int], ...] = ()
@@ -135,6 +139,13 @@ class History:
         columns = self.columns.get(f"argument {parameter}")
         return next(iter(columns[0].values), None) if columns else None
 
+    def since_prompt(self, seen_in: Iterable[Column], text: str) -> Column | None:
+        """Where a value has come up since the latest prompt: in one of `seen_in`, or another column."""
+        newer = [column for column in seen_in if column.prompt_number == self._prompt_number]
+        if newer:
+            return max(newer, key=lambda column: column.clock)
+        return next((column for column in self._new_columns if text in column.values), None)
+
     def declare_aliases(self, aliases: Mapping[str, Mapping[Any, Iterable[str]]]) -> None:
         """Take the config's aliases. An id that is text is one more name, as users write that too."""
         self._aliases = EntityIndex(
@@ -149,6 +160,8 @@ class History:
 
         A prompt with one of an entity's declared names counts as having them all.
         """
+        self._prompt_number += 1
+        self._new_columns = ()
         reader = ColumnReader("prompt", "prompt", self.clock, {}, self.vocabulary)
         reader.read_prompt(text, self._year())
         self._add_columns(reader)
@@ -244,7 +257,9 @@ class History:
 
     def _add_columns(self, reader: ColumnReader) -> None:
         """Add a reader's columns, and drop the oldest third of the events if too much is held."""
+        self._new_columns = (*reader.columns.values(), *self._new_columns)[:MAX_NEW_COLUMNS]
         for column in reader.columns.values():
+            column.prompt_number = self._prompt_number
             older = self.columns.get(column.path, ())[: MAX_COLUMNS_PER_PATH - 1]
             remember(self.columns, column.path, (column, *older), MAX_PATHS)
         self._event_sizes = (*self._event_sizes, (self.clock, reader.size))
@@ -256,6 +271,7 @@ class History:
             self._drop_before(self._event_sizes[0][0] if self._event_sizes else self.clock)
 
     def _drop_before(self, clock: int) -> None:
+        self._new_columns = tuple(column for column in self._new_columns if column.clock >= clock)
         for path, columns in list(self.columns.items()):
             self.columns[path] = tuple(c for c in columns if c.clock >= clock or c.kind == "prompt")
             if not self.columns[path]:

@@ -234,7 +234,7 @@ class PatternPredictor:
                 self._call(guess),
                 guess.probability,
                 self.name,
-                is_grounded=guess.is_grounded,
+                source=guess.source,
                 next_turn_share=guess.next_turn_share,
             )
             for guess in found

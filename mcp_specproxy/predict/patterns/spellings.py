@@ -33,7 +33,7 @@ def one_for_each_call(guesses: Iterable[CalibratedGuess]) -> list[CalibratedGues
             by_key[guess.key] = replace(
                 guess if guess.probability > rival.probability else rival,
                 probability=1 - (1 - guess.probability) * (1 - rival.probability),
-                is_grounded=guess.is_grounded or rival.is_grounded,
+                source=guess.source or rival.source,
             )
     return list(by_key.values())
 

@@ -1,0 +1,140 @@
+"""What a call would have taken without the proxy, which is what its saving or slowdown is counted from.
+
+A run that had the server to itself shows that time. A run beside a guess, in a sandbox or on a second
+instance is *disturbed*, and may have taken longer. Its own time counts only while the tool's disturbed runs
+are no slower than its undisturbed ones. Otherwise the tool's usual time does.
+"""
+
+import math
+from collections import deque
+from collections.abc import Hashable
+from dataclasses import dataclass
+from statistics import fmean
+
+from mcp_specproxy.bounded import remember
+from mcp_specproxy.calls import JsonObject
+from mcp_specproxy.engine.timings import MAX_SUBJECTS
+
+SAMPLES_KEPT = 32
+SAMPLES_STORED = 12
+# Fewer undisturbed runs show no spread, so any difference is put down to the disturbance.
+ENOUGH_SAMPLES = 3
+# The standard errors by which disturbed runs must be slower. Low, since a mistake here only claims less.
+SIGNIFICANT = 1.5
+# Sharing a smaller part of a run with others changes next to nothing.
+NEGLIGIBLE_SHARE = 0.05
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    """One execution of a real call or a speculation."""
+
+    subject: str
+    started: float
+    is_real: bool
+    is_apart: bool
+    """It runs in a sandbox or on a second instance, where caches may be cold and its priority low."""
+    seconds: float = 0.0
+    shared_s: float = 0.0
+    """Its overlaps with other runs, added up. Two real calls would have overlapped without the proxy too."""
+    lingers_until: float = math.inf
+    """If it was cancelled, when the server is expected to be done with it."""
+
+    @property
+    def is_disturbed(self) -> bool:
+        return self.is_apart or self.shared_s > NEGLIGIBLE_SHARE * self.seconds
+
+    @property
+    def fair_share_s(self) -> float:
+        """What it would have taken alone, if it and the runs beside it had to take turns."""
+        return self.seconds**2 / (self.seconds + self.shared_s) if self.seconds > 0 else 0.0
+
+
+class Overlaps:
+    """Follows one conversation's runs, and adds up for how long each has overlapped others."""
+
+    def __init__(self) -> None:
+        self._runs: dict[Hashable, Run] = {}
+
+    def started(self, token: Hashable, run: Run) -> None:
+        self._expire(run.started)
+        self._runs[token] = run
+
+    def cancelled(self, token: Hashable, lingers_until: float) -> None:
+        if run := self._runs.get(token):
+            run.lingers_until = lingers_until
+
+    def ended(self, now: float, token: Hashable) -> Run | None:
+        self._expire(now)
+        return self._end(now, token) if token in self._runs else None
+
+    def _expire(self, now: float) -> None:
+        for token, run in list(self._runs.items()):
+            if run.lingers_until <= now:
+                self._end(run.lingers_until, token)
+
+    def _end(self, at: float, token: Hashable) -> Run:
+        run = self._runs.pop(token)
+        run.seconds = at - run.started
+        for other in self._runs.values():
+            if not (run.is_real and other.is_real):
+                shared = max(0.0, min(at, other.lingers_until) - max(run.started, other.started))
+                run.shared_s += shared
+                other.shared_s += shared
+        return run
+
+
+class Baseline:
+    """Each tool's recent durations, with the disturbed ones kept apart."""
+
+    def __init__(self) -> None:
+        self.is_exact = False
+        """No run can slow another, as in a replay."""
+        self._undisturbed: dict[str, deque[float]] = {}
+        self._disturbed: dict[str, deque[float]] = {}
+
+    def note(self, run: Run) -> None:
+        table = self._disturbed if run.is_disturbed else self._undisturbed
+        samples = table.get(run.subject) or deque(maxlen=SAMPLES_KEPT)
+        if not run.is_disturbed and len(samples) == 1 and samples[0] > 2 * run.seconds:
+            # The first run found its caches cold.
+            samples.clear()
+        samples.append(run.seconds)
+        remember(table, run.subject, samples, MAX_SUBJECTS)
+
+    def alone_s(self, run: Run) -> float | None:
+        """How long this run's call would have taken without the proxy. None if nothing shows that."""
+        if self.is_exact or not run.is_disturbed:
+            return run.seconds
+        undisturbed = self._undisturbed.get(run.subject)
+        if not undisturbed:
+            return None
+        if not self._is_slowed(undisturbed, self._disturbed.get(run.subject) or deque([run.seconds])):
+            return run.seconds
+        # Others can have delayed it only while they ran.
+        least = 0.0 if run.is_apart else run.seconds - run.shared_s
+        return min(run.seconds, max(least, fmean(undisturbed)))
+
+    def _is_slowed(self, undisturbed: deque[float], disturbed: deque[float]) -> bool:
+        if len(undisturbed) < ENOUGH_SAMPLES:
+            return True
+        usual = fmean(undisturbed)
+        # `statistics.variance` works in fractions, which is too slow for every call.
+        variance = sum((seconds - usual) ** 2 for seconds in undisturbed) / (len(undisturbed) - 1)
+        error = math.sqrt(variance / len(undisturbed) + variance / len(disturbed))
+        return fmean(disturbed) - usual > SIGNIFICANT * error
+
+    def experience(self) -> JsonObject:
+        return {"undisturbed": _latest(self._undisturbed), "disturbed": _latest(self._disturbed)}
+
+    def recall(self, experience: JsonObject) -> None:
+        for name, table in (("undisturbed", self._undisturbed), ("disturbed", self._disturbed)):
+            for subject, samples in experience.get(name, {}).items():
+                table[subject] = deque([*samples, *table.get(subject, ())], SAMPLES_KEPT)
+
+
+def _latest(table: dict[str, deque[float]]) -> JsonObject:
+    return {
+        subject: [round(seconds, 4) for seconds in samples][-SAMPLES_STORED:]
+        for subject, samples in table.items()
+    }
