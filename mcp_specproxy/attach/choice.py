@@ -14,7 +14,7 @@ SECONDS_PER_CHAR = 0.15 / 4000
 # As the added text nears its share, that price rises steeply.
 # At that share, a wrong result of the usual length costs this many turns. Soon after, the rise ends.
 STEEPNESS = 8
-TURNS_PER_RESULT = 3.0
+TURNS_PER_RESULT = 2.0
 MOST_OVER = 1.25
 # About the length of the lines around an attachment.
 HEADING_CHARS = 130
@@ -79,8 +79,11 @@ class Chooser:
         if not hold.taken and (promising := wanted or self._wanted(hold, _best(choices, gain), offers)):
             if self._habits.ignores_attachments():
                 wanted = []
-            elif not wanted or self._habits.is_control(settings.control):
+            elif not wanted:
                 # What the agent does without them makes the record.
+                self._trials.withheld(now, promising)
+                self._habits.was_withheld_anyway()
+            elif self._habits.is_control(settings.control):
                 self._trials.withheld(now, promising)
                 wanted = []
         hold.wanted = {one.allowed.decision.key: one for one in wanted}

@@ -51,9 +51,14 @@ class Habits:
         _move(self._pauses, tool, self._pauses.get(tool, seconds), seconds)
 
     def came_true(self, tool: str, prior: float) -> float:
-        """The turns that asked for this tool's withheld results, for each turn that was expected to."""
+        """The turns that asked for this tool's withheld results, for each turn that was expected to.
+
+        With little on record, it is near the figure of the server's other tools, and that near `prior`.
+        """
+        others = [record for other, record in self._withheld.items() if other != tool]
+        of_others = (sum(asked for asked, _ in others) + prior) / (sum(turns for _, turns in others) + 1)
         asked, expected = self._withheld.get(tool, (0.0, 0.0))
-        return (asked + prior) / (expected + 1)
+        return (asked + min(1.0, of_others)) / (expected + 1)
 
     def withheld(self, tool: str, *, expected: float, asked: float) -> None:
         """Count the turns that were expected to ask for some withheld results, and those that did."""
@@ -94,8 +99,13 @@ class Habits:
     def is_control(self, share: float) -> bool:
         """Random steps of this mean spread the controls evenly, in no rhythm that a workload shares."""
         self._control_due += self._random.uniform(0, 2 * share)
-        due, self._control_due = divmod(self._control_due, 1)
-        return bool(due)
+        is_due = self._control_due >= 1
+        self._control_due -= is_due
+        return is_due
+
+    def was_withheld_anyway(self) -> None:
+        """Count a reply that was not worth holding as the next control."""
+        self._control_due = max(-1.0, self._control_due - 1)
 
     def experience(self) -> JsonObject:
         return {

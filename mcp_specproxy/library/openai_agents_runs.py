@@ -120,12 +120,13 @@ def _wrap_sdk() -> None:
         seen = _run.get()
         return seen.follower.instructions(own) if seen and seen.follower and is_followed(self) else own
 
-    for owner, wrapper in (
+    wrappers: tuple[tuple[type, Callable[..., Any]], ...] = (
         (AgentRunner, run),
         (AgentRunner, run_streamed),
         (AgentBase, get_all_tools),
         (Agent, get_system_prompt),
-    ):
+    )
+    for owner, wrapper in wrappers:
         name = wrapper.__name__
         setattr(owner, name, functools.wraps(getattr(owner, name))(wrapper))
 

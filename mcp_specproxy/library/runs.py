@@ -159,7 +159,7 @@ class FollowedRun:
 
     @property
     def instructions(self) -> str:
-        """What to add to the model's system prompt. Empty unless the application has asked for attachments."""
+        """What to add to the model's system prompt. Empty unless there may be attachments."""
         policy = self._background.policy
         return self.conversation.instructions if policy and policy.settings.attaches else ""
 

@@ -141,10 +141,17 @@ class History:
 
     def since_prompt(self, seen_in: Iterable[Column], text: str) -> Column | None:
         """Where a value has come up since the latest prompt: in one of `seen_in`, or another column."""
-        newer = [column for column in seen_in if column.prompt_number == self._prompt_number]
-        if newer:
-            return max(newer, key=lambda column: column.clock)
+        current = [column for column in seen_in if self._is_current(column)]
+        if current:
+            return max(current, key=lambda column: column.clock)
         return next((column for column in self._new_columns if text in column.values), None)
+
+    def _is_current(self, column: Column) -> bool:
+        """Whether a column came after the latest prompt, or is a list that the agent has gone back to."""
+        if column.prompt_number == self._prompt_number:
+            return True
+        taken = (text for new in self._new_columns if new.kind == "argument" for text in new.values)
+        return column.kind == "result" and any(text in column.values for text in taken)
 
     def declare_aliases(self, aliases: Mapping[str, Mapping[Any, Iterable[str]]]) -> None:
         """Take the config's aliases. An id that is text is one more name, as users write that too."""
