@@ -14,12 +14,12 @@ SECONDS_PER_CHAR = 0.15 / 4000
 # As the added text nears its share, that price rises steeply.
 # At that share, a wrong result of the usual length costs this many turns. Soon after, the rise ends.
 STEEPNESS = 8
-TURNS_PER_RESULT = 2.0
+TURNS_PER_RESULT = 1.0
 MOST_OVER = 1.25
 # About the length of the lines around an attachment.
 HEADING_CHARS = 130
 # Until a tool's withheld results have been asked for, a reply waits for only this share of what they promise.
-UNPROVEN_SHARE = 0.25
+UNPROVEN_SHARE = 1 / 3
 
 
 @dataclass(frozen=True, slots=True)

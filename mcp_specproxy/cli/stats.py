@@ -15,17 +15,19 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter, ValidationError
 
 from mcp_specproxy.cli.flags import add_config, add_json, add_name, add_state_dir
+from mcp_specproxy.clients.servers import installed_servers
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.config.values import Seconds
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.faults import describe_faults, read_faults
 from mcp_specproxy.reports.page import render
 from mcp_specproxy.reports.summary import real_total, summarize
-from mcp_specproxy.reports.text import duration, print_summary, printable, status_line
-from mcp_specproxy.state import private_opener, state_dir
+from mcp_specproxy.reports.terminal import print_summary
+from mcp_specproxy.reports.text import NEVER_ASKED_FOR, duration, printable, status_line
+from mcp_specproxy.state import pause_file, private_opener, state_dir
 from mcp_specproxy.store.database import opened_store
-from mcp_specproxy.store.entries import DIGEST_MARK, Entry
-from mcp_specproxy.store.ledger import Selection, latest_sessions, proxy_calls
+from mcp_specproxy.store.entries import DIGEST_MARK, HIT, Entry
+from mcp_specproxy.store.ledger import Selection, latest_conversations, proxy_calls
 
 FOLLOW_POLL_S = 0.25
 LOG_FIELDS = "server tool kind mode outcome predictor probability started ended wasted_s money session scope"
@@ -77,6 +79,7 @@ def _seconds(text: str) -> float:
 
 def configure_stats(parser: argparse.ArgumentParser) -> None:
     _add_selection_flags(parser)
+    parser.add_argument("--details", action="store_true", help="each tool and command, and why calls missed")
     parser.add_argument(
         "--line", action="store_true", help="one line for a status line; default: the last day"
     )
@@ -89,15 +92,27 @@ def run_stats(options: argparse.Namespace) -> int:
         if options.line and not options.json:
             print(status_line(real_total(database, _selection(options))))
             return 0
-        summary = summarize(database, _selection(options))
-    faults = read_faults(state_dir(options.state_dir), _selection(options).since)
+        summary = summarize(database, _selection(options), load_config(options.config))
+    state = state_dir(options.state_dir)
+    faults = read_faults(state, _selection(options).since)
     if options.json:
         print(json.dumps({**summary.as_json(), "faults": [fault._asdict() for fault in faults]}, indent=2))
+        return 0
+    if summary.real.servers or summary.shadow.servers or summary.resting:
+        print_summary(summary, details=options.details, is_paused=pause_file(state).exists())
     else:
-        print_summary(summary)
-        if faults:
-            print(printable(f"{describe_faults(faults)}."))
+        print(_why_empty(options))
+    if faults:
+        print(printable(f"{describe_faults(faults)}."))
     return 0
+
+
+def _why_empty(options: argparse.Namespace) -> str:
+    if _selection(options) != Selection():
+        return "No calls have been recorded that match --name, --since and --tenant."
+    if installed_servers():
+        return "No calls have been recorded yet. Restart your client; if none come, run `specproxy doctor`."
+    return "No calls have been recorded. To begin: specproxy install --client claude-code --scope project --checks"
 
 
 def configure_log(parser: argparse.ArgumentParser) -> None:
@@ -159,7 +174,10 @@ def _as_line(entry: Entry) -> str:
     call = entry.command or f"{entry.server} {entry.tool}{mode} {entry.arguments}"
     if entry.detail:
         call += f": {entry.detail}"
-    return printable(f"{when}  {entry.outcome:<10} {took:>7}  {why:<13}  {call}")
+    outcome = NEVER_ASKED_FOR if entry.outcome == "closed" else entry.outcome
+    if entry.outcome == HIT and entry.mode == "sandbox":
+        outcome = "promoted"
+    return printable(f"{when}  {outcome:<15} {took:>7}  {why:<13}  {call}")
 
 
 def configure_report(parser: argparse.ArgumentParser) -> None:
@@ -173,7 +191,7 @@ def configure_report(parser: argparse.ArgumentParser) -> None:
         help="default: %(default)s",
     )
     parser.add_argument(
-        "--sessions", type=int, default=20, metavar="N", help="timelines to draw; default: 20"
+        "--sessions", type=int, default=20, metavar="N", help="conversations to draw; default: 20"
     )
     parser.add_argument("--open", action="store_true", help="show it in the browser")
 
@@ -184,8 +202,8 @@ def run_report(options: argparse.Namespace) -> int:
     chosen = _selection(options)
     path = options.output.absolute()
     with _open_ledger(options) as database:
-        summary = summarize(database, chosen)
-        entries = latest_sessions(database, chosen, options.sessions)
+        summary = summarize(database, chosen, load_config(options.config))
+        entries = latest_conversations(database, chosen, options.sessions)
     page = render(summary, entries)
     try:
         # It can show arguments, so it starts as private as the store.

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -99,3 +100,12 @@ def servers_in_use(target: Target, read: Callable[[Path], Document] = Document.r
     """The servers that the client loads over both scopes, without those overridden by name."""
     by_name = {server.name: server for scope in target.scopes_in_use for server in servers_of(scope, read)}
     return list(by_name.values())
+
+
+def installed_servers(clients: Iterable[str] = CLIENTS) -> list[Server]:
+    """The entries that start specproxy here, in those of the clients' files that can be read."""
+    found = []
+    for client in clients:
+        with suppress(UserError, OSError):
+            found += servers_in_use(Target.here(client, "project"))
+    return [server for server in found if server.wrapping or server.is_receiver]

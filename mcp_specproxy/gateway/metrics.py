@@ -6,7 +6,7 @@ import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from mcp_specproxy.attach.records import loss_name
+from mcp_specproxy.attach.records import AttachmentRecord, loss_name
 from mcp_specproxy.core.interfaces import Observer
 from mcp_specproxy.engine.records import CallRecord, PredictionRecord, Record, SpeculationRecord
 from mcp_specproxy.policy.decision import UNLISTED
@@ -86,15 +86,17 @@ class MetricsObserver(Observer):
             attributes = self._route | call_attributes(record) | {table.REASON: record.miss or "hit"}
             if record.decision.reason == UNLISTED:
                 attributes[table.TOOL] = "(unlisted)"
-            self._instruments.count_call(attributes, record.ended - record.started)
+            table.count_call(self._instruments.count, attributes, record.ended - record.started)
             self._net_saved_s = (self._net_saved_s or 0.0) + record.saved_s - record.slowed_s
+        elif isinstance(record, AttachmentRecord):
+            self._net_saved_s = (self._net_saved_s or 0.0) + record.saved_s - record.waited_s
         elif isinstance(record, SpeculationRecord):
             attributes = self._route | speculation_attributes(record)
             attributes[table.TOOL] = record.guess.call.tool
             attributes[table.REASON] = loss_name(record) or "served"
-            self._instruments.count_speculation(attributes)
+            table.count_speculation(self._instruments.count, attributes)
         elif isinstance(record, PredictionRecord) and record.cost:
-            self._instruments.count_prediction(self._route | prediction_attributes(record))
+            table.count_model_request(self._instruments.count, self._route | prediction_attributes(record))
 
     async def aclose(self) -> None:
         if self._net_saved_s is not None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import Context
-from typing import TYPE_CHECKING
 
 from mcp_specproxy.attach.announcement import mark_for
 from mcp_specproxy.attach.holding import AttachingHook
@@ -10,17 +9,15 @@ from mcp_specproxy.core.adapter import Adapter
 from mcp_specproxy.core.connection import Connection
 from mcp_specproxy.core.core import Core
 from mcp_specproxy.core.interfaces import Executor, Observer
-from mcp_specproxy.identity import Identity
 from mcp_specproxy.library.conversation import Conversation
 from mcp_specproxy.predict.interface import Predictor
 from mcp_specproxy.predict.loop import CurrentPolicy, Learning, PredictionLoop, model_loops, stored_predictors
 from mcp_specproxy.predict.stream import StreamedCalls
-from mcp_specproxy.telemetry.application import ApplicationTraces, tracer_of
+from mcp_specproxy.telemetry.application import ApplicationTraces, Providers, meters_of, tracer_of
+from mcp_specproxy.telemetry.metrics import MetricsWriter
 from mcp_specproxy.telemetry.statistics import UsualObservers
+from mcp_specproxy.telemetry.subject import Subject
 from mcp_specproxy.telemetry.tracing import SpanWriter
-
-if TYPE_CHECKING:
-    from opentelemetry.trace import TracerProvider
 
 
 class FunctionAdapter(Adapter):
@@ -32,17 +29,17 @@ class FunctionAdapter(Adapter):
         handles: dict[Hashable, Conversation],
         *,
         predicts: bool,
-        tracer_provider: "TracerProvider | None",
+        providers: Providers,
     ) -> None:
         """`handles` has the application's open conversations by key. One is removed when its core ends."""
         self._make_executor = make_executor
         self._handles = handles
         self._predicts = predicts
-        self._tracer_provider = tracer_provider
+        self._providers = providers
 
     def open(self, connection: Connection) -> Sequence[Executor]:
         self._connection = connection
-        self._usual = UsualObservers(connection, exports_spans=False)
+        self._usual = UsualObservers(connection, own_telemetry=self._telemetry)
         self._learning = Learning(connection, self._predictors)
         return [self._make_executor(connection)]
 
@@ -51,7 +48,6 @@ class FunctionAdapter(Adapter):
         observers = [
             *self._usual(core),
             _Forgetting(lambda: self._handles.pop(core.identity.key, None)),
-            *self._tracing(core.identity),
             prediction,
             StreamedCalls(core),
             AttachingHook(core, prediction.caught_up, mark_for(core.identity.name), to_replies=False),
@@ -60,17 +56,18 @@ class FunctionAdapter(Adapter):
             observers += model_loops(core, prediction)
         return observers
 
-    def _tracing(self, identity: Identity) -> list[Observer]:
-        tracer = tracer_of(self._tracer_provider)
-        if tracer is None:
-            return []
-
+    def _telemetry(self, subject: Subject) -> list[Observer]:
         def context() -> Context:
-            conversation = self._handles.get(identity.key)
+            conversation = self._handles.get(subject.identity.key)
             return conversation.context if conversation else Context()
 
-        traces = ApplicationTraces(tracer, self._connection.server, identity.name, context)
-        return [SpanWriter(traces), traces]
+        observers: list[Observer] = []
+        if meters := meters_of(self._providers.meter):
+            observers.append(MetricsWriter(meters.count, subject.attributes))
+        if tracer := tracer_of(self._providers.tracer):
+            traces = ApplicationTraces(tracer, subject, context)
+            observers += [SpanWriter(traces), traces]
+        return observers
 
     def _predictors(self, policy: CurrentPolicy, user: str) -> Sequence[Predictor]:
         return stored_predictors(self._connection.services, policy, user) if self._predicts else ()

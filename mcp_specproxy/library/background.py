@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context, copy_context
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
@@ -33,9 +33,7 @@ from mcp_specproxy.policy.decision import Facts
 from mcp_specproxy.policy.policy import Policy
 from mcp_specproxy.predict.loop import stored_predictors
 from mcp_specproxy.predict.stream import StreamedCalls
-
-if TYPE_CHECKING:
-    from opentelemetry.trace import TracerProvider
+from mcp_specproxy.telemetry.application import Providers
 
 # With this many events waiting, the loop is blocked or far behind, and calls are no longer followed.
 MAX_WAITING = 4096
@@ -57,7 +55,7 @@ class Background:
         *,
         threads: int,
         predicts: bool,
-        tracer_provider: "TracerProvider | None",
+        providers: Providers,
     ) -> None:
         self.server = server
         self.services = services
@@ -74,9 +72,7 @@ class Background:
         self.open: dict[Hashable, Conversation] = {}
         """By key, the application's latest handle on each conversation."""
         self._threads = threads
-        self._adapter = FunctionAdapter(
-            self._executor, self.open, predicts=predicts, tracer_provider=tracer_provider
-        )
+        self._adapter = FunctionAdapter(self._executor, self.open, predicts=predicts, providers=providers)
         self._declared: dict[str, Tool] = {}
         self._shared: dict[str, Tool | None] = {}
         """The functions that any conversation may guess. None for a name that several have."""

@@ -28,8 +28,10 @@ from mcp_specproxy.library.own_thread import OwnThread
 from mcp_specproxy.library.tools import Tool, problems_in
 from mcp_specproxy.state import state_dir as find_state_dir
 from mcp_specproxy.store.lazy import Store
+from mcp_specproxy.telemetry.application import Providers
 
 if TYPE_CHECKING:
+    from opentelemetry.metrics import MeterProvider
     from opentelemetry.trace import TracerProvider
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -51,6 +53,7 @@ class SpecProxy:
         threads: The most guesses at plain functions that run at once.
         predict: With False, only calls that are given to `Conversation.expect` start early.
         tracer_provider: Default: the application's global one.
+        meter_provider: Default: the application's global one.
 
     Raises:
         UserError: the config is wrong.
@@ -65,10 +68,15 @@ class SpecProxy:
         threads: int = 16,
         predict: bool = True,
         tracer_provider: "TracerProvider | None" = None,
+        meter_provider: "MeterProvider | None" = None,
     ) -> None:
         services = _services(_config_of(config), find_state_dir(state_dir))
         self.background = Background(
-            name, services, threads=threads, predicts=predict, tracer_provider=tracer_provider
+            name,
+            services,
+            threads=threads,
+            predicts=predict,
+            providers=Providers(tracer_provider, meter_provider),
         )
         """Internal."""
         self._task: asyncio.Task[None] | None = None

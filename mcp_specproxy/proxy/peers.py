@@ -16,7 +16,7 @@ from anyio.abc import SocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from mcp_specproxy.calls import Call, result_text
-from mcp_specproxy.clients.process import client_pid
+from mcp_specproxy.clients.process import client_name
 from mcp_specproxy.clock import now
 from mcp_specproxy.context import CallEnded, CallStarted, ClientAction, Context, UserPrompt
 from mcp_specproxy.core.directory import Directory
@@ -84,7 +84,7 @@ class Peers:
         """Under the temporary folder, because a socket's path may have only about a hundred bytes."""
         if sys.platform == "win32":
             raise NotImplementedError
-        digest = hashlib.sha256(os.fsencode(f"{self._state} {client_pid()} {os.getuid()}")).hexdigest()[:16]
+        digest = hashlib.sha256(os.fsencode(f"{self._state} {client_name()} {os.getuid()}")).hexdigest()[:16]
         base = tempfile.gettempdir()
         folder = os.path.join(base if len(base) < 64 else "/tmp", f"specproxy-{digest}")
         make_private(folder)

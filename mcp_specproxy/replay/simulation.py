@@ -133,7 +133,7 @@ class VirtualDriver:
         self.speculations: list[SpeculationRecord] = []
         self._upstream = upstream
         self._tally = tally
-        self._entries = EntryBuilder("", "", engine.pool.policy.server, shadow=False, arguments=False)
+        self._entries = EntryBuilder("", "", engine.pool.policy.server, str, shadow=False, arguments=False)
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
         self._waiting: dict[int, tuple[CallEvent, Callable[[], None]]] = {}

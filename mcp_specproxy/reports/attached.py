@@ -1,4 +1,4 @@
-"""What attachments have saved, estimated from those that were withheld."""
+"""What attachments have saved, and a second estimate of that from the withheld ones alone."""
 
 import math
 from dataclasses import dataclass, field
@@ -48,12 +48,14 @@ class Attached:
 
     tokens: int = 0
     waited_s: float = 0.0
+    saved_s: float = 0.0
     given: _Group = field(default_factory=_Group)
     withheld: _Group = field(default_factory=_Group)
 
     def add(self, row: Any, count: int) -> None:
         self.tokens += row.tokens
         self.waited_s += row.slowed_s
+        self.saved_s += row.saved_s
         if row.tool:
             group = self.withheld if row.outcome == WITHHELD else self.given
             turns = int(row.reason)
@@ -80,6 +82,7 @@ class Attached:
             "asked_again": self.given.turns,
             "tokens_added": self.tokens,
             "waited_s": round(self.waited_s, 3),
+            "saved_s": round(self.saved_s, 3),
             "turns_skipped": skipped and round(skipped.turns, 3),
             "turns_margin": skipped and round(skipped.margin, 3),
             "turns_s": skipped and round(skipped.seconds, 3),

@@ -1,12 +1,15 @@
 """Totals over calls and speculations, for live statistics and for replays alike."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.reports.attached import Attached
 from mcp_specproxy.store.entries import ATTACHED, HIT, PENDING
+
+Key = TypeVar("Key")
 
 
 @dataclass(slots=True)
@@ -23,8 +26,11 @@ class Figures:
     """Every extra call that reached an upstream: pending and cancelled speculations, and retries too."""
     hidden_s: float = 0.0
     saved_s: float = 0.0
-    """Task time saved: calls that overlap count once."""
+    """Task time saved: calls that overlap count once. It includes the estimate for attachments."""
     slowed_s: float = 0.0
+    """All that the proxy added to the client's waits."""
+    unsure_s: float = 0.0
+    """What may have been saved besides, where the time without the proxy is not known."""
     wasted_s: float = 0.0
     wasted_cost: float = 0.0
     model_cost: float = 0.0
@@ -54,16 +60,18 @@ class Figures:
 
     def add(self, row: Any, count: int = 1) -> None:
         """Count an `Entry`, or a row in which the ledger has summed `count` entries."""
+        self.saved_s += row.saved_s
+        self.slowed_s += row.slowed_s
+        self.unsure_s += row.unsure_s
         if row.kind == "call":
             self._add_calls(row, count)
         elif row.kind == "attachment":
             self.attachments.add(row, count)
-            self.slowed_s += row.slowed_s
         elif row.kind == "prediction":
             self.model_requests += count
             self.model_cost += row.money
             self.tokens += row.tokens
-        else:
+        elif row.kind != "delay":
             self._add_speculations(row, count)
 
     def as_json(self) -> JsonObject:
@@ -83,8 +91,6 @@ class Figures:
         if row.eligible:
             self.eligible += count
         self.hidden_s += row.hidden_s
-        self.saved_s += row.saved_s
-        self.slowed_s += row.slowed_s
         if row.outcome == HIT:
             self.hits += count
             if row.lossy:
@@ -101,3 +107,11 @@ class Figures:
             self.losses[row.outcome] += count
             self.wasted_s += row.wasted_s
             self.wasted_cost += row.money
+
+
+def figures_by(rows: Iterable[Any], by: Callable[[Any], Key]) -> dict[Key, Figures]:
+    """Add up rows of `grouped_totals`, separately for each key that `by` gives."""
+    parts: dict[Key, Figures] = defaultdict(Figures)
+    for row in rows:
+        parts[by(row)].add(row, row.entries)
+    return dict(parts)

@@ -1,19 +1,18 @@
 """The summary in words, for the terminal and the HTML report."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
-from rich.console import Console
-from rich.table import Column, Table
-
+from mcp_specproxy.reports.advice import MIN_ADVICE_S
 from mcp_specproxy.reports.attached import Attached
 from mcp_specproxy.reports.figures import Figures
 from mcp_specproxy.reports.model_return import ModelReturn
-from mcp_specproxy.reports.summary import Advice, Breakdown, Resting, Summary
+from mcp_specproxy.reports.summary import Breakdown, Cause, Resting, Summary
 
-MAX_ROWS = 12
+NEVER_ASKED_FOR = "never asked for"
+# Less than this is not worth a line of its own.
+NOTICED_S = 0.05
 REASONS = {
-    "not_guessed": "no predictor guessed it",
+    "not_guessed": "not guessed",
     "guarded": "it is kept from running ahead",
     "unchanged": "nothing had been edited since its last run",
     "unfit": "the run ahead did not suit the command's line, or the call's context",
@@ -47,10 +46,29 @@ REASONS = {
     "rate_limit": "the server's rate limit",
     "serial": "the server takes one call at a time",
 }
+# Where the reason reads otherwise for a guess than for a call.
+LOSSES = {
+    "closed": NEVER_ASKED_FOR,
+    "expired": "not asked for within the TTL",
+    "barrier": "not asked for before a write",
+    "typing": "not asked for before the user spoke",
+    "unseen": "not asked for before a pause that could hide an action",
+    "stale": "not asked for before what it depends on changed",
+    "cancelled": "it made way for a real call, or its call was cancelled",
+    "pending": "not asked for so far",
+}
 
 
-def explain_reason(outcome: str) -> str:
+def explain_miss(outcome: str) -> str:
     return REASONS.get(outcome, outcome)
+
+
+def explain_loss(outcome: str) -> str:
+    return LOSSES.get(outcome) or explain_miss(outcome)
+
+
+def explain_cause(cause: Cause) -> str:
+    return ": ".join(filter(None, (explain_miss(cause.miss), cause.detail)))
 
 
 def printable(text: str) -> str:
@@ -70,33 +88,57 @@ def duration(seconds: float) -> str:
     return f"{seconds / 3600:.1f} h"
 
 
-COLUMNS: dict[str, Callable[[Figures], str]] = {
+def exact(seconds: float) -> str:
+    """Seconds in one unit, so that a column of them can be added up."""
+    return f"{seconds:z,.2f} s"
+
+
+_COLUMNS: dict[str, Callable[[Figures], str]] = {
     "calls": lambda figures: str(figures.calls),
-    "hits": lambda figures: f"{figures.hits} ({figures.hit_rate:.0%})" if figures.eligible else "-",
-    "net saved": lambda figures: duration(figures.net_saved_s),
+    "hits": lambda figures: f"{figures.hits} of {figures.eligible}" if figures.eligible else "-",
+    "net saved": lambda figures: exact(figures.net_saved_s),
     "unused": lambda figures: str(figures.unused),
-    "wasted": lambda figures: duration(figures.wasted_s),
+    "wasted": lambda figures: exact(figures.wasted_s),
     "money": lambda figures: f"{figures.money:.4f}" if figures.money else "-",
 }
 
 
+def columns_for(total: Figures) -> dict[str, Callable[[Figures], str]]:
+    """The columns of a table with this total, each with the way to write its cells."""
+    return {name: cell for name, cell in _COLUMNS.items() if name != "money" or total.money}
+
+
+def parts_of(breakdown: Breakdown, server: str) -> dict[str, Figures]:
+    """The rows that add up to a server's. There are none if one would only repeat it."""
+    tools = breakdown.tools_of(server)
+    if tools.keys() <= {server} or tools.keys() == {""}:
+        return {}
+    rest = tools.pop("", None)
+    return tools | ({"(hooks, model and other waits)": rest} if rest else {})
+
+
 def headline(figures: Figures, *, shadow: bool) -> list[str]:
     """The sentences that open a summary: time saved, hits, waste and money."""
-    saved = "Shadow mode, which launches nothing, would have saved" if shadow else "Saved"
+    verb = "Saved" if figures.net_saved_s >= 0 else "Lost"
+    if shadow:
+        verb = f"Shadow mode, which launches nothing, would have {verb.lower()}"
     lines = [
-        f"{saved} {duration(figures.net_saved_s)} net: {duration(figures.saved_s)} of waiting, "
-        f"less {duration(figures.slowed_s)} by which real calls were slowed.",
+        f"{verb} {duration(abs(figures.net_saved_s))} net: {duration(figures.saved_s)} less waiting, "
+        f"against {duration(figures.slowed_s)} that the proxy added.",
         f"Hits: {figures.hits} of {figures.eligible} calls that may run ahead, of {figures.calls} in all.",
-        f"Waste: {figures.unused} unused of {figures.launched} launched, "
+        f"Waste: {figures.unused} unused of {figures.launched} guesses, "
         f"{duration(figures.wasted_s)} of upstream time.",
     ]
+    if figures.unsure_s >= NOTICED_S:
+        lines.append(
+            f"Not known: up to {duration(figures.unsure_s)} more, for calls never timed by themselves."
+        )
     attached = figures.attachments
     if attached.given.replies:
         lines.append(
-            f"Attached: results to {attached.given.replies} replies, about {attached.tokens} tokens, for "
-            f"{duration(attached.waited_s)} of that slowing. {attached.given.turns} turns asked all the same."
+            f"Attached: about {attached.tokens} tokens to {attached.given.replies} replies, for an estimated "
+            f"{duration(attached.saved_s)} of that saving."
         )
-        lines.append(_turns_skipped(attached))
     if figures.lossy_hits:
         lines.append(f"Lossy: {figures.lossy_hits} hits answered a similar call, under a fuzzy rule.")
     if figures.money or figures.tokens:
@@ -108,14 +150,18 @@ def headline(figures: Figures, *, shadow: bool) -> list[str]:
     return lines
 
 
-def _turns_skipped(attached: Attached) -> str:
+def attachments_check(attached: Attached) -> str | None:
+    """What the withheld results alone say of the saving."""
+    if not attached.given.replies:
+        return None
     controls = attached.withheld.replies
+    held = f"Attachments held replies for {duration(attached.waited_s)}, and {attached.given.turns} turns asked again."
     skipped = attached.skipped
     if skipped is None:
-        return f"Turns skipped: not known until more have been withheld ({controls} so far)."
+        return f"{held} Too few have been withheld ({controls}) to check the estimate."
     return (
-        f"Turns skipped: {skipped.turns:.0f} ± {skipped.margin:.0f}, about {duration(skipped.seconds)} "
-        f"more saved, judging by {controls} replies from which results were withheld."
+        f"{held} By the {controls} withheld alone, they skipped {skipped.turns:.0f} ± {skipped.margin:.0f} turns, "
+        f"with {duration(skipped.seconds)} of the model's time."
     )
 
 
@@ -139,32 +185,26 @@ def model_verdict(model: ModelReturn) -> tuple[str, str | None]:
     return f"too few requests to judge it: {figures}", None
 
 
-def advice_heading(advice: Advice) -> str:
-    calls = "calls" if advice.calls > 1 else "call"
-    return (
-        f"The change that would save the most, about {duration(advice.saves_s)} "
-        f"over {advice.calls} {calls}, {advice.condition}:"
-    )
+def costliest_miss(summary: Summary) -> str | None:
+    """The miss with a known cause that has cost the most."""
+    cause = max(summary.causes, key=lambda cause: cause.missed_s, default=None)
+    if cause is None:
+        return None
+    return f"Missed {'once' if cause.calls == 1 else f'{cause.calls} times'}: {cause.call}: {explain_cause(cause)}."
 
 
-def print_summary(summary: Summary) -> None:
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not summary.real.servers and not summary.shadow.servers:
-        start = "specproxy install --client claude-code --scope project --checks"
-        console.print(f"No calls have been recorded. To begin: {start}", soft_wrap=True)
-    if summary.real.servers:
-        _print_breakdown(console, summary.real, shadow=False)
-    if summary.shadow.servers:
-        _print_breakdown(console, summary.shadow, shadow=True)
-    _print_commands(console, summary)
-    if summary.resting:
-        console.print(printable(resting_line(summary.resting)), soft_wrap=True)
-    if summary.model:
-        verdict, fix = model_verdict(summary.model)
-        console.print(f"Model: {verdict}." + (f"\n  fix: {fix}" if fix else ""), soft_wrap=True)
-    for tool in summary.distrusted:
-        name = tool.tool if tool.tool.startswith("`") else f"{tool.server} {tool.tool}"
-        console.print(printable(f"Not served ahead: {name}: {tool.why}."), soft_wrap=True)
+def next_step(summary: Summary) -> tuple[str, str] | None:
+    """The one thing to do, if there is any: why, and then what."""
+    steps = []
+    if advice := summary.real.advice or summary.shadow.advice:
+        why = f"to save about {duration(advice.saves_s)}, {advice.condition}, add this to the config:"
+        steps.append((advice.saves_s, why, advice.setting))
+    for cause in summary.causes:
+        if cause.fix and cause.missed_s >= MIN_ADVICE_S:
+            steps.append((cause.missed_s, f"to let {cause.call} run ahead:", cause.fix))
+    if summary.model and (fix := model_verdict(summary.model)[1]):
+        return "to stop paying for the model in vain:", fix
+    return max(steps)[1:] if steps else None
 
 
 def resting_line(resting: Sequence[Resting]) -> str:
@@ -183,51 +223,3 @@ def status_line(figures: Figures) -> str:
         f"specproxy: saved {duration(figures.net_saved_s)}, {figures.hits} of {figures.eligible} hit, "
         f"wasted {duration(figures.wasted_s)}"
     )
-
-
-def _table(subject: str, columns: Iterable[str]) -> Table:
-    figures = [Column(name, justify="right") for name in columns]
-    return Table(Column(subject, overflow="fold"), *figures, box=None, pad_edge=False)
-
-
-def _print_commands(console: Console, summary: Summary) -> None:
-    if summary.commands:
-        columns = {name: cell for name, cell in COLUMNS.items() if name != "money"}
-        table = _table("shell command", columns)
-        for command, figures in sorted(summary.commands.items(), key=lambda item: -item[1].calls)[:MAX_ROWS]:
-            table.add_row(printable(command), *(cell(figures) for cell in columns.values()))
-        console.print(table, "")
-    if summary.causes:
-        console.print("The latest misses", style="bold")
-    for cause in summary.causes[-MAX_ROWS:]:
-        why = ": ".join(filter(None, (explain_reason(cause.miss), cause.detail)))
-        lines = [f"{cause.calls:>7}  {cause.call}", f"{'':9}cause: {why}"]
-        if cause.fix:
-            lines.append(f"{'':9}fix: {cause.fix}")
-        console.print(*map(printable, lines), sep="\n", soft_wrap=True)
-
-
-def _print_breakdown(console: Console, breakdown: Breakdown, *, shadow: bool) -> None:
-    console.print("\n".join(headline(breakdown.total, shadow=shadow)), end="\n\n", soft_wrap=True)
-    table = _table("server and tool", COLUMNS)
-    for server, figures in breakdown.servers.items():
-        table.add_row(printable(server), *(cell(figures) for cell in COLUMNS.values()), style="bold")
-        tools = breakdown.tools_of(server)
-        if list(tools) == [server]:
-            continue
-        for tool, tool_figures in tools.items():
-            table.add_row(f"  {printable(tool)}", *(cell(tool_figures) for cell in COLUMNS.values()))
-    console.print(table, "")
-    _print_reasons(console, "Why calls missed", breakdown.total.misses)
-    _print_reasons(console, "Why speculations went unused", breakdown.total.losses)
-    if breakdown.advice:
-        console.print(advice_heading(breakdown.advice), soft_wrap=True)
-        console.print(f"  {printable(breakdown.advice.setting)}\n", soft_wrap=True)
-
-
-def _print_reasons(console: Console, title: str, counts: Counter[str]) -> None:
-    if counts:
-        console.print(title, style="bold")
-        for reason, count in counts.most_common():
-            console.print(f"{count:>7}  {reason:<14}{explain_reason(reason)}", soft_wrap=True)
-        console.print()

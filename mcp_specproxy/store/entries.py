@@ -26,13 +26,16 @@ _DIGEST_KEY = secrets.token_bytes(16)
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """A ledger's row: a real call, a speculation, a resent call, a request to a model, or attachments."""
+    """A ledger's row: a real call, a speculation, a resent call, a request to a model, or attachments.
+
+    A `delay` is time that the proxy cost outside any call, as for a hook.
+    """
 
     scope: str
     session: str
     server: str
     shadow: bool
-    kind: Literal["call", "speculation", "retry", "prediction", "attachment"]
+    kind: Literal["call", "speculation", "retry", "prediction", "attachment", "delay"]
     started: float
     ended: float
     number: int = 0
@@ -64,7 +67,11 @@ class Entry:
     command: str = ""
     """For a shell command, its words and folder."""
     detail: str = ""
-    """The cause of its `outcome` in words, such as the file that changed."""
+    """The cause of its `outcome` in words, such as the file that changed; or the files that it promoted."""
+    conversation: str = ""
+    """A digest that the sessions of one conversation share, at all its servers."""
+    unsure_s: float = 0.0
+    """What it may have saved besides, where the time without the proxy is not known."""
 
 
 def without_secrets(content: JsonObject) -> str:

@@ -18,7 +18,7 @@ from mcp_specproxy.store.experience import verdicts
 
 LOCK = 0x5EC_9210
 MAX_TEXT_CHARS = 2000
-AMOUNTS = ("hidden_s", "saved_s", "slowed_s", "missed_s", "wasted_s", "money", "tokens")
+AMOUNTS = ("hidden_s", "saved_s", "slowed_s", "unsure_s", "missed_s", "wasted_s", "money", "tokens")
 GROUPS = ("shadow", "server", "tool", "kind", "outcome", "mode", "reason", "eligible", "lossy", "predictor")
 
 _TYPES: dict[object, Any] = {bool: sa.Boolean, int: sa.Integer, float: sa.Float}
@@ -130,11 +130,18 @@ def proxy_calls(
     return _read(database, [*own, *selection.conditions()], last)
 
 
-def latest_sessions(database: sa.Engine, selection: Selection, count: int) -> list[Entry]:
-    """The selected entries of the `count` latest sessions."""
-    query = sa.select(ledger.c.session).where(*selection.conditions()).group_by(ledger.c.session)
+def latest_conversations(database: sa.Engine, selection: Selection, count: int) -> list[Entry]:
+    """The selected entries of the `count` latest conversations that made a call or a guess."""
+    at_work = ledger.c.kind != "delay", *selection.conditions()
+    query = sa.select(ledger.c.conversation).where(*at_work).group_by(ledger.c.conversation)
     latest = query.order_by(sa.func.max(ledger.c.started).desc()).limit(count)
-    return list(_read(database, [ledger.c.session.in_(latest), *selection.conditions()]).values())
+    return list(_read(database, [ledger.c.conversation.in_(latest), *selection.conditions()]).values())
+
+
+def hits_since(database: sa.Engine, since: float) -> list[Entry]:
+    """The local user's real calls that a speculation has answered."""
+    hits = ledger.c.kind == "call", ledger.c.outcome == HIT, ~ledger.c.shadow
+    return list(_read(database, [*hits, *Selection(since, scope="").conditions()]).values())
 
 
 def _read(

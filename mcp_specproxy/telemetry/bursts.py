@@ -1,133 +1,168 @@
-"""Where a proxy's spans go: into a trace for each burst of work, and from there to the outbox."""
+"""Where a proxy's spans go: into a trace for each prompt or burst of work, and from there to the outbox."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 
 import anyio
 
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.clock import now
-from mcp_specproxy.context import Context, UserPrompt
-from mcp_specproxy.core.services import Services
-from mcp_specproxy.engine.accounting import TOGETHER_S
-from mcp_specproxy.identity import Identity, digest
+from mcp_specproxy.context import STOP_EVENT, CallEnded, CallStarted, ClientAction, Context, UserPrompt
+from mcp_specproxy.identity import digest
 from mcp_specproxy.telemetry.outbox import Outbox
-from mcp_specproxy.telemetry.settings import exporter_names
-from mcp_specproxy.telemetry.spans import Attributes, Place, Span, new_id
+from mcp_specproxy.telemetry.roots import Root, SharedRoots
+from mcp_specproxy.telemetry.spans import Attributes, Place, Span, add_totals, new_id, totals_of
+from mcp_specproxy.telemetry.subject import Subject
 from mcp_specproxy.telemetry.tracing import Traces
 
 # Longer than a model thinks, and shorter than most breaks.
 IDLE_S = 60.0
-# A waterfall of more rows cannot be read.
+# Where no prompt ends a trace, this does: a waterfall of more rows cannot be read.
 MAX_SPANS = 300
+# A shorter gap lies between the calls of one turn.
+SHORTEST_WINDOW_S = 0.02
+# An attachment's span is written some turns after its time, when its trace may have ended.
+ROOTS_KEPT = 8
 
 
 class Bursts(Traces):
-    """Groups one conversation's spans into traces, and adds the `burst` and `window` spans.
+    """Groups one conversation's spans at one server into traces, which its other servers share.
 
-    A burst is a stretch of work with a trace of its own. It ends at a user's prompt, after `IDLE_S` of quiet,
-    or at `MAX_SPANS`. A call that brings the client's trace context goes into the client's trace instead.
+    A trace begins with a prompt, or else with the first span after a break. It ends at the next prompt, at
+    the end of the agent's turn, or after `IDLE_S` of quiet. A call that brings the client's trace context
+    goes into the client's trace instead.
     """
 
+    propagates = True
+
     def __init__(
-        self,
-        services: Services,
-        server: str,
-        session: str,
-        outbox: Outbox,
-        identity: Callable[[], Identity],
-        about_connection: Callable[[], dict[str, str]],
+        self, subject: Subject, outbox: Outbox, about_connection: Callable[[], dict[str, str]]
     ) -> None:
-        self.propagates = bool(exporter_names("traces"))
-        self._server = server
-        self._scope = services.scope
+        self._subject = subject
         self._outbox = outbox
-        self._identity = identity
         self._about_connection = about_connection
-        self._common: Attributes = {"specproxy.server": server, "specproxy.session.id": session}
-        if services.scope:
-            self._common["specproxy.tenant"] = services.scope
-        if services.shadow:
-            self._common["specproxy.shadow"] = True
-        self._burst: Span | None = None
+        self._roots: SharedRoots | None = None
+        self._root: Root | None = None
+        self._earlier: deque[Root] = deque(maxlen=ROOTS_KEPT)
+        self._unfinished: Root | None = None
+        """A prompt's root that has ended for quiet alone. Later work goes on in its trace."""
         self._window: Span | None = None
         self._client: Place | None = None
         self._spans = 0
         self._in_flight = 0
+        self._has_work = False
+        """Whether the agent has been prompted, or has made a call, in this trace."""
         self._last_active = -math.inf
-        self._last_arrival = -math.inf
-        self._quiet_since = -math.inf
+        self._thinking_since: float | None = None
 
     def start(self, name: str, at: float) -> Place:
-        """A place beside the client's latest call, or else in the current burst."""
-        self._last_active = max(self._last_active, at)
-        self._spans += 1
+        """A place beside the client's latest call, or else in the current trace."""
         if self._client:
             return self._client.child()
-        shared_trace = self._shared_trace()
-        if self._burst and shared_trace not in (None, self._burst.place.trace):
-            self._end_burst()
-        if self._burst is None:
-            trace = shared_trace or new_id(128)
-            place = Place(trace, new_id(64), None, self._outbox.samples(trace))
-            self._burst = Span("burst", f"burst {self._server}", place, at, at)
-        self._burst.started = min(self._burst.started, at)
-        return self._burst.place.child()
+        for earlier in self._earlier:
+            if earlier.totals and earlier.started <= at < earlier.ended:
+                return earlier.place.child()
+        if self._roots and self._root and self._roots.conversation != self._subject.conversation():
+            self._learn_name(self._root)
+        root = self._root or self._join(self._new_root(at, self._unfinished))
+        root.started = min(root.started, at)
+        root.ended = max(root.ended, at)
+        root.totals = root.totals or totals_of({})
+        self._last_active = max(self._last_active, at)
+        self._spans += 1
+        return root.place.child()
 
     def start_call(self, name: str, at: float, meta: JsonObject) -> Place:
         """The first call of a turn also marks the window that led up to it."""
-        begins_turn = not self._in_flight and at - self._last_arrival > TOGETHER_S
-        if begins_turn:
-            self._end_window()
-            if self._spans > MAX_SPANS:
-                self._end_burst()
+        if not self._in_flight and self._root and not self._root.prompt and self._spans > MAX_SPANS:
+            self._leave()
+            self._join(self._new_root(at), alone=True)
         self._client = Place.of_client(meta)
-        if begins_turn:
-            started = self._quiet_since if at - self._quiet_since < IDLE_S else at
+        began = self._thinking_since
+        if began is not None and not self._in_flight and SHORTEST_WINDOW_S < at - began < IDLE_S:
+            self._end_window()
             outcome: Attributes = {"specproxy.outcome": "miss", "specproxy.eligible": False}
-            self._window = Span("window", "window", self.start("window", started), started, at, outcome)
+            self._window = Span("window", "window", self.start("window", began), began, at, outcome)
         self._in_flight += 1
-        self._last_arrival = at
         return self.start(name, at)
 
     def end(self, span: Span) -> None:
         if span.role == "call":
             self._call_ended(span)
-        span.attributes |= self._common
-        identity = self._identity()
-        if identity.is_named:
-            span.attributes["gen_ai.conversation.id"] = identity.name
-        if "mcp.method.name" in span.attributes:
-            span.attributes |= self._about_connection()
+        if self._root and not self._client:
+            self._root.ended = max(self._root.ended, span.ended)
+            add_totals(self._root.totals, totals_of(span.attributes))
+        span.attributes |= self._subject.attributes()
+        if "mcp.method.name" in span.attributes and (about := self._about_connection()):
+            span.attributes |= about | {"mcp.session.id": self._subject.mcp_session()}
         self._last_active = max(self._last_active, span.ended)
         self._outbox.add(span)
 
     def saw(self, context: Context) -> None:
-        if isinstance(context, UserPrompt) and not self._in_flight:
-            self._close()
-            self._quiet_since = context.at
+        if isinstance(context, UserPrompt):
+            self._leave()
+            root = self._new_root(context.at)
+            root.prompt = digest(self._subject.conversation(), context.text)
+            self._join(root)
+        elif isinstance(context, ClientAction) and context.event == STOP_EVENT:
+            self._leave()
+            self._thinking_since = None
+            return
+        if isinstance(context, UserPrompt | CallStarted | CallEnded | ClientAction):
+            self._has_work = True
+            self._last_active = max(self._last_active, context.at)
+            self._thinking_since = None if isinstance(context, CallStarted) else context.at
 
     async def run(self) -> None:
         while True:
             await anyio.sleep(IDLE_S / 6)
-            if not self._in_flight and now() - self._last_active >= IDLE_S:
-                self._close()
+            root = self._root
+            if root and not self._in_flight and now() - self._last_active >= IDLE_S:
+                self._leave()
+                self._unfinished = root if root.prompt else None
 
     async def aclose(self) -> None:
-        self._close()
+        self._leave()
 
-    def _close(self) -> None:
+    def _new_root(self, at: float, continued: Root | None = None) -> Root:
+        if continued:
+            return Root(continued.trace, new_id(64), continued.sampled, at, at)
+        trace = new_id(128)
+        return Root(trace, new_id(64), self._outbox.samples(trace), at, at)
+
+    def _join(self, new: Root, *, alone: bool = False) -> Root:
+        subject = self._subject
+        self._roots = SharedRoots(subject.services.state, subject.conversation(), subject.session)
+        self._root = self._roots.join(new, alone=alone)
+        return self._root
+
+    def _learn_name(self, root: Root) -> None:
+        """Move to the trace of the conversation that this has turned out to be, as its first call shows."""
+        new = self._new_root(root.started, root)
+        new.prompt = root.prompt
+        self._has_work = False
+        self._leave()
+        self._join(new)
+
+    def _leave(self) -> None:
         self._end_window()
-        self._end_burst()
-
-    def _shared_trace(self) -> int | None:
-        """A named conversation's trace id, which every proxy that serves it arrives at by itself."""
-        identity = self._identity()
-        return int(digest(self._scope, identity.key), 16) if identity.is_named else None
+        # Guesses that were made while the user typed are for the next prompt, so their fate is still open.
+        if self._has_work:
+            self.on_trace_end()
+        if self._roots and self._root:
+            for span in self._roots.leave(self._root):
+                span.attributes |= self._subject.attributes(with_server=False)
+                self._outbox.add(span)
+            self._earlier.append(self._root)
+        self._root = None
+        self._unfinished = None
+        self._client = None
+        self._has_work = False
+        self._spans = 0
 
     def _call_ended(self, call: Span) -> None:
         self._in_flight -= 1
-        self._quiet_since = call.ended
         if self._window and call.attributes["specproxy.eligible"]:
             self._window.attributes["specproxy.eligible"] = True
         if self._window and call.attributes["specproxy.outcome"] == "hit":
@@ -137,11 +172,3 @@ class Bursts(Traces):
         if self._window:
             self.end(self._window)
         self._window = None
-
-    def _end_burst(self) -> None:
-        if self._burst:
-            self._burst.ended = self._last_active
-            self.end(self._burst)
-        self._burst = None
-        self._client = None
-        self._spans = 0

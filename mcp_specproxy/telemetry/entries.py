@@ -1,12 +1,13 @@
 """Making the ledger's entries from the engine's records."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 from mcp_specproxy.attach.records import AttachmentRecord, loss_name
 from mcp_specproxy.calls import Call
 from mcp_specproxy.engine.accounting import TOGETHER_S
-from mcp_specproxy.engine.records import CallRecord, PredictionRecord, SpeculationRecord
+from mcp_specproxy.engine.records import CallRecord, DelayRecord, PredictionRecord, SpeculationRecord
 from mcp_specproxy.engine.states import SpeculativeCall
 from mcp_specproxy.store.entries import (
     ATTACHED,
@@ -33,12 +34,26 @@ def as_pending(speculation: SpeculativeCall) -> SpeculationRecord:
 class EntryBuilder:
     """Turns the engine's records of one session into entries. `arguments` keeps their values."""
 
-    def __init__(self, scope: str, session: str, server: str, *, shadow: bool, arguments: bool) -> None:
-        self._entry = partial(Entry, scope, session, server, shadow)
+    def __init__(
+        self,
+        scope: str,
+        session: str,
+        server: str,
+        conversation: Callable[[], str],
+        *,
+        shadow: bool,
+        arguments: bool,
+    ) -> None:
+        self._session_entry = partial(Entry, scope, session, server, shadow)
+        self._conversation = conversation
         self._arguments = arguments
         self._last_end = -math.inf
         self._last_start = -math.inf
         self._pause = 0.0
+
+    @property
+    def _entry(self) -> Callable[..., Entry]:
+        return partial(self._session_entry, conversation=self._conversation())
 
     def call(self, record: CallRecord) -> Entry:
         """The entry for a real call. Calls must come in order, to measure the pause before each."""
@@ -63,6 +78,7 @@ class EntryBuilder:
             hidden_s=record.hidden_s,
             saved_s=record.saved_s,
             slowed_s=record.slowed_s,
+            unsure_s=record.unsure_s,
             missed_s=0.0 if hit else min(self._pause, record.ended - record.started),
             command=record.decision.family and record.decision.subject,
             detail=record.detail and redacted(record.detail),
@@ -110,10 +126,15 @@ class EntryBuilder:
             tool=next(iter(record.tools), ""),
             outcome=WITHHELD if record.is_withheld else ATTACHED,
             reason=str(record.turns),
+            saved_s=record.saved_s,
             slowed_s=record.waited_s,
+            unsure_s=record.unsure_s,
             missed_s=record.turns_s,
             tokens=record.tokens,
         )
+
+    def delay(self, record: DelayRecord) -> Entry:
+        return self._entry("delay", record.ended - record.seconds, record.ended, slowed_s=record.seconds)
 
     def prediction(self, record: PredictionRecord) -> Entry:
         tokens = record.input_tokens + record.output_tokens

@@ -3,15 +3,13 @@
 import logging
 import os
 import time
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from importlib.metadata import entry_points
 from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.metrics import CallbackOptions, Meter, Observation
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
@@ -21,54 +19,23 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import Decision
 
 from mcp_specproxy.errors import UserError, logger
-from mcp_specproxy.telemetry.metrics import (
-    EXPORTED,
-    HIT_RATES,
-    OUTCOME,
-    Instrument,
-    Instruments,
-    Metric,
-    labels_of,
-)
+from mcp_specproxy.telemetry.meters import Meters
 from mcp_specproxy.telemetry.otel import encodable, end_span, nanoseconds, span_context
 from mcp_specproxy.telemetry.settings import Signal, exporter_names, is_configured
-from mcp_specproxy.telemetry.spans import Attributes, Place, Span, new_id
+from mcp_specproxy.telemetry.spans import Place, Span, new_id
 from mcp_specproxy.version import __version__
 
 # Well under the 4 MB that a gRPC collector takes, also with arguments and results.
 SPANS_PER_REQUEST = 256
 # How long `doctor` waits for a collector. The exporters would retry for ten seconds.
 CHECK_TIMEOUT_S = "3"
-_KINDS = {"call": trace.SpanKind.SERVER, "speculation": trace.SpanKind.CLIENT}
-
-
-def _instrument(meter: Meter, metric: Metric) -> Instrument:
-    if metric.buckets:
-        return meter.create_histogram(
-            metric.name, metric.unit, metric.meaning, explicit_bucket_boundaries_advisory=metric.buckets
-        ).record
-    return meter.create_counter(metric.name, metric.unit, metric.meaning).add
-
-
-class _HitRate:
-    """A gauge of the share of hits since the process started."""
-
-    def __init__(self, meter: Meter, metric: Metric) -> None:
-        self._metric = metric
-        self._tries: Counter[tuple[tuple[str, str | float], ...]] = Counter()
-        self._hits = self._tries.copy()
-        meter.create_observable_gauge(metric.name, [self._observe], metric.unit, metric.meaning)
-
-    def count(self, attributes: Attributes) -> None:
-        if attributes["specproxy.eligible"]:
-            labels = tuple(labels_of(self._metric, attributes).items())
-            self._tries[labels] += 1
-            if attributes[OUTCOME] == "hit":
-                self._hits[labels] += 1
-
-    def _observe(self, _: CallbackOptions) -> Iterable[Observation]:
-        tries = self._tries.copy()
-        return [Observation(self._hits[labels] / count, dict(labels)) for labels, count in tries.items()]
+_KINDS = {
+    "call": trace.SpanKind.SERVER,
+    "speculation": trace.SpanKind.CLIENT,
+    "prediction": trace.SpanKind.CLIENT,
+}
+# Jaeger colours a span by its service alone. So by their outcome, calls and guesses add this to its name.
+_SERVICE_ENDINGS = {"hit": ".hidden", "attached": ".hidden", "unused": ".wasted"}
 
 
 class Exporter:
@@ -85,32 +52,27 @@ class Exporter:
         self._exporters = _exporters("traces")
         self._ids = _GivenIds()
         self._finished = _FinishedSpans()
-        self._provider = TracerProvider(resource=resource, id_generator=self._ids, shutdown_on_exit=False)
-        self._provider.add_span_processor(self._finished)
-        self._tracer = self._provider.get_tracer("specproxy", __version__)
+        service = str(resource.attributes["service.name"])
+        self._providers = {
+            ending: self._provider(resource.merge(Resource({"service.name": f"{service}{ending}"})))
+            for ending in ("", *_SERVICE_ENDINGS.values())
+        }
         readers = [
             exporter if isinstance(exporter, MetricReader) else PeriodicExportingMetricReader(exporter)
             for exporter in _exporters("metrics")
         ]
-        self._meters = MeterProvider(readers, resource, shutdown_on_exit=False)
-        meter = self._meters.get_meter("specproxy", __version__)
-        self._instruments = Instruments(EXPORTED, partial(_instrument, meter))
-        self._hit_rates = {role: _HitRate(meter, metric) for role, metric in HIT_RATES.items()}
+        self._meter_provider = MeterProvider(readers, resource, shutdown_on_exit=False)
+        self.meters = Meters(self._meter_provider)
 
     def samples(self, trace_id: int) -> bool:
         """Whether the configured sampler keeps the trace with this id."""
-        decision = self._provider.sampler.should_sample(Context(), trace_id, "burst").decision
+        decision = self._providers[""].sampler.should_sample(Context(), trace_id, "burst").decision
         return decision is Decision.RECORD_AND_SAMPLE
 
     def prepare(self, spans: Sequence[Span]) -> list[ReadableSpan]:
-        """Count the spans in the metrics, and return the sampled ones as the SDK's spans."""
-        for span in spans:
-            for name, value in span.attributes.items():
-                if isinstance(value, str):
-                    span.attributes[name] = encodable(value)
-            self._count(span)
-            if self._exporters and (span.ended > span.started or span.role != "window"):
-                self._trace(span)
+        """The sampled ones among these spans, as the SDK's."""
+        for span in spans if self._exporters else ():
+            self._trace(span)
         finished = self._finished.spans
         self._finished.spans = []
         return finished
@@ -120,8 +82,8 @@ class Exporter:
         problem = None
         for exporter in self._exporters:
             try:
-                for start in range(0, len(spans), SPANS_PER_REQUEST):
-                    if exporter.export(spans[start : start + SPANS_PER_REQUEST]) != SpanExportResult.SUCCESS:
+                for request in _requests(spans):
+                    if exporter.export(request) != SpanExportResult.SUCCESS:
                         problem = self._sdk_log.last
                         break
             except OSError as error:
@@ -129,17 +91,12 @@ class Exporter:
         return problem
 
     def flush_metrics(self) -> None:
-        self._meters.force_flush()
+        self._meter_provider.force_flush()
 
-    def _count(self, span: Span) -> None:
-        if span.role == "call":
-            self._instruments.count_call(span.attributes, span.ended - span.started)
-        elif span.role == "speculation":
-            self._instruments.count_speculation(span.attributes)
-        elif span.role == "prediction":
-            self._instruments.count_prediction(span.attributes)
-        if hit_rate := self._hit_rates.get(span.role):
-            hit_rate.count(span.attributes)
+    def _provider(self, resource: Resource) -> TracerProvider:
+        provider = TracerProvider(resource=resource, id_generator=self._ids, shutdown_on_exit=False)
+        provider.add_span_processor(self._finished)
+        return provider
 
     def _trace(self, span: Span) -> None:
         place = span.place
@@ -149,8 +106,21 @@ class Exporter:
             context = trace.set_span_in_context(parent, context)
         self._ids.place = place
         kind = _KINDS.get(span.role, trace.SpanKind.INTERNAL)
-        name = encodable(span.name)
-        end_span(self._tracer.start_span(name, context, kind, start_time=nanoseconds(span.started)), span)
+        outcome = span.attributes.get("specproxy.outcome") if span.role in ("call", "speculation") else None
+        tracer = self._providers[_SERVICE_ENDINGS.get(str(outcome), "")].get_tracer("specproxy", __version__)
+        end_span(
+            tracer.start_span(encodable(span.name), context, kind, start_time=nanoseconds(span.started)), span
+        )
+
+
+def _requests(spans: Sequence[ReadableSpan]) -> Iterator[Sequence[ReadableSpan]]:
+    """The spans in parts. Each has one service, since Zipkin's exporter gives all that of the first."""
+    by_service = defaultdict(list)
+    for span in spans:
+        by_service[span.resource.attributes["service.name"]].append(span)
+    for own in by_service.values():
+        for start in range(0, len(own), SPANS_PER_REQUEST):
+            yield own[start : start + SPANS_PER_REQUEST]
 
 
 def _exporters(signal: Signal) -> list[Any]:
@@ -218,7 +188,7 @@ def check_collector() -> tuple[bool, str] | None:
         return False, str(error)
     at = time.time()
     place = Place(new_id(128), new_id(64), new_id(64), sampled=True)
-    spans = exporter.prepare([Span("burst", "specproxy doctor", place, at, at)])
+    spans = exporter.prepare([Span("root", "specproxy doctor", place, at, at)])
     if not spans:
         return True, "no span was tried: traces are off, or the sampler dropped it"
     if problem := exporter.send(spans):

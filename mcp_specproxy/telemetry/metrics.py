@@ -1,14 +1,24 @@
-"""The table of all metrics, and the counting of spans into it.
+"""The table of all metrics, and the counting of the engine's records into it.
 
-A metric is defined by the attributes of spans. `export.py` makes OpenTelemetry's instruments from `EXPORTED`,
+A metric is defined by the attributes of spans. `meters.py` makes OpenTelemetry's instruments from `EXPORTED`,
 and the gateway makes Prometheus's from `SCRAPED`.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, cast
 
-from mcp_specproxy.telemetry.spans import Attributes
+from mcp_specproxy.calls import Reply
+from mcp_specproxy.core.interfaces import Observer
+from mcp_specproxy.engine.accounting import TOGETHER_S
+from mcp_specproxy.engine.records import CallRecord, PredictionRecord, Record, SpeculationRecord
+from mcp_specproxy.telemetry.spans import (
+    Attributes,
+    call_attributes,
+    prediction_attributes,
+    speculation_attributes,
+)
 
 SERVER = "specproxy.server"
 TENANT = "specproxy.tenant"
@@ -51,11 +61,34 @@ class Metric:
 
 
 Event: TypeAlias = Literal[
-    "call", "hit", "speculation", "unused", "model_request", "tokens", "conversation", "request", "post"
+    "call",
+    "read",
+    "hit",
+    "window",
+    "window_hit",
+    "upstream_request",
+    "speculation",
+    "unused",
+    "model_request",
+    "tokens",
+    "conversation",
+    "request",
+    "post",
 ]
+Count: TypeAlias = Callable[[Event, Attributes], None]
 MetricTable: TypeAlias = Mapping[Event, Sequence[Metric]]
 Instrument: TypeAlias = Callable[[float, Attributes], object]
 """Takes an amount and its labels."""
+
+
+@dataclass(frozen=True, slots=True)
+class HitRate:
+    """A gauge of how often one event comes for each time that another does."""
+
+    metric: Metric
+    tried: Event
+    hit: Event
+
 
 _BY_OWNER = (SERVER, TENANT, "specproxy.shadow")
 _BY_TOOL = (*_BY_OWNER, TOOL)
@@ -77,6 +110,15 @@ EXPORTED: MetricTable = {
         Metric("specproxy.slowdown", "Time added to a real call.", _BY_TOOL, SLOWDOWN, buckets=MCP_BUCKETS_S),
     ],
     "hit": [Metric("specproxy.hidden_latency", "Latency hidden.", _BY_TOOL, HIDDEN, buckets=MCP_BUCKETS_S)],
+    "upstream_request": [
+        Metric(
+            "mcp.client.operation.duration",
+            "Real calls and speculations, as the server answered them.",
+            _BY_METHOD,
+            SECONDS,
+            buckets=MCP_BUCKETS_S,
+        )
+    ],
     "speculation": [
         Metric("specproxy.speculations", "Settled speculations.", _BY_GUESS, unit="{call}"),
         Metric("specproxy.wasted_time", "Upstream time of unused speculations.", _BY_GUESS, WASTED),
@@ -85,11 +127,16 @@ EXPORTED: MetricTable = {
     "model_request": [Metric("specproxy.model_cost", "A model's cost.", _BY_MODEL, COST, unit="1")],
     "tokens": [Metric("specproxy.tokens", "A model's tokens.", (*_BY_MODEL, TOKEN_TYPE), TOKENS, "{token}")],
 }
-HIT_RATES = {
-    "call": Metric("specproxy.step_hit_rate", "Hits per eligible real call.", _BY_OWNER, unit="1"),
-    "window": Metric("specproxy.window_hit_rate", "Windows that ended in a hit.", _BY_OWNER, unit="1"),
-}
-"""By the role of a span: a gauge of the share of hits among the eligible ones."""
+HIT_RATES = (
+    HitRate(
+        Metric("specproxy.step_hit_rate", "Hits per eligible real call.", _BY_OWNER, unit="1"), "read", "hit"
+    ),
+    HitRate(
+        Metric("specproxy.window_hit_rate", "Windows that ended in a hit.", _BY_OWNER, unit="1"),
+        "window",
+        "window_hit",
+    ),
+)
 
 _ROUTE = (TENANT, SERVER)
 SCRAPED: MetricTable = {
@@ -143,23 +190,72 @@ class Instruments:
             # A counter refuses to go down, as it would if the clock were set back.
             instrument(amount if metric.buckets else max(0, amount), labels_of(metric, attributes))
 
-    def count_call(self, attributes: Attributes, seconds: float) -> None:
-        self.count("call", attributes | {SECONDS: seconds})
-        if attributes[OUTCOME] == "hit":
-            self.count("hit", attributes)
 
-    def count_speculation(self, attributes: Attributes) -> None:
-        self.count("speculation", attributes)
-        if attributes[OUTCOME] == "unused":
-            self.count("unused", attributes)
+def count_call(count: Count, attributes: Attributes, seconds: float) -> None:
+    count("call", attributes | {SECONDS: seconds})
+    if attributes[OUTCOME] == "hit":
+        count("hit", attributes)
 
-    def count_prediction(self, attributes: Attributes) -> None:
-        if COST not in attributes:
-            return
-        self.count("model_request", attributes)
-        for kind in "input", "output":
-            tokens = attributes[f"gen_ai.usage.{kind}_tokens"]
-            self.count("tokens", attributes | {TOKENS: tokens, TOKEN_TYPE: kind})
+
+def count_speculation(count: Count, attributes: Attributes) -> None:
+    count("speculation", attributes)
+    if attributes[OUTCOME] == "unused":
+        count("unused", attributes)
+
+
+def count_model_request(count: Count, attributes: Attributes) -> None:
+    count("model_request", attributes)
+    for kind in "input", "output":
+        tokens = attributes[f"gen_ai.usage.{kind}_tokens"]
+        count("tokens", attributes | {TOKENS: tokens, TOKEN_TYPE: kind})
+
+
+class MetricsWriter(Observer):
+    """Counts one conversation's records into the events of `EXPORTED` and `HIT_RATES`."""
+
+    def __init__(self, count: Count, about: Callable[[], Attributes]) -> None:
+        """`about` gives the attributes that all its events have."""
+        self._count = count
+        self._about = about
+        self._turn_ends = -math.inf
+        self._counted_in_turn: set[Event] = set()
+        self._error_types: dict[int, str] = {}
+
+    def answered(self, call_id: int, reply: Reply) -> None:
+        if (code := (reply.error or {}).get("code")) is not None:
+            self._error_types[call_id] = str(code)
+
+    def record(self, record: Record) -> None:
+        if isinstance(record, CallRecord):
+            self._call_ended(record)
+        elif isinstance(record, SpeculationRecord):
+            attributes = self._about() | speculation_attributes(record)
+            count_speculation(self._count, attributes)
+            if not record.shadow:
+                self._count("upstream_request", attributes | {SECONDS: record.ended - record.started})
+        elif isinstance(record, PredictionRecord) and record.model:
+            count_model_request(self._count, self._about() | prediction_attributes(record))
+
+    def _call_ended(self, record: CallRecord) -> None:
+        attributes = self._about() | call_attributes(record)
+        if error_type := self._error_types.pop(record.call_id, None):
+            attributes["error.type"] = error_type
+        count_call(self._count, attributes, record.ended - record.started)
+        if record.upstream_s is not None:
+            self._count("upstream_request", attributes | {SECONDS: record.upstream_s})
+        if record.started > self._turn_ends:
+            self._counted_in_turn = set()
+        self._turn_ends = max(self._turn_ends, record.ended, record.started + TOGETHER_S)
+        if record.decision.eligible:
+            self._count("read", attributes)
+            self._count_once_a_turn("window", attributes)
+        if record.counts_as_hit:
+            self._count_once_a_turn("window_hit", attributes)
+
+    def _count_once_a_turn(self, event: Event, attributes: Attributes) -> None:
+        if event not in self._counted_in_turn:
+            self._counted_in_turn.add(event)
+            self._count(event, attributes)
 
 
 def labels_of(metric: Metric, attributes: Attributes) -> Attributes:

@@ -3,12 +3,15 @@
 from opentelemetry import trace
 
 from mcp_specproxy.store.entries import without_secrets
-from mcp_specproxy.telemetry.spans import Place, Span
+from mcp_specproxy.telemetry.spans import Attributes, Place, Span
 
 
 def end_span(started: trace.Span, span: Span, *, links_are_remote: bool = True) -> None:
-    """Give a span that a tracer has started the attributes, links and status of `span`, and end it."""
-    started.set_attributes(span.attributes)
+    """Give a span that a tracer has started all that `span` has, and end it."""
+    started.update_name(encodable(span.name))
+    started.set_attributes(encodable_values(span.attributes))
+    for name, at, attributes in span.events:
+        started.add_event(name, attributes, nanoseconds(at))
     for name, content in span.content.items():
         started.set_attribute(name, encodable(without_secrets(content)))
     for place in span.links:
@@ -31,3 +34,7 @@ def nanoseconds(seconds: float) -> int:
 def encodable(text: str) -> str:
     """Escape lone surrogates. JSON can carry one, and it would fail its whole batch."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def encodable_values(attributes: Attributes) -> Attributes:
+    return {name: encodable(value) if isinstance(value, str) else value for name, value in attributes.items()}

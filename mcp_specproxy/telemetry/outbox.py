@@ -6,14 +6,15 @@ The OpenTelemetry SDK is imported, and used, only in the queue's thread.
 import time
 from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import anyio
 
 from mcp_specproxy.errors import survive, warn_once
 from mcp_specproxy.telemetry.batches import POLL_S, Batches
+from mcp_specproxy.telemetry.metrics import Event
 from mcp_specproxy.telemetry.settings import samples_all
-from mcp_specproxy.telemetry.spans import Span
+from mcp_specproxy.telemetry.spans import Attributes, Span
 
 if TYPE_CHECKING:
     from mcp_specproxy.telemetry.export import Exporter
@@ -21,12 +22,14 @@ if TYPE_CHECKING:
 # How long the last session waits for an export as it ends, by what is known of the collector.
 EXIT_WAIT_S = {"unknown": 0.4, "up": 1.0, "down": 0.0}
 
+Counted: TypeAlias = tuple[Event, Attributes]
+
 
 class Outbox:
     """Exports the spans of all sessions in a process from one background thread."""
 
     def __init__(self) -> None:
-        self._batches: Batches[Span | Literal["load", "flush"]] = Batches("telemetry", self._handle)
+        self._batches: Batches[Span | Counted | Literal["load", "flush"]] = Batches("telemetry", self._handle)
         self._exporter: Exporter | None = None
         self._collector = "unknown"
         self._sending_since: float | None = None
@@ -40,6 +43,9 @@ class Outbox:
 
     def add(self, span: Span) -> None:
         self._batches.add(span)
+
+    def count(self, event: Event, attributes: Attributes) -> None:
+        self._batches.add((event, attributes))
 
     def samples(self, trace: int) -> bool:
         """Whether the trace with this id is to be exported."""
@@ -65,7 +71,7 @@ class Outbox:
         since = self._sending_since
         return since is not None and time.monotonic() - since > EXIT_WAIT_S[self._collector]
 
-    def _handle(self, batch: Sequence[Span | str]) -> None:
+    def _handle(self, batch: Sequence[Span | Counted | str]) -> None:
         """Export one batch. Never raises: the exporters have retried already, so failed spans are dropped."""
         if not self._loaded:
             self._loaded = True
@@ -76,6 +82,9 @@ class Outbox:
         if self._exporter is None:
             return
         with survive("telemetry"):
+            for item in batch:
+                if isinstance(item, tuple):
+                    self._exporter.meters.count(*item)
             spans = self._exporter.prepare([item for item in batch if isinstance(item, Span)])
             self._sending_since = time.monotonic()
             if spans:

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -12,7 +13,11 @@ from mcp_specproxy.engine.records import CallRecord, PredictionRecord, Speculati
 _TRACEPARENT = re.compile(r"(?!ff)([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})(-.*)?")
 
 Attributes: TypeAlias = dict[str, str | bool | int | float]
-Role: TypeAlias = Literal["call", "speculation", "prediction", "stage", "window", "burst", "attachment"]
+Role: TypeAlias = Literal["call", "speculation", "prediction", "stage", "window", "root", "attachment"]
+
+# A root span has the sums of these over its trace.
+_SUMMED = ("hidden_latency", "saved_time", "slowdown", "wasted_time", "wasted_cost", "cost")
+_OUTCOMES_IN_NAMES = {"hit": "used", "attached": "attached", "unused": "wasted"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +66,34 @@ class Span:
     links: list[Place] = field(default_factory=list)
     content: dict[str, JsonObject] = field(default_factory=dict)
     """Attributes that are still to be cut short and cleared of secrets."""
+    events: list[tuple[str, float, Attributes]] = field(default_factory=list)
+    """Each has a name and a time."""
+
+
+def totals_of(attributes: Attributes) -> dict[str, float]:
+    """What a span with these attributes adds to its root's. There, the cost includes that of waste."""
+    totals = {f"specproxy.{name}": float(attributes.get(f"specproxy.{name}", 0.0)) for name in _SUMMED}
+    totals["specproxy.cost"] += totals["specproxy.wasted_cost"]
+    return totals
+
+
+def add_totals(totals: dict[str, float], more: Mapping[str, float]) -> None:
+    for name, amount in more.items():
+        totals[name] = totals.get(name, 0.0) + amount
+
+
+def root_span(
+    place: Place, started: float, ended: float, totals: Mapping[str, float], *, has_prompt: bool
+) -> Span:
+    return Span("root", "prompt" if has_prompt else "burst", place, started, ended, dict(totals))
+
+
+def call_name(record: CallRecord) -> str:
+    return f"tools/call {record.call.tool}" + (" (hit)" if record.counts_as_hit else "")
+
+
+def speculation_name(tool: str, attributes: Attributes) -> str:
+    return f"speculate {tool} ({_OUTCOMES_IN_NAMES[str(attributes['specproxy.outcome'])]})"
 
 
 def _tool_call(tool: str) -> Attributes:
@@ -84,6 +117,8 @@ def call_attributes(record: CallRecord) -> Attributes:
     }
     if not hit:
         attributes["specproxy.reason"] = str(record.miss)
+    if record.unsure_s:
+        attributes["specproxy.unsure_time"] = record.unsure_s
     if record.speculation_id is not None:
         attributes["specproxy.speculation.id"] = record.speculation_id
     if record.lossy:
@@ -119,13 +154,18 @@ def attachment_attributes(record: AttachmentRecord) -> Attributes:
         "specproxy.attachments": len(record.tools),
         "specproxy.tokens_added": record.tokens,
         "specproxy.turns_asked": record.turns,
+        "specproxy.saved_time": record.saved_s,
+        "specproxy.slowdown": record.waited_s,
     }
 
 
 def prediction_attributes(record: PredictionRecord) -> Attributes:
     attributes: Attributes = {"specproxy.predictor": record.predictor, "specproxy.guesses": record.guesses}
-    if record.input_tokens or record.cost:
+    if record.model:
         attributes |= {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": record.provider,
+            "gen_ai.request.model": record.model,
             "gen_ai.usage.input_tokens": record.input_tokens,
             "gen_ai.usage.output_tokens": record.output_tokens,
             "specproxy.cost": float(record.cost),

@@ -13,16 +13,16 @@ from mcp_specproxy.config.root import StatisticsSettings
 from mcp_specproxy.core.connection import Connection
 from mcp_specproxy.core.core import Core
 from mcp_specproxy.core.interfaces import Observer
-from mcp_specproxy.core.services import Services
 from mcp_specproxy.core.yielding import give_way
-from mcp_specproxy.engine.records import CallRecord, PredictionRecord, Record, SpeculationRecord
+from mcp_specproxy.engine.records import CallRecord, DelayRecord, PredictionRecord, Record, SpeculationRecord
 from mcp_specproxy.engine.states import SpeculativeCall
 from mcp_specproxy.errors import UserError, survive, warn_once
 from mcp_specproxy.store.entries import Entry
 from mcp_specproxy.store.lazy import Store
 from mcp_specproxy.telemetry.batches import Batches
 from mcp_specproxy.telemetry.entries import EntryBuilder, as_pending
-from mcp_specproxy.telemetry.settings import is_configured
+from mcp_specproxy.telemetry.settings import exporter_names, is_configured
+from mcp_specproxy.telemetry.subject import Subject
 
 if TYPE_CHECKING:
     from mcp_specproxy.telemetry.outbox import Outbox
@@ -36,37 +36,45 @@ class UsualObservers:
         connection: Connection,
         about_connection: Callable[[], dict[str, str]] = dict,
         *,
-        exports_spans: bool = True,
+        own_telemetry: Callable[[Subject], list[Observer]] | None = None,
     ) -> None:
+        """`own_telemetry` gives the observers to use in place of those that `OTEL_*` variables ask for."""
+        self._own_telemetry = own_telemetry
+        self._id = secrets.token_hex(16)
         self._services = connection.services
         self._server = connection.server
         connection.at_close.append(self._flush)
         self._about_connection = about_connection
         self._outbox: Outbox | None = None
         with survive("telemetry"):
-            if exports_spans and is_configured():
+            if not own_telemetry and is_configured():
                 from mcp_specproxy.telemetry.outbox import shared_outbox
 
                 self._outbox = shared_outbox()
                 self._outbox.join()
 
     def __call__(self, core: Core) -> list[Observer]:
-        services = self._services
-        server = self._server
-        session = secrets.token_hex(8)
-        observers: list[Observer] = [Statistics(services, server, session)]
+        subject = Subject(core, self._id)
+        observers: list[Observer] = [Statistics(subject)]
         with survive("telemetry"):
-            if self._outbox:
-                from mcp_specproxy.telemetry.bursts import Bursts
-                from mcp_specproxy.telemetry.tracing import SpanWriter
-
-                about = self._about_connection
-                bursts = Bursts(services, server, session, self._outbox, lambda: core.identity, about)
-                observers += [SpanWriter(bursts), bursts]
+            observers += (self._own_telemetry or self._exporting)(subject)
         try:
-            observers += services.more_observers(server)
+            observers += self._services.more_observers(self._server)
         except UserError as problem:
             warn_once("recording", problem)
+        return observers
+
+    def _exporting(self, subject: Subject) -> list[Observer]:
+        if not self._outbox:
+            return []
+        from mcp_specproxy.telemetry.bursts import Bursts
+        from mcp_specproxy.telemetry.metrics import MetricsWriter
+        from mcp_specproxy.telemetry.tracing import SpanWriter
+
+        observers: list[Observer] = [MetricsWriter(self._outbox.count, subject.attributes)]
+        if exporter_names("traces"):
+            bursts = Bursts(subject, self._outbox, self._about_connection)
+            observers += [SpanWriter(bursts), bursts]
         return observers
 
     async def _flush(self) -> None:
@@ -80,10 +88,16 @@ class UsualObservers:
 class Statistics(Observer):
     """Writes a conversation's records to the ledger. Those of a process share one thread for that."""
 
-    def __init__(self, services: Services, server: str, session: str) -> None:
+    def __init__(self, subject: Subject) -> None:
+        services = subject.services
         settings = services.config.statistics
         self._builder = EntryBuilder(
-            services.scope, session, server, shadow=services.shadow, arguments=settings.keeps_values
+            services.scope,
+            subject.session,
+            subject.server,
+            subject.conversation,
+            shadow=services.shadow,
+            arguments=settings.keeps_values,
         )
         self._writer = _writer(services.store, settings)
 
@@ -103,6 +117,8 @@ class Statistics(Observer):
             self._writer.add(partial(self._builder.speculation, record))
         elif isinstance(record, AttachmentRecord):
             self._writer.add(partial(self._builder.attachment, record))
+        elif isinstance(record, DelayRecord):
+            self._writer.add(partial(self._builder.delay, record))
         elif isinstance(record, PredictionRecord) and (record.input_tokens or record.cost):
             self._writer.add(partial(self._builder.prediction, record))
 

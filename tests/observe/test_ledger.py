@@ -10,10 +10,11 @@ import yaml
 
 from mcp_specproxy.cli import main
 from mcp_specproxy.config.root import Config, StatisticsSettings
-from mcp_specproxy.reports.page import timelines
-from mcp_specproxy.reports.summary import UNDECLARED, summarize
+from mcp_specproxy.policy.decision import UNDECLARED
+from mcp_specproxy.reports.summary import summarize
+from mcp_specproxy.reports.timelines import timelines
 from mcp_specproxy.store.entries import HIT, PENDING, Entry
-from mcp_specproxy.store.ledger import Selection, latest_sessions, proxy_calls, write_entries
+from mcp_specproxy.store.ledger import Selection, latest_conversations, proxy_calls, write_entries
 from mcp_specproxy.telemetry.batches import Batches
 from tests.observe.commands import as_json, output
 from tests.support.databases import *  # noqa: F403
@@ -48,7 +49,7 @@ def test_an_outcome_replaces_its_pending_entry_and_a_follower_sees_both(database
 def test_entries_are_bounded_by_age_and_by_number(database):
     retention = StatisticsSettings(keep="1h", max_entries=3)
     write_entries(database, [*(entry(number=n) for n in range(5)), entry(ago=7200)], retention)
-    assert [one.number for one in latest_sessions(database, Selection(), 1)] == [3, 4]
+    assert [one.number for one in latest_conversations(database, Selection(), 1)] == [3, 4]
 
 
 def test_shadow_mode_tenants_servers_and_times_are_kept_apart(database):

@@ -16,7 +16,7 @@ from mcp_specproxy.clock import now
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.store.database import open_store
 from mcp_specproxy.store.entries import Entry
-from mcp_specproxy.store.ledger import Selection, latest_sessions
+from mcp_specproxy.store.ledger import Selection, latest_conversations
 from mcp_specproxy.version import __version__
 from mcp_specproxy.wire.handshake import Handshake
 from mcp_specproxy.wire.process import program_for
@@ -147,7 +147,7 @@ async def compare(pace: Pace, keep: Path | None, on_step: Callable[[], None]) ->
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(run, "direct", [])
                 tasks.start_soon(run, "proxied", wrap)
-            entries = latest_sessions(database, Selection(runs["proxied"].started, "tracker"), 1)
+            entries = latest_conversations(database, Selection(runs["proxied"].started, "tracker"), 1)
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
         finally:

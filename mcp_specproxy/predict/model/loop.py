@@ -134,6 +134,7 @@ class ModelLoop(Observer):
                 # A request that was cancelled has used tokens too.
                 rest = self._model.take_usage()
                 bill.money = answer.cost + rest.cost
+                models = self._services.config.speculator
                 record = PredictionRecord(
                     predictor=self._model.name,
                     started=started,
@@ -143,6 +144,8 @@ class ModelLoop(Observer):
                     output_tokens=answer.output_tokens + rest.output_tokens,
                     cost=bill.money,
                     timing=self._timing,
+                    model=", ".join(settings.model for settings in models),
+                    provider=", ".join(dict.fromkeys(settings.provider for settings in models)),
                 )
                 self._core.driver.report(self._core.engine.predicted, record)
 
