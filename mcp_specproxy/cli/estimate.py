@@ -7,17 +7,22 @@ import time
 from functools import partial
 from pathlib import Path
 
+import sqlalchemy as sa
 from rich.console import Console
 from rich.progress import track
 
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.cli import flags
 from mcp_specproxy.clients.catalog import CLAUDE_CODE, Target
+from mcp_specproxy.clients.servers import installed_servers
 from mcp_specproxy.config.load import load_config
 from mcp_specproxy.errors import UserError
+from mcp_specproxy.estimate.proxied import restore_waits
 from mcp_specproxy.estimate.report import estimate, print_estimate
 from mcp_specproxy.replay.format import read_tools
+from mcp_specproxy.replay.transcript_rows import Transcript
 from mcp_specproxy.replay.transcripts import read_transcripts, transcript_files
+from mcp_specproxy.state import state_dir
 
 DAY_S = 24 * 3600
 # Replay takes some milliseconds a tool use for each server, and a long history has a million uses.
@@ -33,6 +38,7 @@ def configure_estimate(parser: argparse.ArgumentParser) -> None:
         "--tools", action="append", default=[], metavar="SERVER=FILE", help="a saved tools/list result"
     )
     flags.add_config(parser)
+    flags.add_state_dir(parser)
     flags.add_json(parser)
 
 
@@ -52,6 +58,13 @@ def _given_tools(pairs: list[str]) -> dict[str, list[JsonObject]]:
     return {server: read_tools(Path(file)) for server, _, file in (pair.partition("=") for pair in pairs)}
 
 
+def _restore_waits(state: Path, store: str | None, transcripts: list[Transcript]) -> None:
+    try:
+        restore_waits(state, store, transcripts)
+    except sa.exc.DBAPIError as error:
+        raise UserError(f"the store, which has the proxy's past hits, cannot be read: {error.orig}") from None
+
+
 def run_estimate(options: argparse.Namespace) -> int:
     config = load_config(options.config)
     given = _given_tools(options.tools)
@@ -59,7 +72,8 @@ def run_estimate(options: argparse.Namespace) -> int:
     files = _files(options)
     chosen = options.paths or options.days is not None
     with console.status("reading transcripts"):
-        transcripts = read_transcripts(files, math.inf if chosen else USES_BY_DEFAULT)
+        restore = partial(_restore_waits, state_dir(options.state_dir), config.store)
+        transcripts = read_transcripts(files, math.inf if chosen else USES_BY_DEFAULT, restore)
     if not any(transcript.steps for transcript in transcripts):
         unread = sum(transcript.skipped.total() for transcript in transcripts)
         raise UserError(
@@ -72,5 +86,5 @@ def run_estimate(options: argparse.Namespace) -> int:
     if options.json:
         print(json.dumps(report))
     else:
-        print_estimate(report)
+        print_estimate(report, installed_servers([CLAUDE_CODE]))
     return 0

@@ -112,7 +112,8 @@ def _why_empty(options: argparse.Namespace) -> str:
         return "No calls have been recorded that match --name, --since and --tenant."
     if installed_servers():
         return "No calls have been recorded yet. Restart your client; if none come, run `specproxy doctor`."
-    return "No calls have been recorded. To begin: specproxy install --client claude-code --scope project --checks"
+    install = "specproxy install --client claude-code --scope project --checks"
+    return f"No calls have been recorded. To begin: {install}"
 
 
 def configure_log(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mcp_specproxy.clients.catalog import CLAUDE_CODE, CURSOR, VSCODE, ServerList, Target
+from mcp_specproxy.clients.catalog import CLAUDE_CODE, CLIENTS, CURSOR, VSCODE, ServerList, Target
 from mcp_specproxy.clients.editing.document import Document
 from mcp_specproxy.clients.entries import Wrapping, command_line, is_receiver, wrapping_of
 from mcp_specproxy.errors import UserError

@@ -1,5 +1,6 @@
 """The whole estimate, as data and for a terminal."""
 
+import json
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,6 +12,8 @@ from rich.text import Text
 
 from mcp_specproxy.calls import JsonObject
 from mcp_specproxy.clients.claude_code.tools import server_and_tool, tool_prefix
+from mcp_specproxy.clients.entries import CHECKS_FLAG
+from mcp_specproxy.clients.servers import Server
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.estimate.checks import estimate_checks
 from mcp_specproxy.estimate.servers import (
@@ -18,6 +21,7 @@ from mcp_specproxy.estimate.servers import (
     UNKNOWN_TOOLS,
     UNTIMED,
     WORTH,
+    WORTH_ATTACHING,
     estimate_server,
     is_call_to,
     tool_lists,
@@ -83,7 +87,7 @@ def estimate(
     untimed = [use.name for transcript in transcripts for use in transcript.uses if use.asked]
     for server, figures in servers.items():
         figures["untimed"] = sum(name.startswith(tool_prefix(server)) for name in untimed)
-        if figures["verdict"] != WORTH and 2 * figures["untimed"] >= figures["calls"]:
+        if figures["verdict"] not in (WORTH, WORTH_ATTACHING) and 2 * figures["untimed"] >= figures["calls"]:
             figures["verdict"] = UNTIMED
     return {
         "sessions": len(sessions),
@@ -126,7 +130,7 @@ def _servers(servers: JsonObject) -> Iterator[RenderableType]:
             )
 
 
-def _sections(report: JsonObject) -> Iterator[RenderableType]:
+def _sections(report: JsonObject, installed: Sequence[Server]) -> Iterator[RenderableType]:
     yield f"{report['sessions']} sessions, replayed in order by proxies that start knowing nothing."
     yield from _servers(report["servers"])
     if built_in := list(report["built_in"].items())[:MAX_ROWS]:
@@ -144,17 +148,39 @@ def _sections(report: JsonObject) -> Iterator[RenderableType]:
         yield f"{report['older_files']} older transcripts were not read; --days or a folder takes in more."
     if report["skipped"]:
         yield f"Skipped: {', '.join(f'{n} {_SKIPPED[kind]}' for kind, n in report['skipped'].items())}."
-    flags = _install_flags(report)
-    yield f"To get these savings:\n  {_INSTALL} {shlex.join(flags)}" if flags else "It is not worth it."
+    yield from _conclusion(report, installed)
 
 
-def _install_flags(report: JsonObject) -> list[str]:
-    """The flags of `install` for what is worth having. There are none if nothing is."""
-    flags = ["--checks"] if _checks_pay(report) else []
-    worth = [name for name, figures in report["servers"].items() if figures["verdict"] == WORTH]
-    if worth:
+def _conclusion(report: JsonObject, installed: Sequence[Server]) -> Iterator[str]:
+    """What is worth having, less what the user has."""
+    verdicts = {name: figures["verdict"] for name, figures in report["servers"].items()}
+    worth = [name for name, verdict in verdicts.items() if verdict in (WORTH, WORTH_ATTACHING)]
+    if not worth and not _checks_pay(report):
+        yield "It is not worth it."
+        return
+    flags = _install_flags(_checks_pay(report), worth, installed)
+    attaching = [
+        name
+        for name in worth
+        if verdicts[name] == WORTH_ATTACHING and not report["servers"][name]["attaches"]
+    ]
+    if flags:
+        yield f"To get these savings:\n  {_INSTALL} {shlex.join(flags)}"
+    if attaching:
+        settings = json.dumps({name: {"attach": True} for name in attaching}, ensure_ascii=False)
+        yield "Attachments change what the model sees. To turn them on, add this to the config:"
+        yield f"  servers: {settings}"
+    if not flags and not attaching:
+        yield "All that is worth having is installed. `specproxy stats` shows what it has saved."
+
+
+def _install_flags(checks_pay: bool, worth: Sequence[str], installed: Sequence[Server]) -> list[str]:
+    has_checks = any(server.is_receiver and CHECKS_FLAG in server.entry["args"] for server in installed)
+    flags = ["--checks"] if checks_pay and not has_checks else []
+    wrapped = {server.name for server in installed}
+    if unwrapped := [name for name in worth if name not in wrapped]:
         flags += ["--hooks", "--name-tools"]
-    for name in worth:
+    for name in unwrapped:
         flags += ["--server", name]
     return flags
 
@@ -169,8 +195,9 @@ def _checks_pay(report: JsonObject) -> bool:
     return bool(checks["saved_s"] >= noticed)
 
 
-def print_estimate(report: JsonObject) -> None:
+def print_estimate(report: JsonObject, installed: Sequence[Server]) -> None:
+    """`installed` has Claude Code's entries that start specproxy already."""
     console = Console(highlight=False, markup=False, emoji=False)
     console.width = console.width if console.is_terminal else _WIDTH_IN_A_FILE
-    for section in _sections(report):
+    for section in _sections(report, installed):
         console.print(section, soft_wrap=isinstance(section, str))

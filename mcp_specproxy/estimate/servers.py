@@ -37,6 +37,7 @@ STEPS_BEFORE = 6
 STEPS_AFTER = 2
 
 WORTH = "worth wrapping"
+WORTH_ATTACHING = "worth wrapping with `attach: true`"
 NOT_WORTH = "not worth wrapping"
 UNTIMED = "not timed: it waited for your permission"
 TOO_FEW = "too few calls to tell"
@@ -159,9 +160,11 @@ def _held_back(subject: Subject, usage: _Usage, unknown: set[str]) -> list[JsonO
     ]
 
 
-def _verdict(usage: _Usage, replayed: Tally, at_best: Tally) -> str:
+def _verdict(usage: _Usage, replayed: Tally, at_best: Tally, attached_s: float) -> str:
     if usage.would_notice(replayed.total.saved_s):
         return WORTH
+    if usage.would_notice(attached_s):
+        return WORTH_ATTACHING
     if not usage.would_notice(at_best.total_hindsight.perfect_s):
         return NOT_WORTH
     learning = len(usage.calls) < CALLS_TO_LEARN
@@ -197,13 +200,14 @@ def estimate_server(
     figures = replayed.report()
     attached = _replayed(subject.attaching(), sessions).report()
     return {
-        "verdict": _verdict(usage, replayed, at_best),
+        "verdict": _verdict(usage, replayed, at_best, attached["saved_s"]),
         "sessions": usage.sessions,
         "calls": len(usage.calls),
         "waited_s": round(usage.waited_s, 3),
         **{name: figures[name] for name in ("eligible", "hits", "launched", "unused")},
         **{name: figures[name] for name in ("hidden_s", "saved_s", "wasted_s", "perfect_s")},
         "attach": attached["attach"] | {"saved_s": attached["saved_s"]},
+        "attaches": subject.policy.settings.attaches,
         "thinned": thinned,
         "held_back": _held_back(subject, usage, unknown),
         "unknown_tools": sorted(unknown),

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import median
 
@@ -63,10 +63,15 @@ def transcript_files(paths: Iterable[Path]) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def read_transcripts(paths: Iterable[Path], enough_uses: float = math.inf) -> list[Transcript]:
+def read_transcripts(
+    paths: Iterable[Path],
+    enough_uses: float = math.inf,
+    correct: Callable[[list[Transcript]], None] = lambda _: None,
+) -> list[Transcript]:
     """Read transcripts, oldest first. The past that a resumed or forked session repeats is kept once.
 
-    Once files with `enough_uses` of tools have been read, the rest are not opened.
+    Once files with `enough_uses` of tools have been read, the rest are not opened. `correct` may change
+    their times before the waits for permission are taken out.
 
     Raises:
         UserError: a file cannot be opened.
@@ -83,6 +88,7 @@ def read_transcripts(paths: Iterable[Path], enough_uses: float = math.inf) -> li
         transcript.steps = [s for s, name in zip(transcript.steps, names, strict=True) if name not in seen]
         seen.update(names)
         _correct_start_times(transcript.uses)
+    correct(transcripts)
     _subtract_permission_waits([use for transcript in transcripts for use in transcript.uses])
     return transcripts
 

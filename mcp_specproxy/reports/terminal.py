@@ -29,7 +29,8 @@ def _parts(summary: Summary, details: bool, is_paused: bool) -> Iterator[Rendera
     for breakdown, shadow in (summary.real, False), (summary.shadow, True):
         if breakdown.servers:
             verdict, *rest = text.headline(breakdown.total, shadow=shadow)
-            yield from (Text(verdict, style="bold"), *rest, "")
+            yield Text(verdict, style="bold")
+            yield from (*rest, "")
             yield from _details(breakdown) if details else (_servers(breakdown), "")
     if details:
         yield from _commands(summary)

@@ -155,13 +155,13 @@ def attachments_check(attached: Attached) -> str | None:
     if not attached.given.replies:
         return None
     controls = attached.withheld.replies
-    held = f"Attachments held replies for {duration(attached.waited_s)}, and {attached.given.turns} turns asked again."
+    held = f"Replies were held for {duration(attached.waited_s)}; {attached.given.turns} turns asked again."
     skipped = attached.skipped
     if skipped is None:
         return f"{held} Too few have been withheld ({controls}) to check the estimate."
     return (
-        f"{held} By the {controls} withheld alone, they skipped {skipped.turns:.0f} ± {skipped.margin:.0f} turns, "
-        f"with {duration(skipped.seconds)} of the model's time."
+        f"{held} By the {controls} withheld alone, they skipped {skipped.turns:.0f} ± {skipped.margin:.0f} "
+        f"turns, with {duration(skipped.seconds)} of the model's time."
     )
 
 
@@ -190,7 +190,8 @@ def costliest_miss(summary: Summary) -> str | None:
     cause = max(summary.causes, key=lambda cause: cause.missed_s, default=None)
     if cause is None:
         return None
-    return f"Missed {'once' if cause.calls == 1 else f'{cause.calls} times'}: {cause.call}: {explain_cause(cause)}."
+    how_often = "once" if cause.calls == 1 else f"{cause.calls} times"
+    return f"Missed {how_often}: {cause.call}: {explain_cause(cause)}."
 
 
 def next_step(summary: Summary) -> tuple[str, str] | None:
