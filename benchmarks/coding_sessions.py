@@ -16,6 +16,7 @@ import random
 import re
 import resource
 import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -142,9 +143,8 @@ def script(clone, commits, project, folder):
         yield step("Bash", command=COMMIT)
 
 
-def play(root, clone, commits, project, backend):
+def play(user, clone, commits, project, backend):
     """The seconds waited, the processor time and the shell's results. `backend` None has no proxy."""
-    user = User(root)
     user.session_timeout_s = 3600
     tools = [TOOLCHAINS / "bin", ROOT / ".tools/bubblewrap/bin", ROOT / ".tools/uv/bin"]
     user.environ["PATH"] = os.pathsep.join(map(str, [*tools, user.environ["PATH"], os.environ["PATH"]]))
@@ -164,9 +164,10 @@ def play(root, clone, commits, project, backend):
     session = user.session("Make the changes", turns, "--allowedTools", "Bash", "Edit", "Write")
     processor_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
     if backend:
-        print(user.run(["specproxy", "stats"]).stdout, user.run(["specproxy", "log"]).stdout)
+        for words in ["stats", "--details"], ["log"]:
+            print(user.run(["specproxy", *words]).stdout, file=sys.stderr)
     lines = (text for turn, text in zip(turns, session.texts, strict=True) if turn["calls"][0][0] == "Bash")
-    texts = [text.replace(str(root), "") for text in lines]
+    texts = [text.replace(str(user.root), "") for text in lines]
     return sum(session.waits), processor_s, texts
 
 
@@ -188,7 +189,7 @@ def main():
     commits = small_commits(options.clone, project, options.commits)
     with tempfile.TemporaryDirectory() as folder:
         plain, proxied = (
-            play(Path(folder, name), options.clone, commits, project, backend)
+            play(User(Path(folder, name)), options.clone, commits, project, backend)
             for name, backend in (("plain", None), ("proxy", options.backend))
         )
     differing = [

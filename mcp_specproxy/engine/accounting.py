@@ -167,6 +167,9 @@ class Accounting:
         """How much longer a forwarded call has taken than it would have without the proxy."""
         run = self._run_ended(now, real)
         alone = self._record.baseline.alone_s(run) if run else None
+        if alone is not None and real.is_compared and real.speculation and real.speculation.run:
+            # The same call has just been timed. If that was slow too, its arguments are the cause.
+            alone = max(alone, 0.0 if real.speculation.sandboxed else real.speculation.run.seconds)
         by_own_guesses = 0.0 if run is None or alone is None else run.seconds - alone
         return max(by_own_guesses, self._note_load(now, real))
 
@@ -180,7 +183,6 @@ class Accounting:
             return 0.0
         speculation = real.speculation
         if real.is_compared and speculation and speculation.ended is not None:
-            # The same call has just been timed. If that was slow too, its arguments are the cause.
             own_time = min(slowdown.actual, speculation.ended - speculation.started)
             slowdown = replace(slowdown, usual=max(slowdown.usual, own_time))
         self._record.load.saw(now, slowdown)

@@ -5,16 +5,16 @@ import re
 
 # No control group, and a wait so long that a busy machine cannot make the predictors late.
 ATTACH = {"attach": True, "attachments": {"control": 0, "wait": 300}}
-HEADING = re.compile(r"\[specproxy: the current result of (\S+) (\{.*\}); no need to call it\]")
+ATTACHMENT = re.compile(
+    r"\[specproxy (?P<mark>\w{8}): current result of (?P<tool>\S+) (?P<arguments>\{.*\}); "
+    r"follows from (?P<source>.+); \d+ s old\]\n(?P<text>(?s:.*))\n\[specproxy (?P=mark): end\]"
+)
 
 
 def attachments(result):
     """By id, the text of each result that came after the reply's own."""
-    found = {}
-    for block in result["content"][1:]:
-        heading, _, text = block["text"].partition("\n")
-        found[json.loads(HEADING.fullmatch(heading)[2])["id"]] = text
-    return found
+    found = [ATTACHMENT.fullmatch(block["text"]) for block in result["content"][1:]]
+    return {json.loads(match["arguments"])["id"]: match["text"] for match in found}
 
 
 def listed(client, *ids, meta=None):

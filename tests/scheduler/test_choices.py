@@ -170,8 +170,8 @@ def test_a_later_session_starts_from_what_an_earlier_one_learned():
     assert later.launched == []
 
 
-@pytest.mark.parametrize(("real_s", "slowed_s"), [(2.0, 0.0), (3.0, 1.0)])
-def test_under_probation_a_call_counts_as_slowed_only_beyond_its_own_guesss_time(real_s, slowed_s):
+@pytest.mark.parametrize(("real_s", "slowed_s"), [(2.0, 0.0), (2.2, 0.2), (3.0, 0.5)])
+def test_a_call_on_probation_is_slowed_only_beyond_its_guesss_time_and_while_that_ran(real_s, slowed_s):
     run = Simulation(rule={"mode": "full", "probation": 2})
     for item in range(5):
         run.wait(5)

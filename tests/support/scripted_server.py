@@ -7,6 +7,7 @@ and several instances share one state. An item's id says how `get` and `set` beh
 import json
 import os
 import queue
+import random
 import subprocess
 import sys
 import threading
@@ -92,7 +93,8 @@ class Server:
         item = arguments.get("id", "")
         path = self.folder / f"value-{item}"
         value = path.read_text() if path.exists() else "first"
-        time.sleep(self.options.get("seconds", 0))
+        spread = random.Random(item).lognormvariate(0, self.options.get("spread", 0))
+        time.sleep(self.options.get("seconds", 0) * spread)
         busy_until = time.thread_time() + self.options.get("cpu_seconds", 0)
         while time.thread_time() < busy_until:
             pass
