@@ -37,6 +37,8 @@ from tests.support.wire import Client, wrap_command
 
 TOLERANCE = 0.15
 TASKS = 40
+# What attachments save is judged by the 8% that are withheld, so it takes longer to show.
+ATTACHING_TASKS = 120
 THINK_S = 0.6
 
 
@@ -59,15 +61,15 @@ def search_and_fetch(folder, is_proxied):
     return player.seconds, player.folder / "state"
 
 
-def list_and_get(folder, is_proxied, *, chances, settings=None, **server):
+def list_and_get(folder, is_proxied, *, chances, attach=False, **server):
     """An agent that lists some items, and opens each with its chance unless it has come attached."""
     command = Scripted(folder, **server).command
     if is_proxied:
-        command = wrap_command(folder, command, {"servers": {"s": settings or {}}})
+        command = wrap_command(folder, command, {"servers": {"s": {"attach": attach}}})
     draw = Random(0)
     with Client(command) as client:
         started = time.perf_counter()
-        for task in range(TASKS):
+        for task in range(ATTACHING_TASKS if attach else TASKS):
             items = [f"ORD-{draw.randrange(10**6)}" for _ in chances]
             think(task)
             attached = attachments(client.call("list", ids=items))
@@ -87,7 +89,7 @@ def support_agent(folder, is_proxied, *, attach=False):
             middleware = [Speculation(proxy, read_only="*")] if is_proxied else []
             agent = create_agent(model, shop_tools(0.3, []), middleware=middleware)
             started = time.perf_counter()
-            for number in range(TASKS):
+            for number in range(ATTACHING_TASKS if attach else TASKS):
                 await agent.ainvoke({"messages": prompt(number, all_orders=number % 2 == 1)})
             return time.perf_counter() - started
 
@@ -108,7 +110,7 @@ WORKLOADS = {
     "MCP: times that vary": partial(list_and_get, chances=(0.9, 0.5, 0.2), seconds=0.4, spread=0.6),
     "MCP: calls that share one processor": partial(list_and_get, chances=(0.9, 0.5, 0.2), cpu_seconds=0.3),
     "Library: LangChain": support_agent,
-    "Attachments: MCP": partial(list_and_get, chances=(0.9, 0.2), settings={"attach": True}, seconds=0.1),
+    "Attachments: MCP": partial(list_and_get, chances=(0.9, 0.2), attach=True, seconds=0.1),
     "Attachments: LangChain": partial(support_agent, attach=True),
 }
 

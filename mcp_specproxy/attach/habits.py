@@ -18,6 +18,7 @@ IGNORING = 0.45
 FADE = 0.997
 # Per withheld result, so that about the last twenty count.
 RECORD_MEMORY = 0.95
+RECORD_TURNS = 4
 
 
 class Habits:
@@ -59,6 +60,10 @@ class Habits:
         of_others = (sum(asked for asked, _ in others) + prior) / (sum(turns for _, turns in others) + 1)
         asked, expected = self._withheld.get(tool, (0.0, 0.0))
         return (asked + min(1.0, of_others)) / (expected + 1)
+
+    def has_record(self, tool: str) -> bool:
+        """Whether enough of this tool's results have been withheld for `came_true` to mean much."""
+        return self._withheld.get(tool, (0.0, 0.0))[1] >= RECORD_TURNS
 
     def withheld(self, tool: str, *, expected: float, asked: float) -> None:
         """Count the turns that were expected to ask for some withheld results, and those that did."""

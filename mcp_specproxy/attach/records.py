@@ -24,7 +24,7 @@ class AttachmentRecord(FeatureRecord):
     saved_s: float
     """An estimate of the time of the turns and calls that it made needless."""
     unsure_s: float
-    """What it may have saved besides, where no turn of this agent has been timed yet."""
+    """What it may have saved besides, while few results have been withheld or no turn has been timed."""
 
     @property
     def tokens(self) -> int:

@@ -152,15 +152,15 @@ class Trials:
         saved_s = 0.0
         unsure_s = 0.0
         for tool in {wanted.allowed.decision.subject for wanted in trial.wanted}:
-            expected = [wanted.turns for wanted in trial.wanted if wanted.allowed.decision.subject == tool]
+            own = [wanted for wanted in trial.wanted if wanted.allowed.decision.subject == tool]
             if trial.is_withheld:
-                self._habits.withheld(tool, expected=sum(expected), asked=trial.covered[tool])
+                self._habits.withheld(
+                    tool, expected=sum(wanted.turns for wanted in own), asked=trial.covered[tool]
+                )
                 continue
-            needed = min(len(expected), sum(expected) * self._habits.came_true(tool, prior=1.0))
-            skipped = max(0.0, needed - trial.covered[tool])
-            pause_s = self._habits.pause_s(tool) or median(self._pauses() or [0.0])
-            saved_s += skipped * (pause_s + trial.call_s)
-            unsure_s += 0.0 if pause_s else skipped * PRIOR_WINDOW_S
+            least_s, most_s = self._saved_s(trial, tool, own)
+            saved_s += least_s
+            unsure_s += most_s - least_s
         if trial.wanted and not trial.is_withheld:
             self._habits.attached(was_asked_again=trial.was_asked_for)
         self._report(
@@ -175,4 +175,19 @@ class Trials:
                 saved_s=saved_s,
                 unsure_s=unsure_s,
             )
+        )
+
+    def _saved_s(self, trial: _Trial, tool: str, given: Sequence[Wanted]) -> tuple[float, float]:
+        """What one tool's attachments have likely saved; and, with little on record, what they may have."""
+        habits = self._habits
+        needed = min(len(given), habits.came_true(tool, prior=1.0) * sum(wanted.turns for wanted in given))
+        at_most = needed
+        if not habits.has_record(tool):
+            if_right = sum(wanted.turns / (wanted.allowed.guess.probability or 1.0) for wanted in given)
+            at_most = max(needed, if_right)
+        pause_s = habits.pause_s(tool) or median(self._pauses() or [0.0])
+        asked = trial.covered[tool]
+        return (
+            max(0.0, needed - asked) * (pause_s + trial.call_s),
+            max(0.0, at_most - asked) * ((pause_s or PRIOR_WINDOW_S) + trial.call_s),
         )

@@ -131,7 +131,7 @@ def headline(figures: Figures, *, shadow: bool) -> list[str]:
     ]
     if figures.unsure_s >= NOTICED_S:
         lines.append(
-            f"Not known: up to {duration(figures.unsure_s)} more, for calls never timed by themselves."
+            f"Not known: up to {duration(figures.unsure_s)} more, which could not be timed or checked."
         )
     attached = figures.attachments
     if attached.given.replies:
