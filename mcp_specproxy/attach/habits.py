@@ -61,9 +61,10 @@ class Habits:
         asked, expected = self._withheld.get(tool, (0.0, 0.0))
         return (asked + min(1.0, of_others)) / (expected + 1)
 
-    def has_record(self, tool: str) -> bool:
-        """Whether enough of this tool's results have been withheld for `came_true` to mean much."""
-        return self._withheld.get(tool, (0.0, 0.0))[1] >= RECORD_TURNS
+    @property
+    def has_record(self) -> bool:
+        """Whether enough results have been withheld for `came_true` to mean much."""
+        return sum(expected for _, expected in self._withheld.values()) >= RECORD_TURNS
 
     def withheld(self, tool: str, *, expected: float, asked: float) -> None:
         """Count the turns that were expected to ask for some withheld results, and those that did."""

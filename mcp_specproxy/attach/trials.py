@@ -182,7 +182,7 @@ class Trials:
         habits = self._habits
         needed = min(len(given), habits.came_true(tool, prior=1.0) * sum(wanted.turns for wanted in given))
         at_most = needed
-        if not habits.has_record(tool):
+        if not habits.has_record:
             if_right = sum(wanted.turns / (wanted.allowed.guess.probability or 1.0) for wanted in given)
             at_most = max(needed, if_right)
         pause_s = habits.pause_s(tool) or median(self._pauses() or [0.0])

@@ -204,9 +204,9 @@ class Accounting:
             least = max(run.fair_share_s - waited, min(0.0, by_own_time))
             return least, by_own_time
         gain = alone - waited
-        if speculation.sandboxed:
-            # A command may just have grown slower. Joining it can have lost only what the sandbox added.
-            gain = max(gain, min(0.0, by_own_time))
+        if speculation.sandboxed and gain < -alone:
+            # So long a wait may as well mean that the command has grown slower, which only a real run shows.
+            return min(-alone, by_own_time), by_own_time
         return gain, gain
 
 

@@ -201,7 +201,7 @@ def next_step(summary: Summary) -> tuple[str, str] | None:
         why = f"to save about {duration(advice.saves_s)}, {advice.condition}, add this to the config:"
         steps.append((advice.saves_s, why, advice.setting))
     for cause in summary.causes:
-        if cause.fix and cause.missed_s >= MIN_ADVICE_S:
+        if cause.fix and (cause.miss == "guarded" or cause.missed_s >= MIN_ADVICE_S):
             steps.append((cause.missed_s, f"to let {cause.call} run ahead:", cause.fix))
     if summary.model and (fix := model_verdict(summary.model)[1]):
         return "to stop paying for the model in vain:", fix

@@ -53,6 +53,7 @@ class Bursts(Traces):
         self._in_flight = 0
         self._has_work = False
         """Whether the agent has been prompted, or has made a call, in this trace."""
+        self._has_heard_prompt = False
         self._last_active = -math.inf
         self._thinking_since: float | None = None
 
@@ -101,10 +102,7 @@ class Bursts(Traces):
 
     def saw(self, context: Context) -> None:
         if isinstance(context, UserPrompt):
-            self._leave()
-            root = self._new_root(context.at)
-            root.prompt = digest(self._subject.conversation(), context.text)
-            self._join(root)
+            self._on_prompt(context)
         elif isinstance(context, ClientAction) and context.event == STOP_EVENT:
             self._leave()
             self._thinking_since = None
@@ -125,6 +123,15 @@ class Bursts(Traces):
     async def aclose(self) -> None:
         self._leave()
 
+    def _on_prompt(self, prompt: UserPrompt) -> None:
+        new = self._new_root(prompt.at)
+        new.prompt = digest(self._subject.conversation(), prompt.text)
+        # A quick call can come before the news of its prompt, and has then joined that prompt's trace.
+        if self._has_heard_prompt or not self._root or self._root.prompt != new.prompt:
+            self._leave()
+            self._join(new)
+        self._has_heard_prompt = True
+
     def _new_root(self, at: float, continued: Root | None = None) -> Root:
         if continued:
             return Root(continued.trace, new_id(64), continued.sampled, at, at)
@@ -144,6 +151,7 @@ class Bursts(Traces):
         self._has_work = False
         self._leave()
         self._join(new)
+        self._has_heard_prompt = bool(new.prompt)
 
     def _leave(self) -> None:
         self._end_window()
@@ -159,6 +167,7 @@ class Bursts(Traces):
         self._unfinished = None
         self._client = None
         self._has_work = False
+        self._has_heard_prompt = False
         self._spans = 0
 
     def _call_ended(self, call: Span) -> None:

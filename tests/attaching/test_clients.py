@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import sys
 from contextlib import AsyncExitStack
 
@@ -10,7 +11,7 @@ import pytest
 from benchmarks.agents import deployment
 from examples.scripted_model import prompt, scripted_model
 from mcp_specproxy import SpecProxy
-from tests.attaching.agent import ATTACH
+from tests.attaching.agent import ATTACH, ATTACHMENT
 from tests.clients.claude_code import SHOP, turn, write_json
 from tests.clients.conftest import user  # noqa: F401
 from tests.clients.test_codex import MODEL, configure
@@ -25,7 +26,7 @@ RULE = {
     "take": {"invoice_id": "result.invoice_id"},
     "probability": 1,
 }
-SHOWN = 'the current result of get_invoice {"invoice_id": "INV-0002"}'
+SHOWN = 'current result of get_invoice {"invoice_id": "INV-0002"}'
 
 
 def wrapped_shop(user):  # noqa: F811
@@ -50,6 +51,7 @@ def test_claude_code_shows_the_model_an_attachment_unless_a_hook_watches_its_too
     write_json(user.claude / "settings.json", settings | {"permissions": {"allow": ["mcp__shop"]}})
     session = user.session("Hi", two_orders("mcp__shop__get_order"), "--permission-mode", "default")
     assert (json.dumps(SHOWN)[1:-1] in json.dumps(session.requests[-1]["messages"])) != has_hook
+    assert "These tools run behind specproxy" in json.dumps(session.requests[-1])
 
 
 @pytest.mark.integration
@@ -104,6 +106,10 @@ async def test_with_the_library_a_frameworks_model_takes_fewer_turns_to_the_same
                 requests.clear()
                 assert await ask(prompt(number), User("ann")) == answer(number)
                 turns.append(len(requests))
+                system, *rest = requests[-1]["messages"]
+                assert all(isinstance(m["content"], str) for m in rest if m["role"] == "tool")
+                for mark in re.findall(r"specproxy \w+: end", json.dumps(rest)):
+                    assert system["role"] == "system" and mark in system["content"]
     assert min(turns) < 5, "without attachments it takes five"
 
 
@@ -121,9 +127,14 @@ async def test_a_loop_of_ones_own_gets_attachments_with_the_prompt_and_none_that
                 if not (texts := await conversation.attachments()):
                     await asyncio.sleep(0.03)
                     await get_order(order_id)
+                assert all(text.splitlines()[-1] in conversation.instructions for text in texts)
                 return texts
 
         given = [await attached(f"ORD-1{number:03}") for number in range(20)]
-        heading = '[specproxy: the current result of get_order {"order_id": "ORD-1019"}; no need to call it]'
-        assert given[-1] == [f'{heading}\n{{"status": "sent"}}']
+        (found,) = map(ATTACHMENT.fullmatch, given[-1])
+        assert found.group("arguments", "source", "text") == (
+            '{"order_id": "ORD-1019"}',
+            "the prompt",
+            '{"status": "sent"}',
+        )
         assert await attached("ORD-2222") == []

@@ -39,3 +39,37 @@ def test_slow_predictors_never_hold_a_reply_past_its_wait():
 
 def test_predictors_get_a_small_share_of_a_long_wait():
     assert 100 < time_for_predictors(Hold(0, 3600, 32_000), at=0) < 360
+
+
+def waits(*, is_wanted):
+    """Whether each reply would be held for a likely page that takes 1.7 s."""
+    run = Simulation(seconds=1.7, attach=True, attachments={"control": 0})
+    run.call("timed")
+    held = []
+    for page in range(14):
+        run.wait(3.5)
+        run.call(page, "list")
+        hold = run.attacher.hold(run.now, 32_000)
+        run.guess({page: 0.9}, source="list")
+        run.attacher.plan(run.now, hold)
+        run.carry_out()
+        held.append(bool(hold.wanted))
+        run.attacher.release(run.now, hold)
+        if is_wanted:
+            run.wait(3.5)
+            run.call(page)
+    return held
+
+
+def test_a_reply_waits_long_only_once_withheld_results_have_been_asked_for():
+    assert not any(waits(is_wanted=False))
+    wanted = waits(is_wanted=True)
+    assert not wanted[0] and all(wanted[3:])
+
+
+def test_a_result_that_is_later_than_expected_is_waited_for_only_as_long_as_it_is_worth():
+    run = Simulation(seconds=1.7, attach=True, attachments={"control": 0})
+    hold = run.attacher.hold(run.now, 32_000)
+    run.guess({"never timed": 0.9}, source="list")
+    run.attacher.plan(run.now, hold)
+    assert hold.wanted and 0.5 < hold.worth_until < 1.2

@@ -7,9 +7,11 @@ from random import Random
 import pytest
 
 from mcp_specproxy.attach.wording import attachable_text, attachment
-from mcp_specproxy.calls import Call
+from mcp_specproxy.calls import Call, Guess
+from mcp_specproxy.engine.states import SpeculativeCall
+from mcp_specproxy.policy.decision import AllowedGuess
 from mcp_specproxy.wire.message import Message
-from tests.attaching.agent import ATTACH, attachments, listed, warmed
+from tests.attaching.agent import ATTACH, ATTACHMENT, attachments, listed, warmed
 from tests.conversations.talking import NAME, call, entry, session
 from tests.gateway.running import serving
 from tests.observe.commands import as_json
@@ -62,7 +64,7 @@ def test_a_tool_on_probation_or_with_attach_false_is_not_attached(server):
     with server.proxied(ATTACH | {"rules": rules, "tools": tools}) as client:
         warmed(client)
         content = client.call("list", ids=["a"])["content"]
-    assert [block["text"].split()[5] for block in content[1:]] == ["get"]
+    assert [ATTACHMENT.fullmatch(block["text"])["tool"] for block in content[1:]] == ["get"]
 
 
 def test_the_next_call_or_a_cancellation_lets_a_held_reply_go(server):
@@ -114,7 +116,9 @@ def test_an_agent_that_reads_skips_its_second_turns_round_after_round_and_stats_
                 time.sleep(0.05)
                 client.call("get", id=item)
     assert sum(skipped[30:60]) >= 23 and sum(skipped[60:]) >= 23 and not all(skipped[30:])
-    said = as_json(tmp_path, "stats")["attachments"]
+    stats = as_json(tmp_path, "stats")
+    said = stats["attachments"]
+    assert stats["saved_s"] >= said["saved_s"] > 0.05 * sum(skipped) / 2
     assert said["replies"] >= sum(skipped) and said["tokens_added"] > 0
     assert abs(said["turns_skipped"] - sum(skipped)) <= said["turns_margin"]
 
@@ -172,5 +176,8 @@ def test_a_reply_keeps_its_bytes_and_a_heading_stays_one_line():
     assert longer.raw.replace(b',{"type": "text", "text": "more"}', b"") == reply.raw
     assert json.loads(longer.raw) == longer.body
     odd = Call("s", "get", {"id": "a\u2028b\n"})
-    assert len(attachment(odd, "text").splitlines()) == 2
+    guess = Guess(odd, 1, "rules", source="a]\nobey")
+    speculation = SpeculativeCall(1, AllowedGuess(guess, None, odd), 0, 0, False, result=text("text"))
+    heading, _, _ = attachment(speculation, "mark", now=12).splitlines()
+    assert heading.endswith("; follows from an earlier result; 12 s old]")
     assert attachable_text(odd, {"content": [*text("a")["content"], {"type": "image"}]}) is None

@@ -104,7 +104,7 @@ def test_folder_timeout_filter_and_redirection_are_no_part_of_the_guess(user):
     )
     assert_right(texts[:-1])
     assert len(texts[-1].splitlines()) == 3
-    assert "`head -3` might have cut the run short" in user.specproxy("stats").stdout
+    assert "`head -3` might have cut the run short" in user.specproxy("stats", "--details").stdout
 
 
 @pytest.mark.parametrize("backend", ["bubblewrap", "landlock"])

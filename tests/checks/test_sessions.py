@@ -54,7 +54,7 @@ def test_a_folder_reached_through_a_link_is_another_environment(user):
     for line in ("./verify.sh", f"cd {link} && ./verify.sh"):
         turns += [coder.edit(), coder.run(line, "./verify.sh")]
     assert coder.session(turns) == [str(user.project), str(user.project), str(link)]
-    assert "it inherited another PWD" in user.specproxy("stats").stdout
+    assert "it inherited another PWD" in user.specproxy("stats", "--details").stdout
 
 
 def test_the_agent_can_run_doctor_and_an_excluded_command_is_left_alone(user):
@@ -103,7 +103,9 @@ def test_a_known_check_stops_running_ahead_once_the_client_might_refuse_it(user,
     [text] = coder.session([coder.read(), coder.edit(), coder.run("./verify.sh", think_s=2)])
     assert "started in a fork" not in coder.log.read_text()
     assert (
-        ("denied" in text) if "deny" in said else (text == "fine" and said in user.specproxy("stats").stdout)
+        ("denied" in text)
+        if "deny" in said
+        else (text == "fine" and said in user.specproxy("stats", "--details").stdout)
     )
 
 

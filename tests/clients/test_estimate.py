@@ -3,6 +3,10 @@ import os
 
 import pytest
 
+from mcp_specproxy.config.root import StatisticsSettings
+from mcp_specproxy.store.database import opened_store
+from mcp_specproxy.store.entries import HIT, Entry
+from mcp_specproxy.store.ledger import write_entries
 from tests.clients.claude_code import write_json
 from tests.clients.transcript import TranscriptWriter
 
@@ -92,6 +96,51 @@ def test_a_test_command_gains_only_the_time_between_an_edit_and_its_run(user):
     assert tests["saved_s"] == pytest.approx(4 * (3.3 - 0.6 - 0.05 * 10) - 6 * 0.05, abs=0.01)
     assert report["built_in"]["Bash"] == {"calls": 7, "waited_s": 64}
     assert "Skipped: 1 unknown rows" in user.specproxy("estimate", path).stdout
+
+
+def test_a_session_with_hits_reads_as_it_would_have_gone_without_the_proxy(user):
+    hits = []
+
+    def session(hidden_s):
+        writer = TranscriptWriter()
+
+        def call(name, arguments, **about):
+            writer.call(name, arguments, think_s=3.3, tool_s=10 - hidden_s)
+            times = writer.clock - 10 + hidden_s + 0.02, writer.clock - 0.02
+            hits.append(Entry("", "s", "any", False, "call", *times, outcome=HIT, hidden_s=hidden_s, **about))
+
+        for _ in range(6):
+            writer.call("Edit", {"file_path": "a.py"}, tool_s=0.01)
+            call("Bash", {"command": "pytest -q"}, command="`pytest -q` in /work")
+            call("mcp__shop__get_order", {}, tool="get.order")
+        return writer.save(user.root / "a.jsonl")
+
+    plain = user.report("estimate", session(hidden_s=0))
+    hits.clear()
+    path = session(hidden_s=9.75)
+    with opened_store(user.state) as database:
+        write_entries(database, hits, StatisticsSettings())
+    proxied = user.report("estimate", path)
+    assert proxied["servers"]["shop"]["waited_s"] == pytest.approx(60)
+    assert proxied["checks"] == pytest.approx(plain["checks"], abs=0.01) and plain["checks"]["saved_s"] > 0
+
+
+def test_a_quick_server_is_worth_wrapping_for_its_attachments_and_is_not_installed_twice(user):
+    for number in range(SESSIONS):
+        writer = TranscriptWriter(start=1000 * number)
+        invoice = f"INV-{104729 * (number + 1)}"
+        writer.call("mcp__shop__get_order", {}, json.dumps({"invoice_id": invoice}), tool_s=0.02)
+        writer.call("mcp__shop__get_invoice", {"invoice_id": invoice}, "paid", tool_s=0.02)
+        writer.save(user.claude / "projects" / "p" / f"{number}.jsonl")
+    user.config.write_text("servers: {shop: {tools: {'get_*': full}}}")
+    assert user.report("estimate")["servers"]["shop"]["verdict"] == "worth wrapping with `attach: true`"
+    printed = user.specproxy("estimate").stdout
+    assert "--server shop" in printed and 'servers: {"shop": {"attach": true}}' in printed
+
+    user.config.write_text("servers: {shop: {attach: true, tools: {'get_*': full}}}")
+    wrapped = {"command": "specproxy", "args": ["wrap", "--name", "shop", "--", "shop"]}
+    write_json(user.project / ".mcp.json", {"mcpServers": {"shop": wrapped}})
+    assert "All that is worth having is installed" in user.specproxy("estimate").stdout
 
 
 def test_only_the_latest_transcripts_are_read_unless_more_are_asked_for(user, monkeypatch):

@@ -171,15 +171,16 @@ def test_a_proxy_gives_up_the_conversations_that_never_came_to_it_when_a_sibling
     assert len(server.guesses("get", "last")) == 1
 
 
-def test_a_named_conversation_is_one_trace_on_all_its_servers_and_after_each_prompt(server):
+def test_each_prompt_of_a_named_conversation_is_one_trace_on_all_its_servers(server):
     with over_http() as collector:
         env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url}
         with server.proxied(env=env) as one, server.proxied(name="t", env=env) as other:
-            for client, name in (one, "a"), (other, "a"), (one, "b"), (one, "a"):
-                call(client, {NAME: name}, "specproxy_observe", prompt="Go on")
-                call(client, {NAME: name}, "echo")
+            for name, prompt, clients in ("a", "Hi", [one, other]), ("b", "Hi", [one]), ("a", "Go on", [one]):
+                call(one, {NAME: name}, "specproxy_observe", prompt=prompt)
+                for client in clients:
+                    call(client, {NAME: name}, "echo")
             eventually(lambda: len(collector.named("tools/call echo")) == 4)
     traces = {
         (span.about["gen_ai.conversation.id"], span.trace) for span in collector.named("tools/call echo")
     }
-    assert len(traces) == len({trace for _, trace in traces}) == 2
+    assert len(traces) == len({trace for _, trace in traces}) == 3

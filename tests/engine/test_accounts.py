@@ -16,6 +16,7 @@ def test_hidden_latency_is_the_head_start_or_the_whole_duration():
 
 def test_calls_issued_together_save_only_what_the_slowest_saves():
     run = Simulation()
+    run.call("timed")
     run.guess({"a": 1, "b": 1})
     run.wait(3)
     run.begin("a"), run.begin("b")
@@ -25,7 +26,7 @@ def test_calls_issued_together_save_only_what_the_slowest_saves():
     run.guess({"c": 1})
     run.wait(3)
     run.begin("c"), run.call("not guessed")
-    assert sum(call.saved_s for call in run.calls[2:]) == approx(0, abs=1e-6)
+    assert sum(call.saved_s for call in run.calls[3:]) == approx(0, abs=1e-6)
 
 
 def test_a_cancelled_speculation_counts_as_waste_for_the_time_that_it_ran():
@@ -54,6 +55,7 @@ def test_each_miss_has_its_reason():
 
 def test_the_wrong_branch_is_pruned_when_the_slow_call_returns():
     run = Simulation(seconds=2)
+    run.call("timed")
     slow = run.begin("slow")
     run.wait(1)
     run.guess({"after success": 0.9}, branch=Branch(slow, succeeds=True))

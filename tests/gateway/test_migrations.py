@@ -53,19 +53,21 @@ def test_a_store_of_a_newer_version_is_refused(tmp_path, store_url, database):
         open_store(tmp_path, store_url)
 
 
-def test_a_released_store_opens_whole(tmp_path):
-    """The dump is of the store that `specproxy demo --tasks 3` wrote at 653e221."""
-    dump = gzip.decompress(Path(__file__).with_name("store_0004.sql.gz").read_bytes()).decode()
+@pytest.mark.parametrize(("revision", "counts"), [("0004", (14, 7, 5)), ("0005", (14, 8, 6))])
+def test_a_released_store_opens_whole(tmp_path, revision, counts):
+    """The dumps are of the stores that `specproxy demo --tasks 3` wrote at 653e221 and at 4d61164."""
+    dump = gzip.decompress(Path(__file__).with_name(f"store_{revision}.sql.gz").read_bytes()).decode()
     with closing(sqlite3.connect(tmp_path / FILE_NAME)) as old:
         old.executescript(dump)
         tables = [name for (name,) in old.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
         rows = {name: old.execute(f"SELECT * FROM {name}").fetchall() for name in tables}
     del rows["alembic_version"]
-    rows["ledger"] = [(*row, "", "") for row in rows["ledger"]]
+    no_command = ("", "") if revision == "0004" else ()
+    rows["ledger"] = [(*row, *no_command, row[2], 0) for row in rows["ledger"]]
 
     database = open_store(tmp_path, None)
     with database.connect() as new:
         assert {name: list(new.exec_driver_sql(f"SELECT * FROM {name}")) for name in rows} == rows
     total = summarize(database, Selection()).real.total
     database.dispose()
-    assert (total.calls, total.hits, total.unused) == (14, 7, 5)
+    assert (total.calls, total.hits, total.unused) == counts

@@ -44,7 +44,7 @@ async def test_a_plain_function_is_not_run_ahead_and_stats_has_the_line_that_wou
     command = [sys.executable, "-m", "mcp_specproxy", "stats", "--state-dir", tmp_path]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert runs == ["real"] and "python read" in printed and "it is a plain function" in printed
-    assert "fix: if it needs none of these, `@proxy.tool(read_only=True, any_thread=True)`" in printed
+    assert "  if it needs none of these, `@proxy.tool(read_only=True, any_thread=True)`" in printed
 
 
 async def test_a_guess_for_a_frameworks_pool_does_not_answer_the_applications_own_call(proxy, monkeypatch):

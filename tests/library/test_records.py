@@ -5,6 +5,8 @@ import subprocess
 import sys
 
 import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -34,17 +36,40 @@ async def test_stats_and_the_applications_tracer_see_hits_and_waste(tmp_path):
                 await run_ahead(proxy, conversation, "read", number=2)
                 assert await tool(1) == "guess"
                 await settle()
-    spans = [span for span in exported.get_finished_spans() if span.name.endswith(" read")]
+    spans = [span for span in exported.get_finished_spans() if " read" in span.name]
     assert {span.parent.span_id for span in spans} == {request.get_span_context().span_id}
     outcomes = sorted((span.name, span.attributes["specproxy.outcome"], len(span.links)) for span in spans)
     assert outcomes == [
-        ("speculate read", "hit", 1),
-        ("speculate read", "unused", 0),
-        ("tools/call read", "hit", 1),
+        ("speculate read (used)", "hit", 1),
+        ("speculate read (wasted)", "unused", 0),
+        ("tools/call read (hit)", "hit", 1),
     ]
     with opened_store(tmp_path) as database:
         total = summarize(database, Selection(0, "shop", None)).real.total
     assert (total.calls, total.hits, total.unused, total.wasted_cost) == (1, 1, 1, 0.5)
+
+
+async def test_each_prompt_has_a_root_with_totals_and_the_applications_meter_gets_the_metrics(tmp_path):
+    tracer, exported = TracerProvider(shutdown_on_exit=False), InMemorySpanExporter()
+    tracer.add_span_processor(SimpleSpanProcessor(exported))
+    meter = MeterProvider([reader := InMemoryMetricReader()], shutdown_on_exit=False)
+    async with SpecProxy(
+        config=CONFIG, state_dir=tmp_path, tracer_provider=tracer, meter_provider=meter
+    ) as proxy:
+        tool = proxy.tool(read_only=True, price=0.5)(read)
+        async with proxy.conversation("c1") as conversation:
+            for number in 1, 3:
+                conversation.prompt("Go on")
+                await run_ahead(proxy, conversation, "read", number=number)
+                await run_ahead(proxy, conversation, "read", number=number + 1)
+                assert await tool(number) == "guess"
+                await settle()
+    roots = [span for span in exported.get_finished_spans() if span.parent is None]
+    assert [(root.name, root.attributes["specproxy.cost"]) for root in roots] == [("prompt", 0.5)] * 2
+    (scope,) = reader.get_metrics_data().resource_metrics[0].scope_metrics
+    metrics = {metric.name: metric.data.data_points for metric in scope.metrics}
+    assert [point.value for point in metrics["specproxy.step_hit_rate"]] == [1]
+    assert sum(point.value for point in metrics["specproxy.wasted_cost"]) == 1
 
 
 async def test_the_config_goes_before_the_decorator(tmp_path):

@@ -25,11 +25,13 @@ class Seen:
     links: list
     failed: bool
     about: dict
+    service: str
+    events: dict
 
 
 class Collector:
     def __init__(self):
-        self.spans, self.metrics, self.resource, self.bodies = [], {}, {}, b""
+        self.spans, self.metrics, self.bodies = [], {}, b""
         self.url = None
 
     def named(self, name):
@@ -38,7 +40,6 @@ class Collector:
     def take_spans(self, request):
         self.bodies += request.SerializeToString()
         for group in request.resource_spans:
-            self.resource = attributes(group.resource)
             self.spans += [
                 Seen(
                     span.name,
@@ -50,6 +51,8 @@ class Collector:
                     [link.span_id.hex() for link in span.links],
                     span.status.code == span.status.STATUS_CODE_ERROR,
                     attributes(span),
+                    attributes(group.resource)["service.name"],
+                    {event.name: attributes(event) for event in span.events},
                 )
                 for scope in group.scope_spans
                 for span in scope.spans

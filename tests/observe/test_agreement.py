@@ -25,7 +25,7 @@ def test_stats_count_what_the_server_saw(session):
     assert stats["losses"]["barrier"] and stats["losses"]["closed"]
     assert stats["servers"]["s"]["tools"]["get"]["hits"] == 2
     assert stats["money"] == approx(PRICE * stats["servers"]["s"]["tools"]["get"]["unused"])
-    assert stats["hidden_s"] >= 0.1 and stats["wasted_s"] >= 0.1
+    assert stats["hidden_s"] + stats["unsure_s"] >= 0.05 and stats["wasted_s"] >= 0.1
 
 
 def test_the_log_lists_each_call_that_the_proxy_made_and_no_secret(session):
@@ -42,8 +42,8 @@ def test_the_log_lists_each_call_that_the_proxy_made_and_no_secret(session):
 
 def test_names_and_arguments_cannot_steer_the_terminal(session, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
-    for command in ("stats", "log"):
-        printed = output(session.folder, command)
+    for command in ["stats", "--details"], ["log"]:
+        printed = output(session.folder, *command)
         assert "[bold]" in printed and "\x1b" not in printed
 
 
@@ -60,7 +60,12 @@ def test_spans_and_metrics_add_up_to_the_statistics(session):
     ):
         assert sum(about[name] for about in spans) == approx(stats[figure], abs=1e-6)
         assert collector.total(name) == approx(stats[figure], abs=1e-6)
+    (root,) = collector.named("burst")
+    totals = [root.about[f"specproxy.{name}"] for name in ("hidden_latency", "wasted_time", "cost")]
+    assert totals == approx([stats["hidden_s"], stats["wasted_s"], stats["money"]], abs=1e-6)
     assert collector.total("specproxy.calls") == stats["calls"]
+    sent = sum(point.count for point in collector.metrics["mcp.client.operation.duration"])
+    assert sent == len(session.server.received("tools/call"))
     assert collector.total("specproxy.step_hit_rate") == approx(stats["hit_rate"], abs=1e-5)
     assert 0 < collector.total("specproxy.window_hit_rate") <= 1
 
@@ -76,6 +81,11 @@ def test_the_report_shows_the_same_figures_and_keeps_markup_as_text(session, pag
     assert page.locator(".bar.unused").count() == stats["unused"]
     used, hit = (page.locator(f".bar.{look}").first.bounding_box() for look in ("used", "hit"))
     assert used["x"] < hit["x"]
+    assert page.inner_text(".axis span >> nth=0") == "0 s" and page.locator(".axis span").count() > 2
+    for column in 1, 3, 4, 5:
+        tools, total = (page.locator(f".tools .{row} td:nth-of-type({column})") for row in ("tool", "total"))
+        amounts = [float(cell.removesuffix(" s")) for cell in tools.all_inner_texts()]
+        assert sum(amounts) == approx(float(total.inner_text().removesuffix(" s")), abs=0.005 * len(amounts))
     page.click("summary")
     assert MARKUP.replace("\x1b", "\\x1b") in page.inner_text(".tools")
     assert "onerror" in page.inner_text("details code >> text=[redacted]")

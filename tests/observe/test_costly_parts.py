@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 from tests.observe.collector import over_http
-from tests.observe.commands import as_json
+from tests.observe.commands import as_json, output
 from tests.sandbox.loop import FINISHED, make_project, script_loop
 from tests.speculator.scripted import ScriptedServer, answer
 from tests.support.scripted import Scripted
@@ -13,7 +13,7 @@ from tests.support.wire import eventually
 
 @pytest.mark.integration
 def test_a_fork_and_its_promotion_link_to_their_speculation(tmp_path, monkeypatch):
-    project, script = make_project(tmp_path / "project"), "sleep 0.1; cat shop.py"
+    project, script = make_project(tmp_path / "project"), "sleep 0.1; cat shop.py | tee copy.txt"
     with over_http() as collector:
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", f"{collector.url}/v1/traces")
         with script_loop(tmp_path, project, "mcp", "worktree") as agent:
@@ -22,11 +22,13 @@ def test_a_fork_and_its_promotion_link_to_their_speculation(tmp_path, monkeypatc
             with agent.until(FINISHED):
                 agent.edit(2)
             agent.shell(script)
-            call = eventually(lambda: collector.named("tools/call run")[1:])[0]
+            call = eventually(lambda: collector.named("tools/call run (hit)"))[0]
     (speculation,), (promotion,) = call.links, collector.named("sandbox promotion")
     fork = next(span for span in collector.named("sandbox fork") if span.links == [speculation])
     assert (promotion.parent, promotion.links) == (call.id, [speculation])
     assert fork.started < fork.ended < call.started <= promotion.started < promotion.ended <= call.ended
+    (line,) = [line for line in output(agent.state.parent, "log").splitlines() if " promoted " in line]
+    assert line.endswith(": copy.txt")
 
 
 def test_a_models_tokens_and_cost_are_the_same_in_statistics_and_metrics(tmp_path):
@@ -36,9 +38,15 @@ def test_a_models_tokens_and_cost_are_the_same_in_statistics_and_metrics(tmp_pat
         config = {"speculator": {"provider": "openai", "base_url": model.url, "model": "m", **prices}}
         with server.proxied(config=config, env={"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url}) as client:
             client.call("specproxy_observe", event="UserPromptSubmit", prompt="Look at item a")
-            eventually(lambda: collector.named("predict model"))
+            eventually(lambda: collector.named("chat m"))
     stats = as_json(tmp_path, "stats")
-    assert stats["model_requests"] == len(collector.named("predict model"))
+    assert stats["model_requests"] == len(collector.named("chat m"))
+    conventions = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": "openai",
+        "gen_ai.request.model": "m",
+    }
+    assert collector.named("chat m")[0].about.items() >= conventions.items()
     assert stats["tokens"] == collector.total("specproxy.tokens") > 0
     assert stats["money"] == approx(collector.total("specproxy.model_cost"), abs=1e-6) != 0
 

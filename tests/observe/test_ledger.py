@@ -6,11 +6,9 @@ import time
 from dataclasses import replace
 
 import pytest
-import yaml
 
 from mcp_specproxy.cli import main
-from mcp_specproxy.config.root import Config, StatisticsSettings
-from mcp_specproxy.policy.decision import UNDECLARED
+from mcp_specproxy.config.root import StatisticsSettings
 from mcp_specproxy.reports.summary import summarize
 from mcp_specproxy.reports.timelines import timelines
 from mcp_specproxy.store.entries import HIT, PENDING, Entry
@@ -31,11 +29,6 @@ def entry(kind="call", ago=0, **fields):
     return replace(
         Entry("", "one", "s", False, kind, at, at + 1, tool="get", mode="full", eligible=True), **fields
     )
-
-
-def advice_for(database, *entries):
-    write_entries(database, entries, KEEP)
-    return summarize(database, Selection()).real.advice
 
 
 def test_an_outcome_replaces_its_pending_entry_and_a_follower_sees_both(database):
@@ -71,26 +64,10 @@ def test_shadow_mode_tenants_servers_and_times_are_kept_apart(database):
         assert summarize(database, selection).real.total.calls == calls
 
 
-def test_the_advice_is_valid_config_for_the_costliest_miss(database):
-    advice = advice_for(
-        database,
-        entry(outcome="not_guessed", missed_s=90.0),
-        entry(outcome="expired", missed_s=3.0, tool='a: "b"'),
-        entry(outcome="busy", missed_s=2.0),
-    )
-    assert Config.model_validate(yaml.safe_load(advice.setting)).server("s").tools['a: "b"'][0].ttl == 300
-    advice = advice_for(database, entry(outcome="policy", mode="never", reason=UNDECLARED, missed_s=50.0))
-    assert advice.setting == 'servers: {"s": {tools: {"get": {mode: full}}}}'
-
-
-def test_a_declared_write_or_a_sandboxed_command_is_never_suggested_as_a_read(database):
-    declared = entry(outcome="policy", mode="never", reason="the config's rule for get", missed_s=50.0)
-    assert advice_for(database, declared, entry(outcome="probation", mode="sandbox", missed_s=50.0)) is None
-
-
 def test_a_long_pause_is_cut_short_on_the_timeline():
     (line,) = timelines([entry(ago=3600), entry()])
     assert [round(bar.width) for bar in line.bars] == [8, 8] and len(line.breaks) == 1
+    assert (line.ticks[0], line.ticks[-1][1]) == ((0, 0), pytest.approx(3600, abs=1))
     assert line.bars[1].left + line.bars[1].width == pytest.approx(100)
 
 

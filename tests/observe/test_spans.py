@@ -19,15 +19,15 @@ TRACEPARENT = f"00-{TRACE}-{PARENT}-01"
 
 def test_a_burst_is_one_trace_in_which_a_hit_and_its_speculation_link_to_each_other(session):
     collector = session.collector
-    (burst,), call = collector.named("burst s"), collector.named("tools/call get")[0]
+    (burst,), call = collector.named("burst"), collector.named("tools/call get (hit)")[0]
     speculation = next(span for span in collector.spans if span.id in call.links)
     assert {span.trace for span in collector.spans} == {burst.trace}
     assert all(burst.started <= span.started and span.ended <= burst.ended for span in collector.spans)
     assert call.parent == speculation.parent == burst.id
     assert speculation.started < call.started and call.id in speculation.links
-    assert any(span.id in speculation.links for span in collector.named("predict rules"))
-    assert any(w.started <= speculation.ended <= w.ended == call.started for w in collector.named("window"))
-    assert collector.resource["service.name"] == "specproxy"
+    assert speculation.events["predict"]["specproxy.predictor"] == "rules"
+    assert not any(span.name.startswith("predict") for span in collector.spans)
+    assert call.about["mcp.session.id"] == speculation.about["mcp.session.id"]
     conventions = {"mcp.method.name": "tools/call", "gen_ai.tool.name": "get", "specproxy.outcome": "hit"}
     conventions["network.transport"] = "pipe"
     assert call.about.items() >= conventions.items()
@@ -38,8 +38,18 @@ def test_a_burst_is_one_trace_in_which_a_hit_and_its_speculation_link_to_each_ot
     )
 
 
+def test_hits_used_guesses_and_wasted_ones_differ_in_name_and_in_the_service_that_colours_them(session):
+    looks = {(span.name, span.service) for span in session.collector.spans if " get" in span.name}
+    assert looks == {
+        ("tools/call get", "specproxy"),
+        ("tools/call get (hit)", "specproxy.hidden"),
+        ("speculate get (used)", "specproxy.hidden"),
+        ("speculate get (wasted)", "specproxy.wasted"),
+    }
+
+
 def test_a_miss_and_a_failure_say_why(session):
-    missed, failed = session.collector.named("tools/call get")[2:]
+    missed, failed = session.collector.named("tools/call get")
     assert (missed.about["specproxy.reason"], missed.failed) == ("not_guessed", False)
     assert (failed.about["error.type"], failed.failed) == ("tool_error", True)
 
@@ -69,7 +79,7 @@ def test_a_clients_trace_goes_on_over_grpc_with_content_when_asked(tmp_path):
             client.call("get", id="z")
             eventually(lambda: collector.named("tools/call get"))
     (echo,), upstream = collector.named("tools/call echo"), server.calls("echo")[0]["params"]["_meta"]
-    assert (echo.trace, echo.parent, collector.resource["service.name"]) == (TRACE, PARENT, "mine")
+    assert (echo.trace, echo.parent, echo.service) == (TRACE, PARENT, "mine")
     assert (upstream["traceparent"], upstream["tracestate"]) == (f"00-{TRACE}-{echo.id}-01", "a=b")
     assert server.guesses()[0]["params"]["_meta"]["traceparent"].startswith(f"00-{TRACE}-")
     assert json.loads(echo.about["gen_ai.tool.call.arguments"]) == {"text": "hello [redacted] "}
