@@ -3,7 +3,9 @@
 `wrap` imports this before the handshake, so it must stay quick to load.
 """
 
+import os
 import secrets
+from functools import cache
 
 from mcp_specproxy.identity import digest
 from mcp_specproxy.wire.message import Message
@@ -12,12 +14,15 @@ from mcp_specproxy.wire.message import Message
 _GREETINGS = ("initialize", "server/discover")
 MARK_CHARS = 8
 
-_SECRET = secrets.token_hex(16)
+
+@cache
+def _secret(process: int) -> str:
+    return secrets.token_hex(16)
 
 
 def mark_for(owner: str = "") -> str:
     """A word that no result can know. It lasts as long as the process, and differs for each owner."""
-    return digest(_SECRET, owner)[:MARK_CHARS]
+    return digest(_secret(os.getpid()), owner)[:MARK_CHARS]
 
 
 def announcement(mark: str) -> str:

@@ -28,6 +28,8 @@ SIGNIFICANT = 2.0
 NEGLIGIBLE_SHARE = 0.05
 # Where no run was alone, the crowds must differ by this much to show what a crowd does.
 LEAST_CONTRAST = 0.5
+# Taking turns gives 1. A limit there would cut off only the errors that claim less.
+MOST_GROWTH = 2.0
 
 
 @dataclass(slots=True, eq=False)
@@ -164,7 +166,7 @@ def _growth_with_crowd(samples: Sequence[_Sample]) -> float | None:
     if len(samples) < 2 * ENOUGH_SAMPLES or max(crowds) - min(crowds) < LEAST_CONTRAST:
         return None
     slope, alone = linear_regression(crowds, seconds)
-    return 1.0 if slope >= alone else max(0.0, slope / alone)
+    return MOST_GROWTH if slope >= MOST_GROWTH * alone else max(0.0, slope / alone)
 
 
 def _seconds(samples: Iterable[_Sample]) -> list[float]:

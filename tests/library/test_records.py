@@ -59,7 +59,7 @@ async def test_each_prompt_has_a_root_with_totals_and_the_applications_meter_get
         tool = proxy.tool(read_only=True, price=0.5)(read)
         async with proxy.conversation("c1") as conversation:
             for number in 1, 3:
-                conversation.prompt("Go on")
+                conversation.prompt(f"Read {number}")
                 await run_ahead(proxy, conversation, "read", number=number)
                 await run_ahead(proxy, conversation, "read", number=number + 1)
                 assert await tool(number) == "guess"
