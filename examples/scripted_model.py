@@ -34,10 +34,11 @@ def next_calls(said: str) -> list[tuple[str, dict[str, str]]]:
     orders = found(r"ORD-\d+")
     if not orders:
         return [("list_orders", {"customer_id": customers[0]})]
-    parcels = dict(re.findall(r"(ORD-\d+)\D{1,40}(1Z\d+)", said))
-    if unread := [order for order in orders[:wanted] if order not in parcels]:
-        return [("get_order", {"order_id": order}) for order in unread]
-    if untracked := [parcels[order] for order in orders[:wanted] if f"{parcels[order]} is at" not in said]:
+    parcels = found(r"1Z\d+")
+    if len(parcels) < wanted:
+        known = found(r"(ORD-\d+)\D{1,40}1Z\d+")
+        return [("get_order", {"order_id": order}) for order in orders[:wanted] if order not in known]
+    if untracked := [parcel for parcel in parcels[:wanted] if f"{parcel} is at" not in said]:
         return [("track_shipment", {"tracking_number": parcel}) for parcel in untracked]
     if "complain" in said and "Ticket filed" not in said:
         return [("create_ticket", {"order_id": orders[0]})]
