@@ -3,7 +3,7 @@
     unshare --map-root-user --net python -m benchmarks.pictures path/to/a/clone docs
 
 The real Claude Code, with a scripted model, answers one prompt through the real git, filesystem and fetch
-servers. The clone is of any project with a README. The pages come from a slow site on loopback.
+servers. The clone is of any project. The pages come from a slow site on loopback.
 """
 
 import os
@@ -27,7 +27,7 @@ THINK_S = 2.0
 TASKS = 3
 
 
-def set_up(user, clone):
+def set_up(user, clone, variables):
     subprocess.run(["git", "clone", "-q", clone, user.project], check=True)
     fetch = ["--allow-private-ips", "--ignore-robots-txt", "--user-agent", f"{PAGE_S} pictures"]
     servers = {
@@ -35,6 +35,8 @@ def set_up(user, clone):
         "files": {"command": program("mcp-server-filesystem"), "args": [str(user.project)]},
         "fetch": {"command": program("mcp-server-fetch"), "args": fetch},
     }
+    for server in servers.values():
+        server["env"] = variables
     write_json(user.project / ".mcp.json", {"mcpServers": servers})
     allowed = {"allow": [f"mcp__{name}" for name in servers]}
     write_json(user.claude / "settings.json", {"enableAllProjectMcpServers": True, "permissions": allowed})
@@ -71,8 +73,7 @@ def main(clone, folder):
         user = User(Path(top))
         # This process has only loopback already, and Jaeger must be on the same.
         user.offline = user.run
-        user.environ |= variables
-        set_up(user, clone)
+        set_up(user, clone, variables)
         for number in range(TASKS):
             task(user, site, number)
         print(user.run(["specproxy", "stats"]).stdout)
@@ -83,7 +84,6 @@ def main(clone, folder):
             page = browser.new_page(viewport={"width": 1400, "height": 900})
             page.goto(f"file://{top}/report.html")
             page.screenshot(path=f"{folder}/report.png")
-            page.add_init_script("localStorage.setItem('spanNameColumnWidth', '0.35')")
             page.set_viewport_size({"width": 1400, "height": 260 + 29 * len(latest["spans"])})
             page.goto(f"{url}/trace/{latest['traceID']}")
             page.get_by_text("tools/call").first.wait_for()

@@ -61,7 +61,7 @@ def _table(subject: str, rows: Iterable[tuple[str, Figures, str]], total: Figure
 
 def _servers(breakdown: Breakdown) -> Table:
     busiest = sorted(breakdown.servers.items(), key=lambda item: -item[1].calls)
-    rows = [(name, figures, "") for name, figures in busiest[:MAX_SERVERS]]
+    rows = [(text.server_label(name, figures), figures, "") for name, figures in busiest[:MAX_SERVERS]]
     if others := dict(busiest[MAX_SERVERS:]):
         rows.append((f"{len(others)} more", breakdown.of_servers(others), ""))
     return _table("server", rows, breakdown.total)
@@ -70,7 +70,7 @@ def _servers(breakdown: Breakdown) -> Table:
 def _details(breakdown: Breakdown) -> Iterator[RenderableType]:
     rows = []
     for server, figures in breakdown.servers.items():
-        rows.append((server, figures, "bold"))
+        rows.append((text.server_label(server, figures), figures, "bold"))
         rows += [(f"  {tool}", its, "") for tool, its in text.parts_of(breakdown, server).items()]
     yield from (_table("server and tool", rows, breakdown.total), "")
     yield from _reasons("Why calls missed", breakdown.total.misses, text.explain_miss)

@@ -108,6 +108,11 @@ def columns_for(total: Figures) -> dict[str, Callable[[Figures], str]]:
     return {name: cell for name, cell in _COLUMNS.items() if name != "money" or total.money}
 
 
+def server_label(server: str, figures: Figures) -> str:
+    """A server that has cost time without a call or a guess has only taken the hooks' reports."""
+    return server if figures.calls or figures.launched or figures.model_requests else f"{server} (hooks)"
+
+
 def parts_of(breakdown: Breakdown, server: str) -> dict[str, Figures]:
     """The rows that add up to a server's. There are none if one would only repeat it."""
     tools = breakdown.tools_of(server)

@@ -53,7 +53,8 @@ class Bursts(Traces):
         self._in_flight = 0
         self._has_work = False
         """Whether the agent has been prompted, or has made a call, in this trace."""
-        self._has_heard_prompt = False
+        self._heard_prompt_at = math.inf
+        self._last_answer = -math.inf
         self._last_active = -math.inf
         self._thinking_since: float | None = None
 
@@ -107,6 +108,8 @@ class Bursts(Traces):
             self._leave()
             self._thinking_since = None
             return
+        elif isinstance(context, CallEnded | ClientAction):
+            self._last_answer = context.at
         if isinstance(context, UserPrompt | CallStarted | CallEnded | ClientAction):
             self._has_work = True
             self._last_active = max(self._last_active, context.at)
@@ -126,11 +129,13 @@ class Bursts(Traces):
     def _on_prompt(self, prompt: UserPrompt) -> None:
         new = self._new_root(prompt.at)
         new.prompt = digest(self._subject.conversation(), prompt.text)
-        # A quick call can come before the news of its prompt, and has then joined that prompt's trace.
-        if self._has_heard_prompt or not self._root or self._root.prompt != new.prompt:
+        # One prompt can be heard twice, from a hook and from the transcript, and also after its first call.
+        # Whoever sees all that the agent does also reports the end of its turn, which ends the trace.
+        is_said_again = not prompt.sees_agent and self._heard_prompt_at < self._last_answer < prompt.at
+        if is_said_again or not self._root or self._root.prompt != new.prompt:
             self._leave()
             self._join(new)
-        self._has_heard_prompt = True
+        self._heard_prompt_at = min(self._heard_prompt_at, prompt.at)
 
     def _new_root(self, at: float, continued: Root | None = None) -> Root:
         if continued:
@@ -151,7 +156,7 @@ class Bursts(Traces):
         self._has_work = False
         self._leave()
         self._join(new)
-        self._has_heard_prompt = bool(new.prompt)
+        self._heard_prompt_at = root.started if root.prompt else math.inf
 
     def _leave(self) -> None:
         self._end_window()
@@ -167,7 +172,7 @@ class Bursts(Traces):
         self._unfinished = None
         self._client = None
         self._has_work = False
-        self._has_heard_prompt = False
+        self._heard_prompt_at = math.inf
         self._spans = 0
 
     def _call_ended(self, call: Span) -> None:

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 
 from filelock import FileLock
 from pytest import approx
@@ -26,6 +27,9 @@ def test_each_prompt_has_one_trace_over_two_proxies_with_their_totals_on_its_roo
                     server.prefetch(client, f"unwanted {item}")
                     server.prefetch(client, item)
                     client.call("get", id=item)
+                time.sleep(SAME_PROMPT_S)
+                b.call("specproxy_observe", event="UserPromptSubmit", prompt="go on")
+                b.call("echo", text="after the same prompt was heard late")
                 a.call("specproxy_observe", event="Stop")
                 eventually(lambda turn=turn: len(collector.named("prompt")) == int(turn))
     roots = collector.named("prompt")
