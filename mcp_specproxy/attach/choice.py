@@ -20,6 +20,8 @@ MOST_OVER = 1.25
 HEADING_CHARS = 130
 # Until a tool's withheld results have been asked for, a reply waits for only this share of what they promise.
 UNPROVEN_SHARE = 1 / 3
+# Or for this long, which is a little over a usual call and is hardly noticed.
+SHORT_WAIT_S = 0.6
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,9 +124,11 @@ class Chooser:
 
     def _proven_s(self, wanted: list[Wanted]) -> float:
         """What these results would save, judging by the record of their tools."""
+        turn_s = self._trials.turn_s
+        promised_s = turn_s * sum(one.turns for one in wanted)
+        prior = max(UNPROVEN_SHARE, SHORT_WAIT_S / max(SHORT_WAIT_S, promised_s))
         came_true = self._habits.came_true
-        turns = sum(one.turns * came_true(one.allowed.decision.subject, UNPROVEN_SHARE) for one in wanted)
-        return turns * self._trials.turn_s
+        return turn_s * sum(one.turns * came_true(one.allowed.decision.subject, prior) for one in wanted)
 
 
 def _fitting(now: float, hold: Hold, offers: Sequence[Offer], settings: AttachmentSettings) -> list[Offer]:

@@ -15,6 +15,7 @@ from mcp_specproxy.install.dialog import confirm
 from mcp_specproxy.sandboxed.setup import forget_forks
 from mcp_specproxy.state import state_dir
 from mcp_specproxy.store.database import FILE_NAME, opened_store
+from mcp_specproxy.telemetry.roots import forget_open_traces
 
 
 def configure_forget(parser: argparse.ArgumentParser) -> None:
@@ -75,6 +76,7 @@ def run_forget(options: argparse.Namespace) -> int:
     if not (options.name or options.tenant):
         forget_forks(state)
         forget_faults(state)
+        forget_open_traces(state)
     text = f"Erased {what} ({sum(erased.values())} rows). A running proxy keeps what it knows until it ends."
     print(json.dumps({"erased": erased}) if options.json else text)
     return 0

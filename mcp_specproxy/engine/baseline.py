@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 from mcp_specproxy.bounded import remember
 from mcp_specproxy.calls import JsonObject
-from mcp_specproxy.engine.timings import MAX_SUBJECTS
 
+MAX_SUBJECTS = 200
 SAMPLES_KEPT = 32
 SAMPLES_STORED = 12
 # Fewer undisturbed runs show no spread, so any difference is put down to the disturbance.
@@ -145,7 +145,8 @@ class Baseline:
     def recall(self, experience: JsonObject) -> None:
         for name, table in (("undisturbed", self._undisturbed), ("disturbed", self._disturbed)):
             for subject, samples in experience.get(name, {}).items():
-                table[subject] = deque([*starmap(_Sample, samples), *table.get(subject, ())], SAMPLES_KEPT)
+                both = deque([*starmap(_Sample, samples), *table.get(subject, ())], SAMPLES_KEPT)
+                remember(table, subject, both, MAX_SUBJECTS)
 
 
 def _as_if_undisturbed(seconds: float, disturbed: Sequence[float], undisturbed: Sequence[float]) -> float:
@@ -181,6 +182,6 @@ def _spread(values: Sequence[float]) -> float:
 
 def _latest(table: dict[str, deque[_Sample]]) -> JsonObject:
     return {
-        subject: [[round(seconds, 4), round(crowd, 2)] for seconds, crowd in samples][-SAMPLES_STORED:]
+        subject: [[round(seconds, 4), round(crowd, 2)] for seconds, crowd in list(samples)[-SAMPLES_STORED:]]
         for subject, samples in table.items()
     }

@@ -118,6 +118,12 @@ class SharedRoots:
                     _save(file, roots)
 
 
+def forget_open_traces(state: Path) -> None:
+    """Delete what killed proxies have left. One that still runs then writes a root of its own."""
+    for file in (state / FOLDER).glob("*.json"):
+        file.unlink(missing_ok=True)
+
+
 @cache
 def _folder(state: Path) -> Path:
     folder = private_dir(state, FOLDER)

@@ -161,7 +161,7 @@ def attachment_attributes(record: AttachmentRecord) -> Attributes:
 
 def prediction_attributes(record: PredictionRecord) -> Attributes:
     attributes: Attributes = {"specproxy.predictor": record.predictor, "specproxy.guesses": record.guesses}
-    if record.model:
+    if record.model or record.cost:
         attributes |= {
             "gen_ai.operation.name": "chat",
             "gen_ai.provider.name": record.provider,

@@ -8,6 +8,7 @@ import time
 from filelock import FileLock
 from pytest import approx
 
+from mcp_specproxy.core.core import SAME_PROMPT_S
 from mcp_specproxy.telemetry.roots import FOLDER, Root, SharedRoots
 from tests.observe.collector import over_http
 from tests.observe.commands import as_json, output
@@ -21,6 +22,7 @@ def test_each_prompt_has_one_trace_over_two_proxies_with_their_totals_on_its_roo
         options = {"settings": {"price": 0.00001}, "env": {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url}}
         with server.proxied(name="a", **options) as a, server.proxied(name="b", **options) as b:
             for turn in "12":
+                time.sleep(SAME_PROMPT_S)
                 a.call("specproxy_observe", event="UserPromptSubmit", prompt="go on")
                 eventually(lambda: len(members(tmp_path)) == 2)
                 for client, item in (a, f"a{turn}"), (b, f"b{turn}"):
@@ -28,7 +30,7 @@ def test_each_prompt_has_one_trace_over_two_proxies_with_their_totals_on_its_roo
                     server.prefetch(client, item)
                     client.call("get", id=item)
                 time.sleep(SAME_PROMPT_S)
-                b.call("specproxy_observe", event="UserPromptSubmit", prompt="go on")
+                b.call("specproxy_observe", event="UserPromptSubmit", prompt="go on", tools="reported")
                 b.call("echo", text="after the same prompt was heard late")
                 a.call("specproxy_observe", event="Stop")
                 eventually(lambda turn=turn: len(collector.named("prompt")) == int(turn))
