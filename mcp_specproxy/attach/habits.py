@@ -62,6 +62,12 @@ class Habits:
         return (asked + min(1.0, of_others)) / (expected + 1)
 
     @property
+    def surest(self) -> float:
+        """The highest chance that the record can vouch for. A few that all came true prove no certainty."""
+        asked = sum(asked for asked, _ in self._withheld.values())
+        return (asked + 0.5) / (asked + 1)
+
+    @property
     def has_record(self) -> bool:
         """Whether enough results have been withheld for `came_true` to mean much."""
         return sum(expected for _, expected in self._withheld.values()) >= RECORD_TURNS

@@ -180,7 +180,8 @@ class Trials:
     def _saved_s(self, trial: _Trial, tool: str, given: Sequence[Wanted]) -> tuple[float, float]:
         """What one tool's attachments have likely saved; and, with little on record, what they may have."""
         habits = self._habits
-        needed = min(len(given), habits.came_true(tool, prior=1.0) * sum(wanted.turns for wanted in given))
+        expected = sum(wanted.turns for wanted in given)
+        needed = min(habits.came_true(tool, prior=1.0) * expected, max(expected, habits.surest * len(given)))
         at_most = needed
         if not habits.has_record:
             if_right = sum(wanted.turns / (wanted.allowed.guess.probability or 1.0) for wanted in given)
