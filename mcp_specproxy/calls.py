@@ -1,5 +1,6 @@
 """The values that every layer shares: a call, its reply, a guess at a call, and ways to read JSON."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -72,6 +73,8 @@ class Guess:
 
     None unless all that identify something are from the config, or have come up since the latest prompt.
     """
+    calls_seen: float = math.inf
+    """For a learned guess: on how many of the server's calls the probability rests."""
     is_certain: bool = False
     """The model has already written this call, and only has yet to send it."""
     next_turn_share: float = 1.0

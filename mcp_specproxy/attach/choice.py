@@ -22,6 +22,8 @@ HEADING_CHARS = 130
 UNPROVEN_SHARE = 1 / 3
 # Or for this long, which is a little over a usual call and is hardly noticed.
 SHORT_WAIT_S = 0.6
+# Attaching all but stops the learning of probabilities, so on a new server that comes first.
+CALLS_TO_LEARN = 36
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +81,7 @@ class Chooser:
 
         wanted = self._wanted(hold, _best(list(filter(wait_is_proven, choices)), gain), offers)
         if not hold.taken and (promising := wanted or self._wanted(hold, _best(choices, gain), offers)):
-            if self._habits.ignores_attachments():
+            if self._habits.ignores_attachments() or (settings.control and _is_new(promising)):
                 wanted = []
             elif not wanted:
                 # What the agent does without them makes the record.
@@ -112,7 +114,11 @@ class Chooser:
             turns = (1 - together) * sum(chances) + together * max(0.0, max(chances) - missing)
             turns_per_chance[tool] = hold.certainty * turns / (sum(chances) or 1.0)
         return [
-            Wanted(offer.allowed, offer.probability * turns_per_chance[offer.allowed.guess.call.tool])
+            Wanted(
+                offer.allowed,
+                offer.probability * turns_per_chance[offer.allowed.guess.call.tool],
+                is_first=not hold.taken,
+            )
             for offer in chosen
         ]
 
@@ -142,6 +148,10 @@ def _fitting(now: float, hold: Hold, offers: Sequence[Offer], settings: Attachme
             fitting.append(offer)
             room -= offer.size + HEADING_CHARS
     return fitting
+
+
+def _is_new(wanted: list[Wanted]) -> bool:
+    return all(one.allowed.guess.calls_seen < CALLS_TO_LEARN for one in wanted)
 
 
 def _best(choices: list[list[Offer]], gain: Callable[[list[Offer]], float]) -> list[Offer]:

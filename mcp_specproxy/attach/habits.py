@@ -1,6 +1,7 @@
 """What is known of how an agent calls tools and takes attachments. It holds no argument and no result."""
 
 from random import Random
+from typing import NamedTuple
 
 from mcp_specproxy.bounded import remember
 from mcp_specproxy.calls import JsonObject
@@ -18,7 +19,17 @@ IGNORING = 0.45
 FADE = 0.997
 # Per withheld result, so that about the last twenty count.
 RECORD_MEMORY = 0.95
-RECORD_TURNS = 4
+RECORD_RESULTS = 6
+# A guess's own probability weighs as much as this many withheld results.
+PRIOR_RESULTS = 4
+
+
+class Withheld(NamedTuple):
+    """A tool's results that were withheld, the turns expected to ask for them, and the turns that did."""
+
+    results: float = 0.0
+    expected: float = 0.0
+    asked: float = 0.0
 
 
 class Habits:
@@ -29,8 +40,7 @@ class Habits:
         self._together: dict[str, float] = {}
         self._chars: dict[str, float] = {}
         self._pauses: dict[str, float] = {}
-        self._withheld: dict[str, tuple[float, float]] = {}
-        """By tool: the turns that asked for its withheld results, and the turns that were expected to."""
+        self._withheld: dict[str, Withheld] = {}
         self._asks_again = 0.0
         self._read = 0.0
         self._added = 0.0
@@ -57,25 +67,23 @@ class Habits:
         With little on record, it is near the figure of the server's other tools, and that near `prior`.
         """
         others = [record for other, record in self._withheld.items() if other != tool]
-        of_others = (sum(asked for asked, _ in others) + prior) / (sum(turns for _, turns in others) + 1)
-        asked, expected = self._withheld.get(tool, (0.0, 0.0))
-        return (asked + min(1.0, of_others)) / (expected + 1)
+        of_others = (sum(one.asked for one in others) + prior) / (sum(one.expected for one in others) + 1)
+        own = self._withheld.get(tool, Withheld())
+        return (own.asked + min(1.0, of_others)) / (own.expected + 1)
 
-    @property
-    def surest(self) -> float:
-        """The highest chance that the record can vouch for. A few that all came true prove no certainty."""
-        asked = sum(asked for asked, _ in self._withheld.values())
-        return (asked + 0.5) / (asked + 1)
+    def turns_per_result(self, tool: str, expected: float) -> float:
+        """How many turns one of this tool's results makes needless: by the record, or else as `expected`."""
+        own = self._withheld.get(tool, Withheld())
+        return (own.asked + PRIOR_RESULTS * expected) / (own.results + PRIOR_RESULTS)
 
     @property
     def has_record(self) -> bool:
-        """Whether enough results have been withheld for `came_true` to mean much."""
-        return sum(expected for _, expected in self._withheld.values()) >= RECORD_TURNS
+        """Whether enough results have been withheld for the record to mean much."""
+        return sum(record.results for record in self._withheld.values()) >= RECORD_RESULTS
 
-    def withheld(self, tool: str, *, expected: float, asked: float) -> None:
-        """Count the turns that were expected to ask for some withheld results, and those that did."""
-        old_asked, old_expected = self._withheld.get(tool, (0.0, 0.0))
-        record = RECORD_MEMORY * old_asked + asked, RECORD_MEMORY * old_expected + expected
+    def withheld(self, tool: str, more: Withheld) -> None:
+        old = self._withheld.get(tool, Withheld())
+        record = Withheld(*(RECORD_MEMORY * before + added for before, added in zip(old, more, strict=True)))
         remember(self._withheld, tool, record, MAX_TOOLS)
 
     def chars(self, tool: str) -> float:
@@ -133,7 +141,9 @@ class Habits:
         self._together = experience.get("together", {}) | self._together
         self._chars = experience.get("chars", {}) | self._chars
         self._pauses = experience.get("pauses", {}) | self._pauses
-        self._withheld = experience.get("withheld", {}) | self._withheld
+        self._withheld = {
+            tool: Withheld(*sums) for tool, sums in experience.get("withheld", {}).items()
+        } | self._withheld
         self._asks_again = max(self._asks_again, experience.get("asks_again", 0.0))
         read, added, results = experience.get("text", (0.0, 0.0, 0.0))
         self._results += results

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, median
 
-from mcp_specproxy.attach.habits import Habits
+from mcp_specproxy.attach.habits import Habits, Withheld
 from mcp_specproxy.attach.records import AttachmentRecord
 from mcp_specproxy.engine.states import SpeculativeCall
 from mcp_specproxy.engine.timings import PRIOR_WINDOW_S
@@ -33,6 +33,8 @@ class Wanted:
     allowed: AllowedGuess
     turns: float
     """Its part of the turns that the chosen ones are expected to make needless."""
+    is_first: bool
+    """It builds on no other attachment. Only such are withheld, so the record speaks for no others."""
 
 
 @dataclass(slots=True, eq=False)
@@ -154,9 +156,8 @@ class Trials:
         for tool in {wanted.allowed.decision.subject for wanted in trial.wanted}:
             own = [wanted for wanted in trial.wanted if wanted.allowed.decision.subject == tool]
             if trial.is_withheld:
-                self._habits.withheld(
-                    tool, expected=sum(wanted.turns for wanted in own), asked=trial.covered[tool]
-                )
+                expected = sum(wanted.turns for wanted in own)
+                self._habits.withheld(tool, Withheld(len(own), expected, trial.covered[tool]))
                 continue
             least_s, most_s = self._saved_s(trial, tool, own)
             saved_s += least_s
@@ -180,8 +181,11 @@ class Trials:
     def _saved_s(self, trial: _Trial, tool: str, given: Sequence[Wanted]) -> tuple[float, float]:
         """What one tool's attachments have likely saved; and, with little on record, what they may have."""
         habits = self._habits
-        expected = sum(wanted.turns for wanted in given)
-        needed = min(habits.came_true(tool, prior=1.0) * expected, max(expected, habits.surest * len(given)))
+        believed = min(1.0, habits.came_true(tool, prior=1.0))
+        needed = sum(
+            habits.turns_per_result(tool, wanted.turns) if wanted.is_first else believed * wanted.turns
+            for wanted in given
+        )
         at_most = needed
         if not habits.has_record:
             if_right = sum(wanted.turns / (wanted.allowed.guess.probability or 1.0) for wanted in given)

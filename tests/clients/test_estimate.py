@@ -126,7 +126,7 @@ def test_a_session_with_hits_reads_as_it_would_have_gone_without_the_proxy(user)
 
 
 def test_a_quick_server_is_worth_wrapping_for_its_attachments_and_is_not_installed_twice(user):
-    for number in range(SESSIONS):
+    for number in range(3 * SESSIONS):
         writer = TranscriptWriter(start=1000 * number)
         invoice = f"INV-{104729 * (number + 1)}"
         writer.call("mcp__shop__get_order", {}, json.dumps({"invoice_id": invoice}), tool_s=0.02)

@@ -229,12 +229,14 @@ class PatternPredictor:
         self._considered = found
         for guess in found:
             self._pending.add(guess, self._now)
+        calls_seen = sum(self.knowledge.counted("calls").values())
         return [
             Guess(
                 self._call(guess),
                 guess.probability,
                 self.name,
                 source=guess.source,
+                calls_seen=calls_seen,
                 next_turn_share=guess.next_turn_share,
             )
             for guess in found
