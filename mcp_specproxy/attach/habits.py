@@ -20,8 +20,8 @@ FADE = 0.997
 # Per withheld result, so that about the last twenty count.
 RECORD_MEMORY = 0.95
 RECORD_RESULTS = 6
-# A guess's own probability weighs as much as this many withheld results.
-PRIOR_RESULTS = 4
+# A guess's own probability weighs as much as this many turns on record.
+PRIOR_TURNS = 3
 
 
 class Withheld(NamedTuple):
@@ -71,10 +71,10 @@ class Habits:
         own = self._withheld.get(tool, Withheld())
         return (own.asked + min(1.0, of_others)) / (own.expected + 1)
 
-    def turns_per_result(self, tool: str, expected: float) -> float:
-        """How many turns one of this tool's results makes needless: by the record, or else as `expected`."""
+    def corrected(self, tool: str, turns: float) -> float:
+        """How many turns a result makes needless, by its tool's record, if so many `turns` are expected."""
         own = self._withheld.get(tool, Withheld())
-        return (own.asked + PRIOR_RESULTS * expected) / (own.results + PRIOR_RESULTS)
+        return min(1.0, turns * (own.asked + PRIOR_TURNS) / (own.expected + PRIOR_TURNS))
 
     @property
     def has_record(self) -> bool:

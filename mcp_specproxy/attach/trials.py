@@ -183,7 +183,7 @@ class Trials:
         habits = self._habits
         believed = min(1.0, habits.came_true(tool, prior=1.0))
         needed = sum(
-            habits.turns_per_result(tool, wanted.turns) if wanted.is_first else believed * wanted.turns
+            habits.corrected(tool, wanted.turns) if wanted.is_first else believed * wanted.turns
             for wanted in given
         )
         at_most = needed
