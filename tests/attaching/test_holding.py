@@ -73,3 +73,12 @@ def test_a_result_that_is_later_than_expected_is_waited_for_only_as_long_as_it_i
     run.guess({"never timed": 0.9}, source="list")
     run.attacher.plan(run.now, hold)
     assert hold.wanted and 0.5 < hold.worth_until < 1.2
+
+
+@pytest.mark.parametrize(("calls_seen", "is_wanted"), [(5, False), (500, True)])
+def test_a_new_server_is_learned_before_its_guesses_are_attached(calls_seen, is_wanted):
+    run = Simulation(attach=True, attachments={"control": 0.0001})
+    hold = run.attacher.hold(run.now, 32_000)
+    run.guess({"a": 0.9}, source="list", calls_seen=calls_seen)
+    run.attacher.plan(run.now, hold)
+    assert bool(hold.wanted) == is_wanted
