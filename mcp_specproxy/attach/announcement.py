@@ -11,7 +11,7 @@ from mcp_specproxy.identity import digest
 from mcp_specproxy.wire.message import Message
 
 # The requests whose replies have a server's `instructions`.
-_GREETINGS = ("initialize", "server/discover")
+GREETINGS = ("initialize", "server/discover")
 MARK_CHARS = 8
 
 
@@ -39,7 +39,7 @@ def announcement(mark: str) -> str:
 def announced(mark: str, method: str | None, reply: Message) -> Message:
     """A server's reply; if it is one with `instructions`, with the announcement after those."""
     result = reply.abridged_result
-    if result is None or method not in _GREETINGS:
+    if result is None or method not in GREETINGS:
         return reply
     own = result.get("instructions")
     own = own if isinstance(own, str) else ""

@@ -12,6 +12,7 @@ from statistics import fmean, median
 
 from mcp_specproxy.attach.habits import Habits, Withheld
 from mcp_specproxy.attach.records import AttachmentRecord
+from mcp_specproxy.bounded import remember
 from mcp_specproxy.engine.states import SpeculativeCall
 from mcp_specproxy.engine.timings import PRIOR_WINDOW_S
 from mcp_specproxy.engine.track_record import TrackRecord
@@ -128,9 +129,8 @@ class Trials:
 
     def _begin(self, trial: _Trial) -> None:
         self._trials.append(trial)
-        self._given |= dict.fromkeys((wanted.allowed.decision.key for wanted in trial.wanted), trial)
-        while len(self._given) > MAX_GIVEN:
-            del self._given[next(iter(self._given))]
+        for wanted in trial.wanted:
+            remember(self._given, wanted.allowed.decision.key, trial, MAX_GIVEN)
 
     def _end_turn(self) -> None:
         for decision in self._turn:

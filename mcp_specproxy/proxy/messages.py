@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from mcp_specproxy.attach.announcement import announced, mark_for
+from mcp_specproxy.attach.announcement import GREETINGS, announced, mark_for
 from mcp_specproxy.attach.holding import AttachingHook
 from mcp_specproxy.barriers.requests import WritingRequests
 from mcp_specproxy.calls import OBSERVE_TOOL, Call, JsonObject, as_object
@@ -123,7 +123,9 @@ class MessageHandler:
             self._tools.changed()
         elif message.method in CHANGE_NOTICES:
             self._connection.barrier()
-        return request is not None and self._announce_attachments(request, message)
+        elif request and request.method in GREETINGS:
+            return self._announce_attachments(request, message)
+        return False
 
     def _announce_attachments(self, request: Message, reply: Message) -> bool:
         """Send the reply to a handshake with a word on attachments, if there may be any. Says if it has."""

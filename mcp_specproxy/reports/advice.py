@@ -63,11 +63,12 @@ def _against_losses(servers: dict[str, Figures], config: Config) -> Iterator[Adv
 def _against_misses(rows: Sequence[Any], servers: dict[str, Figures], config: Config) -> Iterator[Advice]:
     seconds: dict[tuple[str, str | None, str, str, str], float] = defaultdict(float)
     calls: Counter[tuple[str, str | None, str, str, str]] = Counter()
+    settings_of = {server: config.server(server) for server in servers}
     for row in rows:
         if row.kind != "call" or row.mode == "sandbox":
             continue
         figures = servers[row.server]
-        settings = config.server(row.server)
+        settings = settings_of[row.server]
         tool = row.tool
         change = _tool_change(row, settings)
         if not change and figures.net_saved_s > figures.slowed_s:
