@@ -9,34 +9,11 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
+from mcp_specproxy.cli.catalog import COMMANDS, listing
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.version import __version__
-
-# The module that has each subcommand, and its line of help.
-COMMANDS = {
-    "wrap": ("wrap", "stand in front of one MCP server"),
-    "demo": ("demo.command", "watch one agent run with and without the proxy"),
-    "estimate": ("estimate", "what the proxy would have saved in your Claude Code sessions"),
-    "install": ("install", "wrap the servers in a client's config"),
-    "uninstall": ("install", "undo install"),
-    "init": ("policy", "write a starting policy for a server"),
-    "explain": ("policy", "show a call's mode, the rule that set it, and its key"),
-    "login": ("login", "sign in to a remote server with OAuth"),
-    "doctor": ("doctor.command", "check servers, config, store, sandbox, model and telemetry"),
-    "exec": ("exec", "run a command, or take over a run of it that was started ahead"),
-    "stats": ("stats", "time saved, waste, and why calls missed"),
-    "log": ("stats", "list the calls that the proxy made on its own"),
-    "report": ("stats", "write an HTML page of timelines and trends"),
-    "learn": ("traces", "learn patterns from traces or transcripts"),
-    "replay": ("traces", "measure hits and waste on traces"),
-    "patterns": ("patterns", "list, export, import or forget what was learned"),
-    "pause": ("pause", "stop speculating in running proxies"),
-    "resume": ("pause", "undo pause"),
-    "forget": ("forget", "erase stored data"),
-    "serve": ("serve", "put every configured server behind HTTP, for a team"),
-    "schema": ("policy", "print the config's JSON Schema"),
-}
 
 
 def _prefer_own_modules() -> None:
@@ -48,26 +25,47 @@ def _prefer_own_modules() -> None:
         sys.path.sort(key=given.__contains__)
 
 
+def parser_for(name: str) -> argparse.ArgumentParser:
+    """The parser of one subcommand's arguments. Its result has the subcommand's function as `run`."""
+    command = COMMANDS[name]
+    examples = "\n".join(f"  {example}" for example in command.examples)
+    parser = argparse.ArgumentParser(
+        prog=f"specproxy {name}",
+        description=command.sentence,
+        epilog=f"examples:\n{examples}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    module = importlib.import_module(f"{__name__}.{command.module}")
+    getattr(module, f"configure_{name}")(parser)
+    parser.set_defaults(run=getattr(module, f"run_{name}"))
+    return parser
+
+
+def _exit_without_command(arguments: Sequence[str]) -> NoReturn:
+    """Print the help or the version, or say that the first argument is no command."""
+    parser = argparse.ArgumentParser(
+        prog="specproxy",
+        usage="specproxy COMMAND [OPTIONS]",
+        description=f"Run an agent's next tool calls while the model thinks.\n\n{listing()}",
+        epilog="`specproxy COMMAND --help` has a command's options and examples.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"specproxy {__version__}")
+    if not arguments:
+        parser.exit(2, parser.format_help())
+    parser.parse_known_args(arguments[:1])
+    parser.error(f"{arguments[0]!r} is not a command; the commands are {', '.join(COMMANDS)}")
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the subcommand that `arguments` name, and return the exit status."""
     _prefer_own_modules()
     arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    parser = argparse.ArgumentParser(
-        prog="specproxy", description="Run an agent's next tool calls while the model thinks."
-    )
-    parser.add_argument("--version", action="version", version=f"specproxy {__version__}")
-    commands = parser.add_subparsers(dest="subcommand", required=True, metavar="COMMAND")
-    chosen = arguments[0] if arguments and arguments[0] in COMMANDS else None
-    for name in [chosen] if chosen else COMMANDS:
-        home, purpose = COMMANDS[name]
-        subparser = commands.add_parser(name, help=purpose, description=purpose)
-        if chosen:
-            module = importlib.import_module(f"{__name__}.{home}")
-            getattr(module, f"configure_{name}")(subparser)
-            subparser.set_defaults(run=getattr(module, f"run_{name}"))
-    options = parser.parse_args(arguments)
+    if not arguments or arguments[0] not in COMMANDS:
+        _exit_without_command(arguments)
+    options = parser_for(arguments[0]).parse_args(arguments[1:])
     try:
         return int(options.run(options))
     except UserError as error:

@@ -3,7 +3,7 @@
 import argparse
 from typing import NoReturn
 
-from mcp_specproxy.cli.flags import add_config, add_state_dir, command_of
+from mcp_specproxy.cli.flags import add_command, add_config, add_state_dir, command_of
 from mcp_specproxy.errors import UserError
 
 SERVER_NAME = "specproxy"
@@ -21,7 +21,7 @@ def configure_exec(parser: argparse.ArgumentParser) -> None:
         "--checks", action="store_true", help="with --serve: learn the checks in Claude Code's shell"
     )
     parser.add_argument("--verbose", action="store_true", help="with --serve: log each decision")
-    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+    add_command(parser, "the command to run")
 
 
 def run_exec(options: argparse.Namespace) -> NoReturn:

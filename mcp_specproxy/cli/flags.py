@@ -23,6 +23,10 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
+def add_command(parser: argparse.ArgumentParser, about: str = "the server's command line") -> None:
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND", help=about)
+
+
 def command_of(options: argparse.Namespace) -> list[str]:
     """The command at the end of the line, without the `--` that argparse leaves before it."""
     words: list[str] = options.command

@@ -19,8 +19,12 @@ from mcp_specproxy.state import state_dir
 
 
 def _add_target_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--client", required=True, choices=CLIENTS, type=str.lower)
-    parser.add_argument("--scope", required=True, choices=SCOPES, type=str.lower)
+    parser.add_argument(
+        "--client", required=True, choices=CLIENTS, type=str.lower, help="whose config to edit"
+    )
+    parser.add_argument(
+        "--scope", required=True, choices=SCOPES, type=str.lower, help="this project's, or your own"
+    )
     parser.add_argument(
         "--server", action="append", default=[], metavar="NAME", help="only this one; may be repeated"
     )

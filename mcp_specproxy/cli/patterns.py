@@ -22,7 +22,13 @@ MAX_IMPORT_BYTES = 128 * 2**20
 
 
 def configure_patterns(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", nargs="?", default="list", choices=("list", "export", "import", "forget"))
+    parser.add_argument(
+        "action",
+        nargs="?",
+        default="list",
+        choices=("list", "export", "import", "forget"),
+        help="default: list",
+    )
     parser.add_argument(
         "file", nargs="?", type=Path, help="to import, or to export to (default: standard output)"
     )

@@ -11,7 +11,7 @@ import anyio
 
 from mcp_specproxy.attach.wording import BESIDE_STRUCTURED, with_structured_content
 from mcp_specproxy.calls import Call, JsonObject
-from mcp_specproxy.cli.flags import add_json
+from mcp_specproxy.cli.flags import add_command, add_json
 from mcp_specproxy.cli.upstream import ChosenUpstream, add_upstream, choose_upstream, ready_to_start
 from mcp_specproxy.config.root import Config, json_schema
 from mcp_specproxy.config.servers import ServerSettings
@@ -60,7 +60,7 @@ def configure_init(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="a new file; default: standard output"
     )
-    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+    add_command(parser)
 
 
 def run_init(options: argparse.Namespace) -> int:
@@ -105,10 +105,13 @@ def configure_explain(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tools", type=Path, metavar="FILE", help="a saved tools/list result; starts no server"
     )
-    parser.add_argument("tool", metavar="TOOL")
+    parser.add_argument("tool", metavar="TOOL", help="the tool's name")
     parser.add_argument("arguments", metavar="ARGS", help="a JSON object")
     # With `*`, argparse would take the command to be empty as soon as a flag follows ARGS.
-    parser.add_argument("command", nargs="+", default=[], metavar="-- COMMAND").required = False
+    command = parser.add_argument(
+        "command", nargs="+", default=[], metavar="-- COMMAND", help="the server's command line"
+    )
+    command.required = False
 
 
 def run_explain(options: argparse.Namespace) -> int:

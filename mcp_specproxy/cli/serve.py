@@ -3,6 +3,7 @@
 import argparse
 import functools
 import logging
+import os
 from pathlib import Path
 
 import anyio
@@ -38,8 +39,10 @@ def run_serve(options: argparse.Namespace) -> int:
         raise UserError("--tenant goes with --stdio: over HTTP, a token names the tenant")
     logging.basicConfig(format="%(name)s: %(message)s")
     logger.setLevel(logging.INFO)
-    read = functools.partial(read_plan, find_config(options.config), options.imports)
+    # A copy, so that servers do not inherit the config's `telemetry`.
+    read = functools.partial(read_plan, find_config(options.config), options.imports, dict(os.environ))
     plan = read()
+    plan.config.apply_telemetry()
     state = state_dir(options.state_dir)
     count_faults_in(state)
     report_thread_faults()

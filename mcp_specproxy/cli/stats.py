@@ -189,7 +189,7 @@ def configure_report(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=Path("specproxy-report.html"),
         metavar="FILE",
-        help="default: %(default)s",
+        help="default: specproxy-report.html",
     )
     parser.add_argument(
         "--sessions", type=int, default=20, metavar="N", help="conversations to draw; default: 20"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from mcp_specproxy.attach.announcement import announced, mark_for
-from mcp_specproxy.cli.flags import command_of
+from mcp_specproxy.cli.flags import add_command, command_of
 from mcp_specproxy.cli.upstream import ChosenUpstream, add_upstream, choose_upstream, ready_to_start
 from mcp_specproxy.cli.wrapped import Wrapped
 from mcp_specproxy.errors import UserError, logger
@@ -29,7 +29,7 @@ def configure_wrap(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--shadow", action="store_true", help="predict and count, but launch nothing")
     parser.add_argument("--record", type=Path, metavar="FILE", help="append this session to a trace")
     parser.add_argument("--verbose", action="store_true", help="log each decision, and each fault in full")
-    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+    add_command(parser)
 
 
 def run_wrap(options: argparse.Namespace) -> NoReturn:
@@ -54,6 +54,9 @@ def set_up_process(*, verbose: bool) -> None:
 
 def relay(wrapped: Wrapped) -> int:
     """Stand between the standard streams and the server until either closes, and return the exit status."""
+    # The server's environment has been settled, so it does not get these.
+    if wrapped.upstream.config:
+        wrapped.upstream.config.apply_telemetry()
     client = take_standard_streams()
     opening = Opening(client, wrapped.lines, _announcer(wrapped)) if wrapped.lines else None
     if opening is None:

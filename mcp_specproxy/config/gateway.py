@@ -23,8 +23,8 @@ def is_loopback(host: str) -> bool:
 class Credentials(Section):
     """What one tenant adds to a server's own `env` and `headers`."""
 
-    env: dict[str, Text] = Field(default_factory=dict, repr=False)
-    headers: dict[str, Text] = Field(default_factory=dict, repr=False)
+    env: dict[str, Text] = Field(default_factory=dict, repr=False, description="For a `command`.")
+    headers: dict[str, Text] = Field(default_factory=dict, repr=False, description="For a `url`.")
 
 
 class TenantSettings(Section):
@@ -53,7 +53,7 @@ class TenantSettings(Section):
 class OidcSettings(Section):
     """The OpenID Connect issuer whose JWTs the gateway accepts."""
 
-    issuer: str = Field(pattern=r"^https?://")
+    issuer: str = Field(pattern=r"^https?://", description="Its URL, as in a JWT's `iss`.")
     audience: str = Field(min_length=1, description="What a JWT's `aud` must name.")
     tenant_claim: str = Field(
         default="sub", description="The claim that is compared with each tenant's `claim`."
@@ -73,16 +73,16 @@ class LimitSettings(Section):
 class GatewaySettings(Section):
     """How `specproxy serve` listens, and whom it lets in."""
 
-    host: str = "127.0.0.1"
-    port: int = Field(default=8750, ge=0, le=65535)
+    host: str = Field(default="127.0.0.1", description="Any but a loopback address needs `tenants`.")
+    port: int = Field(default=8750, ge=0, le=65535, description="0 takes a free one.")
     allowed_hosts: Names = Field((), description="`Host` names besides loopback's; globs.")
     allowed_origins: Names = Field((), description="Browser origins besides loopback's; globs.")
     import_servers: Names = Field((), description="Files with an `mcpServers` object.")
-    oidc: OidcSettings | None = None
+    oidc: OidcSettings | None = Field(default=None, description="For tenants with a `claim`.")
     metrics_token: str | None = Field(
         default=None, repr=False, description="Opens /metrics; needed once there are tenants."
     )
-    limits: LimitSettings = Field(default_factory=LimitSettings)
+    limits: LimitSettings = Field(default_factory=LimitSettings, description="For each replica.")
     idle_timeout: Seconds = Field(
         default=600, gt=0, description="After this long unused, a session is freed."
     )

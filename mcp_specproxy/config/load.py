@@ -21,7 +21,7 @@ from mcp_specproxy.errors import UserError
 MAX_FILE_BYTES = 2**20
 MAX_PROBLEMS_SHOWN = 10
 # In these sections, an unset variable is an error only once the part that holds it is used.
-_USED_ON_DEMAND = {"servers", "tenants", "gateway"}
+_USED_ON_DEMAND = {"servers", "tenants", "gateway", "telemetry"}
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d+)?")

@@ -78,25 +78,43 @@ class SpeculatorSettings(Section):
 
     model_config = ConfigDict(json_schema_extra=_allow_one_line)
 
-    provider: Annotated[ProviderName, AnyCase]
+    provider: Annotated[ProviderName, AnyCase] = Field(description="The API. `model` may name it instead.")
     model: str = Field(min_length=1, description="PROVIDER/NAME, or only the name if `provider` is set.")
-    base_url: BaseUrl | None = None
-    api_key_env: VariableName | None = None
-    samples: int = Field(default=1, ge=1, le=16)
-    calls: int = Field(default=3, ge=1, le=8)
-    temperature: float | None = Field(default=None, ge=0, le=2)
-    max_tokens: int = Field(default=400, ge=1)
-    timeout: Annotated[Seconds, Field(gt=0)] = 10
-    constrain: bool = True
-    look_ahead: bool = True
-    view_size: Annotated[Bytes, Field(ge=1000, le=200_000)] = 12_000
-    share: Annotated[tuple[Shared, ...], OneOrMany] = ("prompts", "results")
-    redact: Annotated[tuple[Regex, ...], OneOrMany] = ()
-    input_price: Price | None = None
-    cached_input_price: Price | None = None
-    cache_write_price: Price | None = None
-    output_price: Price | None = None
-    extra_body: Annotated[dict[str, JsonValue], AfterValidator(_extra_body)] = Field(default_factory=dict)
+    base_url: BaseUrl | None = Field(
+        default=None, description="Ends in `/v1`, except for Ollama. Default: the provider's."
+    )
+    api_key_env: VariableName | None = Field(
+        default=None, description="The variable with the key. Default: the provider's, at its own URL only."
+    )
+    samples: int = Field(default=1, ge=1, le=16, description="Requests for each question; fewer under load.")
+    calls: int = Field(default=3, ge=1, le=8, description="The most calls in an answer.")
+    temperature: float | None = Field(
+        default=None, ge=0, le=2, description="Default: Anthropic's own; else 0, and 0.8 for more samples."
+    )
+    max_tokens: int = Field(default=400, ge=1, description="The longest answer.")
+    timeout: Annotated[Seconds, Field(gt=0)] = Field(default=10, description="For one request.")
+    constrain: bool = Field(default=True, description="Send a JSON schema that admits only eligible tools.")
+    look_ahead: bool = Field(
+        default=True, description="Also ask while a slow call runs, and `while_typing` while the user types."
+    )
+    view_size: Annotated[Bytes, Field(ge=1000, le=200_000)] = Field(
+        default=12_000, description="How much of the session a request holds."
+    )
+    share: Annotated[tuple[Shared, ...], OneOrMany] = Field(
+        default=("prompts", "results"), description="What the model is shown besides this server's calls."
+    )
+    redact: Annotated[tuple[Regex, ...], OneOrMany] = Field(
+        default=(), description="Regular expressions for more text to blank out, for every model."
+    )
+    input_price: Price | None = Field(
+        default=None, description="For a million tokens. Default: from a table."
+    )
+    cached_input_price: Price | None = Field(default=None, description="The same, read from a prompt cache.")
+    cache_write_price: Price | None = Field(default=None, description="The same, written to that cache.")
+    output_price: Price | None = Field(default=None, description="The same, for output.")
+    extra_body: Annotated[dict[str, JsonValue], AfterValidator(_extra_body)] = Field(
+        default_factory=dict, description="Merged into each request at every depth. `null` removes a field."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -117,8 +135,8 @@ class SpeculatorSettings(Section):
 class PushSettings(Section):
     """The inference engine to which finished speculations are pushed."""
 
-    base_url: BaseUrl
-    api_key_env: VariableName | None = None
+    base_url: BaseUrl = Field(description="Results go to `/cache-tool-output/ID` below it.")
+    api_key_env: VariableName | None = Field(None, description="The variable with a bearer token.")
     tool_name: str = Field(
         "{tool}", pattern=r"\{tool\}", description="A tool's name, as the engine knows it."
     )
@@ -127,5 +145,5 @@ class PushSettings(Section):
 class HintSettings(Section):
     """The hints that the proxy gives to inference engines."""
 
-    forecast: bool = False
-    push: PushSettings | None = None
+    forecast: bool = Field(default=False, description="Answer the method `specproxy/forecast`.")
+    push: PushSettings | None = Field(default=None, description="Where finished speculations are sent.")

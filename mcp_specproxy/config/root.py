@@ -1,15 +1,28 @@
 """The top level of the config."""
 
+import os
+import re
 from typing import Annotated, Any
 
-from pydantic import Field, PositiveInt, PrivateAttr
+from pydantic import AfterValidator, Field, PositiveInt, PrivateAttr
 
 from mcp_specproxy.config.gateway import GatewaySettings, TenantSettings
 from mcp_specproxy.config.models import DEFAULT_MONEY_PER_DAY, HintSettings, SpeculatorSettings
 from mcp_specproxy.config.sandbox import ExecConfig
-from mcp_specproxy.config.servers import Behaviour, Budget, ServerSettings
+from mcp_specproxy.config.servers import Behaviour, Budget, ServerSettings, Text
 from mcp_specproxy.config.values import Bytes, OneOrMany, Seconds, Section
 from mcp_specproxy.errors import UserError
+
+
+def _telemetry_variables(variables: dict[str, str]) -> dict[str, str]:
+    for name, value in variables.items():
+        if not re.fullmatch(r"(?ai)OTEL_\w+", name):
+            raise ValueError(
+                f"{name!r} is not a variable of OpenTelemetry, such as OTEL_EXPORTER_OTLP_ENDPOINT"
+            )
+        if "\0" in value:
+            raise ValueError(f"{name} has a null character")
+    return {name.upper(): value for name, value in variables.items()}
 
 
 class StatisticsSettings(Section):
@@ -47,16 +60,23 @@ class Config(Section):
     """specproxy's config."""
 
     defaults: Behaviour = Field(default_factory=Behaviour, description="Settings for every server.")
-    servers: dict[str, ServerSettings] = Field({})
+    servers: dict[str, ServerSettings] = Field({}, description="By the name that `--name` gives.")
     budget: Budget = Field(default_factory=Budget, description="For all servers together.")
-    conversations: ConversationSettings = Field(default_factory=ConversationSettings)
-    speculator: Annotated[tuple[SpeculatorSettings, ...], OneOrMany] = ()
-    hints: HintSettings = Field(default_factory=HintSettings)
-    statistics: StatisticsSettings = Field(default_factory=StatisticsSettings)
-    exec: ExecConfig = Field(default_factory=ExecConfig)
+    conversations: ConversationSettings = Field(
+        default_factory=ConversationSettings, description="When conversations end."
+    )
+    speculator: Annotated[tuple[SpeculatorSettings, ...], OneOrMany] = Field(
+        (), description="Models that guess calls. All are asked at once."
+    )
+    hints: HintSettings = Field(default_factory=HintSettings, description="For inference engines.")
+    statistics: StatisticsSettings = Field(default_factory=StatisticsSettings, description="What is kept.")
+    telemetry: Annotated[dict[str, Text], AfterValidator(_telemetry_variables)] = Field(
+        {}, repr=False, description="`OTEL_*` variables for the proxy alone. Those of its environment win."
+    )
+    exec: ExecConfig = Field(default_factory=ExecConfig, description="Shell commands that run ahead.")
     store: str | None = Field(None, repr=False, description="A PostgreSQL URL. Default: SQLite.")
-    gateway: GatewaySettings = Field(default_factory=GatewaySettings)
-    tenants: dict[str, TenantSettings] = Field({})
+    gateway: GatewaySettings = Field(default_factory=GatewaySettings, description="For `specproxy serve`.")
+    tenants: dict[str, TenantSettings] = Field({}, description="Who may use the gateway, by name.")
 
     _unset: dict[tuple[str, ...], str] = PrivateAttr(default_factory=dict)
 
@@ -69,6 +89,18 @@ class Config(Section):
         spelled = self.spelling(name)
         self.require("servers", spelled)
         return self.servers.get(spelled, ServerSettings()).over(self.defaults)
+
+    def apply_telemetry(self) -> None:
+        """Add `telemetry` to this process's environment, which is where OpenTelemetry's SDK looks.
+
+        Many clients pass no such variable on to a server that they start.
+
+        Raises:
+            UserError: it uses a variable that is not set.
+        """
+        self.require("telemetry")
+        for name, value in self.telemetry.items():
+            os.environ.setdefault(name, value)
 
     def money_for_models(self, server_budget: Budget) -> float:
         """The most that models may cost in a day, for a server with this budget."""

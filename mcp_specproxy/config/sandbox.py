@@ -37,12 +37,16 @@ class SandboxConfig(Section):
     backend: Annotated[BackendName, AnyCase] = Field(
         "auto", description="auto is the first of bubblewrap, landlock and seatbelt that passes its proof."
     )
-    observe: bool = Field(True, description="Record what each run touches, where the machine allows it.")
+    observe: bool = Field(
+        True, description="Record what each run touches. Turn it off for a debugger or LeakSanitizer."
+    )
     image: str | None = Field(None, description="For docker and podman: the image in which the server runs.")
-    network: bool = Field(False, description="Let a confined run use the host's network.")
+    network: bool = Field(False, description="Let a run reach services. What it does there is not undone.")
     ignore: Names = Field((), description="Paths whose changes do not matter, as in .gitignore.")
     inputs: Names = Field((), description="Paths outside the workspace that a run reads, and that matter.")
-    writable: Names = Field((), description="Folders outside the workspace that a run may write for good.")
+    writable: Names = Field(
+        (), description="Folders outside the workspace that a run may write. That is not undone."
+    )
     settle: Seconds = Field(0.05, description="How long edits must have paused before a run starts.")
     timeout: Seconds = Field(900, description="The longest that a run nobody has asked for may take.")
     max_disk: Bytes = Field(10**10, description="The most that one fork may hold.")
@@ -77,7 +81,9 @@ class ExecConfig(Section):
     exclude: Annotated[tuple[CommandPattern, ...], OneOrMany] = Field(
         (), description="What never runs ahead, whether it is listed or learned. Written as `commands` is."
     )
-    workspace: str | None = Field(None, description="Default: the workspace of the proxy.")
+    workspace: str | None = Field(
+        None, description="Default: the server's, or `$CLAUDE_PROJECT_DIR`, or the proxy's folder."
+    )
     ignore_env: Names = Field((), description="Globs of variables that are left out of the key.")
 
     def lists(self, argv: Sequence[str]) -> bool:

@@ -58,8 +58,8 @@ class Limits(Section):
 class Budget(Section):
     """What speculation may spend, over all proxies that share a store. Real calls are not counted."""
 
-    concurrent: int | None = Field(None, ge=0)
-    calls_per_minute: int | None = Field(None, ge=0)
+    concurrent: int | None = Field(None, ge=0, description="Speculations and model requests in flight.")
+    calls_per_minute: int | None = Field(None, ge=0, description="Over any 60 seconds.")
     money_per_day: float | None = Field(
         None, ge=0, description="Over any 24 hours. Where no budget sets it, paid models may cost 1."
     )
@@ -68,7 +68,9 @@ class Budget(Section):
 class AttachmentSettings(Section):
     """Limits on what is attached to one reply."""
 
-    wait: Seconds = Field(2, description="The longest that the reply is held.")
+    wait: Seconds = Field(
+        2, description="The longest that the reply is held. If you set it, a late result gets all of it."
+    )
     count: PositiveInt = Field(12, description="The most results.")
     size: Bytes = Field(32_000, description="The most characters, with the reply's own text.")
     text: float = Field(
@@ -86,8 +88,12 @@ class AttachmentSettings(Section):
 class Behaviour(Section):
     """The settings that `defaults` can give every server."""
 
-    workspace: str | None = Field(None, description="The folder that the server works on.")
-    domain: Names = Field((), description="The state that it shares with other servers. Default: all.")
+    workspace: str | None = Field(
+        None, description="The folder that the server works on. A relative one counts from the config's."
+    )
+    domain: Names = Field(
+        (), description="Names for its state. A write discards guesses in the same domain. Default: all."
+    )
     barrier_scope: Annotated[Literal["domain", "conversation"], AnyCase] = Field(
         "domain",
         description="With `conversation`, one conversation's writes leave the others' guesses alone.",
@@ -105,8 +111,12 @@ class Behaviour(Section):
     probation: int = Field(2, ge=0, description="Checks for a tool known only by its annotation.")
     recheck: Probability = Field(0, description="The share of later hits that is checked again.")
     allow_addresses: Names = Field((), description="Globs on hosts and paths that a guess may carry.")
-    ignore_meta: Names = Field((), description="Globs on `_meta` keys that do not change an answer.")
-    eagerness: Annotated[Literal["cautious", "balanced", "eager"], AnyCase] = "balanced"
+    ignore_meta: Names = Field(
+        (), description="Globs on `_meta` keys, and on `baggage/MEMBER`, that change no answer."
+    )
+    eagerness: Annotated[Literal["cautious", "balanced", "eager"], AnyCase] = Field(
+        "balanced", description="How much waste a saved second is worth."
+    )
     min_duration: Seconds = Field(0.01, description="A faster tool is not worth a guess.")
     price: float = Field(0, ge=0, description="Money per call, for tools without a price of their own.")
     serial: bool = Field(False, description="Calls should not overlap. Without this, it is found out.")
@@ -123,15 +133,23 @@ class Behaviour(Section):
     stop_after: Regex | None = Field(
         None, description="Nothing is guessed on a connection after a write with an argument that begins so."
     )
-    cancel: bool = Field(True, description="Whether the server is told of discarded speculations.")
+    cancel: bool = Field(
+        True, description="Whether the server gets `notifications/cancelled` for a discarded speculation."
+    )
     attach: bool = Field(False, description="Whether likely next results are added to a read's reply.")
-    attachments: AttachmentSettings = Field(default_factory=AttachmentSettings)
-    limits: Limits = Field(default_factory=Limits)
-    budget: Budget = Field(default_factory=Budget)
-    sandbox: SandboxConfig = Field(default_factory=SandboxConfig)
-    tools: dict[str, ToolRules] = Field({}, description="By tool name or glob.")
+    attachments: AttachmentSettings = Field(
+        default_factory=AttachmentSettings, description="Limits on those."
+    )
+    limits: Limits = Field(default_factory=Limits, description="For one conversation.")
+    budget: Budget = Field(default_factory=Budget, description="For this server.")
+    sandbox: SandboxConfig = Field(
+        default_factory=SandboxConfig, description="For tools with mode `sandbox`."
+    )
+    tools: dict[str, ToolRules] = Field(
+        {}, description="By tool name or glob. A mode alone is short for a rule."
+    )
     aliases: Aliases = Field({}, description="By kind of entity and id: its names, for `entity` key rules.")
-    rules: Annotated[tuple[HandRule, ...], OneOrMany] = ()
+    rules: Annotated[tuple[HandRule, ...], OneOrMany] = Field((), description="Guesses by hand.")
 
     @property
     def uses_sandbox(self) -> bool:
@@ -157,18 +175,20 @@ class Behaviour(Section):
 class ServerSettings(Behaviour):
     """One upstream server: how to reach it, and how to speculate on it."""
 
-    command: str | None = None
-    args: Annotated[tuple[Text, ...], OneOrMany] = ()
-    env: dict[str, Text] = Field({}, repr=False)
-    cwd: str | None = None
-    url: str | None = Field(None, pattern=r"(?i)^https?://")
-    headers: dict[str, Text] = Field({}, repr=False)
+    command: str | None = Field(None, description="The program, unless the command line gives one.")
+    args: Annotated[tuple[Text, ...], OneOrMany] = Field((), description="Its arguments.")
+    env: dict[str, Text] = Field({}, repr=False, description="More variables for it.")
+    cwd: str | None = Field(None, description="The folder that it starts in.")
+    url: str | None = Field(None, pattern=r"(?i)^https?://", description="For a remote server.")
+    headers: dict[str, Text] = Field({}, repr=False, description="Sent with each request to `url`.")
     forward_headers: Annotated[
         dict[str, str],
         BeforeValidator(paired, json_schema_input_type=dict[str, str] | list[str] | str),
         AfterValidator(_forwardable),
     ] = Field({}, description="The client's headers that a gateway passes on; or `client's: server's` names.")
-    transport: Annotated[Literal["auto", "http", "sse"], AnyCase] = "auto"
+    transport: Annotated[Literal["auto", "http", "sse"], AnyCase] = Field(
+        "auto", description="`auto` tries Streamable HTTP, and then HTTP+SSE."
+    )
 
     @model_validator(mode="after")
     def _one_way_to_reach_it(self) -> Self:

@@ -97,7 +97,7 @@ class RateLimit(Section):
     """A limit that the server, or the API behind it, puts on calls."""
 
     calls: int = Field(ge=0, description="0 means no limit.")
-    per: Seconds = Field(60, gt=0)
+    per: Seconds = Field(60, gt=0, description="The period for `calls`.")
     group: str = Field("", description="Tools that name one group share the limit. Default: the tool alone.")
     set_by: Names = Field((), description="The server's flags and variables that change `calls`.")
 
@@ -106,7 +106,7 @@ class Warmup(Section):
     """The read that mode `warmup` makes in place of the guessed call."""
 
     tool: str = Field(description="A tool whose mode is `full`.")
-    arguments: dict[str, Any] = Field({})
+    arguments: dict[str, Any] = Field({}, description="Its arguments.")
 
 
 WrittenCondition = Annotated[
@@ -158,10 +158,14 @@ class PageSize(Section):
 class ToolRule(Section):
     """A tool's mode and settings, for the calls that meet `when`."""
 
-    mode: Annotated[Mode, AnyCase] | None = None
+    mode: Annotated[Mode, AnyCase] | None = Field(
+        None, description="How a guess runs. Default: by the profile, or else the annotation."
+    )
     when: dict[str, WrittenCondition] = Field({}, description="By argument name; a dot goes into an object.")
-    ttl: Seconds | None = Field(None, description="How long a finished speculation may be served.")
-    read_only: bool | None = Field(None, description="A call that is not run ahead is no barrier either.")
+    ttl: Seconds | None = Field(None, description="How long a result may be served. Default: the server's.")
+    read_only: bool | None = Field(
+        None, description="True: the call is no barrier. False: it writes, whatever a hint says."
+    )
     trust_hint: bool | None = Field(
         None, description="Its `readOnlyHint` holds, whatever its name or description suggests."
     )
@@ -174,9 +178,13 @@ class ToolRule(Section):
     dry_run: dict[str, Any] = Field({}, description="The arguments that turn a call into a dry run.")
     warmup: Warmup | None = Field(None, description="Default: list the tools, which opens the connection.")
     volatile: Names = Field((), description="Globs on result fields that probation does not compare.")
-    probation: int | None = Field(None, ge=0, description="Checks to pass before the tool is served ahead.")
+    probation: int | None = Field(
+        None, ge=0, description="Checks before it is served ahead. Default: 2 for a hint, 1 for a sandbox."
+    )
     serve_errors: bool = Field(False, description="In a sandbox, `isError` is a result, as for red tests.")
-    price: float | None = Field(None, ge=0, description="Money per call.")
+    price: float | None = Field(
+        None, ge=0, description="Money per call. Default: the server's, or its profile's."
+    )
     timeout: Seconds | None = Field(
         None, description="A speculation that nobody has joined is then cancelled."
     )
@@ -191,7 +199,9 @@ class ToolRule(Section):
     failure: Regex | None = Field(None, description="A result whose text begins so is an error.")
     discard: Regex | None = Field(None, description="A speculation whose text begins so is not served.")
     prefix: dict[str, str] = Field({}, description="By argument: text that goes before it in a speculation.")
-    fingerprint: Names = Field((), description="The rule holds only for these definitions of the tool.")
+    fingerprint: Names = Field(
+        (), description="The rule holds only for these definitions, as `init --json` prints them."
+    )
 
     @model_validator(mode="after")
     def _dry_run_needs_arguments(self) -> Self:
@@ -222,11 +232,17 @@ class HandRule(Section):
     Its JMESPath expressions see `arguments`, `result`, `text`, `lines` and `item`.
     """
 
-    after: str = Field(description="A glob on the name of the tool that has just answered.")
+    after: str = Field(
+        description="A glob on the tool that has just answered; `SERVER/TOOL` for another server's."
+    )
     call: str = Field(description="The tool to guess.")
     each: Expression | None = Field(None, description="A list; one guess is made for each `item` of it.")
-    take: dict[str, Expression] = Field({}, description="Arguments taken from the call or its result.")
+    take: dict[str, Expression] = Field(
+        {}, description="Arguments from expressions. A null drops the guess, unless the name ends in `?`."
+    )
     arguments: dict[str, Any] = Field({}, description="Constant arguments.")
     limit: int = Field(3, ge=1, le=32, description="The most items to use.")
-    probability: Probability = 0.8
+    probability: Probability = Field(
+        0.8, description="Of the first item. Unless it is 1, the rule's record corrects it."
+    )
     decay: float = Field(1, gt=0, le=1, description="Multiplies the probability for each further item.")

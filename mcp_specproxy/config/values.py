@@ -28,15 +28,15 @@ def paired(names: Any) -> Any:
     return {name: name for name in names} if is_list else names
 
 
-_NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
-
 Seconds = Annotated[
     float,
     BeforeValidator(lambda v: _quantity(v, _SECONDS, "a time such as 500ms, 30s or 5m")),
-    _NUMBER_OR_TEXT,
+    WithJsonSchema({"type": ["number", "string"], "format": "time-span"}),
 ]
 Bytes = Annotated[
-    int, BeforeValidator(lambda v: int(_quantity(v, _BYTES, "a size such as 500kB or 32MB"))), _NUMBER_OR_TEXT
+    int,
+    BeforeValidator(lambda v: int(_quantity(v, _BYTES, "a size such as 500kB or 32MB"))),
+    WithJsonSchema({"type": ["number", "string"], "format": "size"}),
 ]
 Probability = Annotated[float, Field(ge=0, le=1)]
 AnyCase = BeforeValidator(lambda value: setting_name(value) if isinstance(value, str) else value)

@@ -1,4 +1,9 @@
-"""The scheduler, which weighs a guess: expected seconds saved against expected cost."""
+"""The scheduler, which weighs a guess: expected seconds saved against expected cost.
+
+A guess with chance p is launched while `p * saving > (1 - p) * cost`. The saving is as much of the call as
+the agent's pause would hide. A wasted call costs about the same however long it runs, so slower tools get
+more guesses.
+"""
 
 import math
 from collections.abc import Sequence

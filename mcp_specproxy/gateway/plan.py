@@ -39,7 +39,7 @@ PUBLIC = {
 
 # Polling also sees a Kubernetes volume's swapped link, and works on every platform.
 POLL_S = 0.5
-_FIXED = ("store", "gateway.host", "gateway.port")
+_FIXED = ("store", "telemetry", "gateway.host", "gateway.port")
 
 
 def without_secrets(environ: Mapping[str, str], secrets: Iterable[str]) -> dict[str, str]:
@@ -75,8 +75,12 @@ class Plan:
     """Each with a digest of what it held just before it was read, so that no later edit is missed."""
 
 
-def read_plan(path: Path | None, imports: Sequence[Path]) -> Plan:
-    """Load the config and the files that it imports. Raises `UserError` if they cannot be served."""
+def read_plan(path: Path | None, imports: Sequence[Path], environ: Mapping[str, str] = os.environ) -> Plan:
+    """Load the config and the files that it imports. Servers inherit from `environ`.
+
+    Raises:
+        UserError: they cannot be served.
+    """
     files = _digests([path] if path else [])
     config = load_config(path)
     config.require("gateway")
@@ -89,8 +93,10 @@ def read_plan(path: Path | None, imports: Sequence[Path]) -> Plan:
     servers = _servers(config, imports)
     if not servers:
         raise UserError("there is nothing to serve: give a server a `command` or a `url`, or use --import")
-    routes = {name: _routes(config, name, tenant, servers) for name, tenant in config.tenants.items()}
-    routes = routes or {LOCAL_TENANT: _routes(config, LOCAL_TENANT, None, servers)}
+    routes = {
+        name: _routes(config, name, tenant, servers, environ) for name, tenant in config.tenants.items()
+    }
+    routes = routes or {LOCAL_TENANT: _routes(config, LOCAL_TENANT, None, servers, environ)}
     return Plan(config, routes, files)
 
 
@@ -123,7 +129,11 @@ def _reached_like(imported: ServerSettings, settings: ServerSettings) -> ServerS
 
 
 def _routes(
-    config: Config, name: str, tenant: TenantSettings | None, servers: Mapping[str, ServerSettings]
+    config: Config,
+    name: str,
+    tenant: TenantSettings | None,
+    servers: Mapping[str, ServerSettings],
+    environ: Mapping[str, str],
 ) -> dict[str, Route]:
     globs = [glob.lower() for glob in tenant.servers] if tenant else ["*"]
     credentials = tenant.credentials if tenant else {}
@@ -132,7 +142,7 @@ def _routes(
         raise UserError(f"tenants.{name}.credentials: there is no server {min(unknown)!r}")
     allowed = [server for server in servers if matches_any(server.lower(), globs)]
     closed = [settings for server, settings in servers.items() if server not in allowed]
-    inherited = without_secrets(os.environ, _secrets_from(name, config, closed))
+    inherited = without_secrets(environ, _secrets_from(name, config, closed))
     routes = {}
     for server in allowed:
         settings = _with_credentials(servers[server], credentials.get(server, Credentials()))

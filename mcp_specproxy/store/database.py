@@ -72,7 +72,7 @@ def _from_url(text: str) -> sa.Engine:
     try:
         return sa.create_engine(url, pool_pre_ping=True)
     except ImportError:
-        raise UserError("PostgreSQL needs its driver: install mcp-specproxy[postgres]") from None
+        raise UserError("PostgreSQL needs its driver: in a clone, `uv tool install '.[postgres]'`") from None
 
 
 def _sqlite(path: Path) -> sa.Engine:

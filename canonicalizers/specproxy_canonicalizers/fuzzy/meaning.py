@@ -55,7 +55,7 @@ def meaning_of(model: str) -> Meaning:
     `model` is a Hugging Face repository or a folder, with `onnx/model.onnx` and `tokenizer.json`.
     """
     if not all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub"))):
-        raise ValueError("matching by meaning needs an extra: install mcp-specproxy[embeddings]")
+        raise ValueError("matching by meaning needs an extra: in a clone, `uv tool install '.[embeddings]'`")
     return Meaning(model)
 
 

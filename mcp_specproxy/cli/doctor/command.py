@@ -70,7 +70,7 @@ def diagnose(given_config: str | None, state: Path, clients: Sequence[str]) -> I
         yield finding
     yield from check_sandboxes(config, learns="checks" in parts)
     yield from check_models(config, state)
-    yield check_telemetry()
+    yield check_telemetry(config)
     yield check_faults(state)
 
 

@@ -61,6 +61,6 @@ def check_learned_checks(target: Target, servers: Sequence[Server], install: str
     elif obstacle := obstacle_to_hooks(target):
         yield Finding("checks", "warning", f"No learned check runs ahead for now. {obstacle[0]}", obstacle[1])
     elif obstacles := obstacles_to_checks(target):
-        yield Finding("checks", "warning", obstacles[0], "see docs/checks.md, under Permissions")
+        yield Finding("checks", "warning", obstacles[0], "see docs/guides/tests.md, under Permissions")
     else:
         yield Finding("checks", "ok", "tests, builds and linters are learned and run ahead")

@@ -45,11 +45,15 @@ def check_faults(state: Path) -> Finding:
     return Finding("faults", "warning", describe_faults(faults), fix)
 
 
-def check_telemetry() -> Finding:
+def check_telemetry(config: Config) -> Finding:
     """Check that the collector takes a span."""
+    try:
+        config.apply_telemetry()
+    except UserError as error:
+        return Finding("telemetry", "problem", str(error), "set the variable: no proxy starts until then")
     outcome = check_collector()
     if outcome is None:
-        return Finding("telemetry", "off", "no OTEL_* variable names a collector")
+        return Finding("telemetry", "off", "no OTEL_* variable names a collector, here or under `telemetry`")
     works, detail = outcome
     if works:
         return Finding("telemetry", "ok", detail)

@@ -1,4 +1,10 @@
-"""The pattern predictor's entry point: it feeds events to the history and the models, and asks them."""
+"""The pattern predictor's entry point: it feeds events to the history and the models, and asks them.
+
+1. Each result, call and prompt is read into columns: the values that were found at one path.
+2. A logistic model scores the tools that may come next. Only the best get arguments.
+3. A softmax ranks each parameter's candidate values, given the arguments chosen before it.
+4. A last logistic model gives each whole call its chance. It learns from every guess, launched or not.
+"""
 
 from collections.abc import Callable, Sequence
 

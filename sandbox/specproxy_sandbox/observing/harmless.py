@@ -1,7 +1,7 @@
 """The accesses that do not count: they make no run stale, and it is no fault if the sandbox blocks them.
 
 A path belongs here only if nothing that the agent does can change a result through it.
-`docs/sandboxes.md` has the same list.
+`docs/reference/sandboxes.md` has the same list.
 """
 
 import os
