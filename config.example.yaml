@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=./config.schema.json
 #
-# specproxy needs no config. Copy the parts that you want; docs/configuration.md says where the file goes.
+# specproxy needs no config. Copy the parts that you want; docs/reference/config.md says where the file goes.
 
 defaults:                         # for every server, unless it says otherwise
   ttl: 30s                        # how long a finished guess may be served
@@ -68,12 +68,15 @@ statistics:
   keep: 30d
   arguments: true                 # keep arguments' values, and not only their digests
 
-# A model as a second predictor. It is shown parts of the session: read docs/speculator.md first.
+# Spans for Jaeger; see docs/guides/jaeger.md.
+# telemetry: {OTEL_EXPORTER_OTLP_ENDPOINT: "http://127.0.0.1:4318", OTEL_METRICS_EXPORTER: none}
+
+# A model as a second predictor. It is shown parts of the session: read docs/guides/model.md first.
 # speculator: anthropic/claude-haiku-5-5   # or openai/NAME, or ollama/qwen3:4b-instruct
 
-# hints: {forecast: true}       # for inference engines; see docs/hints.md
+# hints: {forecast: true}       # for inference engines; see docs/reference/formats.md
 
-# For `specproxy serve`; see docs/gateway.md.
+# For `specproxy serve`; see docs/guides/agent-services.md.
 # store: postgresql://specproxy@db.example.com/specproxy
 # tenants:
 #   team-a: {token: "${TEAM_A_TOKEN}", servers: [shop, wiki]}

@@ -34,7 +34,7 @@ services:
       <<: *telemetry
       TEAM_TOKEN: ${TEAM_TOKEN:-} # serve refuses to start while it is empty
       STORE_URL: postgresql://specproxy:${POSTGRES_PASSWORD:-specproxy}@postgres/specproxy
-    volumes: ["./docs/gateway.compose.yaml:/etc/specproxy/config.yaml:ro"]
+    volumes: ["./examples/gateway.yaml:/etc/specproxy/config.yaml:ro"]
     stop_grace_period: 30s
     depends_on:
       postgres: {condition: service_healthy}

@@ -16,7 +16,8 @@ from mcp_specproxy.policy.policy import Policy
 from mcp_specproxy.wire.process import program_for
 from tests.containers.serving import IMAGE, SLOW, hit, on, serving, shell_server
 from tests.containers.stand_in import FORBIDDEN, STOPPED
-from tests.support.programs import ROOT, SPECPROXY
+from tests.manual.pages import example
+from tests.support.programs import SPECPROXY
 from tests.support.starting import specproxy
 from tests.support.wire import Client, eventually
 
@@ -148,22 +149,19 @@ def test_a_profile_does_not_take_the_hosts_files_for_those_of_a_server_in_a_cont
 
 @pytest.mark.integration
 def test_the_manuals_example_hits(engine, tmp_path, monkeypatch):
-    manual = (ROOT / "docs/containers.md").read_text()
-    test, agent = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
-    (config,) = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
     (project := tmp_path / "example").mkdir()
-    (project / "test_slow.py").write_text(test)
+    (project / "test_slow.py").write_text(example("test_slow.py"))
     (project / "specproxy.yaml").write_text(
-        config.replace("docker, image: specproxy-sandbox", f"{engine.name}, image: {IMAGE}")
+        example("container").replace("docker, image: specproxy-sandbox", f"{engine.name}, image: {IMAGE}")
     )
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     monkeypatch.chdir(project)
     said = specproxy("doctor", "--config", "specproxy.yaml", "--client", "cursor").stdout
-    for line in re.findall(r"^ok .*", manual, re.MULTILINE):
+    for line in example("container doctor").splitlines():
         assert line.replace("docker", engine.name) in said
 
     def hits():
-        subprocess.run([sys.executable, "-c", agent], check=True)
+        subprocess.run([sys.executable, "-c", example("editor.py")], check=True)
         return json.loads(specproxy("stats", "--json").stdout)["hits"]
 
     # On a busy machine the second instance may not be up when the agent has thought.

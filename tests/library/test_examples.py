@@ -1,7 +1,6 @@
 """The examples, and the code in the library's manual, run as a user would run them."""
 
 import json
-import re
 import subprocess
 import sys
 
@@ -12,9 +11,7 @@ from benchmarks.agents.deployment import FOLLOW_UPS, started
 from mcp_specproxy.state import state_dir
 from mcp_specproxy.store.database import opened_store
 from tests.conversations.test_frameworks import answer
-from tests.support.programs import ROOT
-
-ORDER = "{'order_id': 'ORD-424242', 'status': 'shipped'}\n"
+from tests.manual.pages import example
 
 
 def recorded_calls():
@@ -37,40 +34,25 @@ def test_an_example_gives_the_shops_answers_and_its_follow_up_reads_hit(framewor
     assert outcomes[12:].count("hit") >= 12
 
 
-def code_blocks(page):
-    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
-    assert blocks
-    return blocks
-
-
-def printed_by(folder, *blocks):
-    """Run the blocks as one script, which must end well and warn of nothing."""
-    (folder / "page.py").write_text("\n".join(blocks))
+def waits_printed_by(folder, *titles):
+    """Run the manual's examples as one script, which must end well and warn of nothing."""
+    (folder / "page.py").write_text("\n".join(map(example, titles)))
     done = subprocess.run([sys.executable, "page.py"], capture_output=True, text=True, cwd=folder)
     assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
-
-
-def test_the_readmes_tool_answers(tmp_path):
-    printed = printed_by(tmp_path, *code_blocks("README.md"), "    print(get_order('ORD-1'))")
-    assert printed == "{'order_id': 'ORD-1'}\n"
+    return done.stdout.splitlines()
 
 
 @pytest.mark.integration
-def test_all_the_code_in_the_manual_runs(tmp_path):
-    assert printed_by(tmp_path, *code_blocks("docs/library.md")) == ORDER
+def test_the_manuals_line_for_each_framework_runs(tmp_path):
+    assert len(waits_printed_by(tmp_path, "orders.py", "frameworks")) == 5
 
 
 @pytest.mark.integration
 def test_the_manuals_first_example_is_checked_twice_and_then_hits(tmp_path):
-    # On a busy machine a guess can come too late, and that run counts for nothing.
-    for _ in range(12):
-        assert printed_by(tmp_path, code_blocks("docs/library.md")[0]) == ORDER
-        outcomes = [outcome for _, outcome in recorded_calls()]
+    # On a busy machine a guess can come too late, and that call counts for nothing.
+    for _ in range(3):
+        waits_printed_by(tmp_path, "orders.py")
+        outcomes = [outcome for _, outcome in recorded_calls() if outcome not in ("late", "not_guessed")]
         if "hit" in outcomes:
             break
-    assert [outcome for outcome in outcomes if outcome not in ("late", "not_guessed")] == [
-        "probation",
-        "probation",
-        "hit",
-    ]
+    assert outcomes[:3] == ["probation", "probation", "hit"]

@@ -115,14 +115,14 @@ def test_when_the_server_dies_pending_calls_get_an_error_and_the_proxy_exits_as_
     eventually(lambda: gone(grandchild))
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT, None])
+@pytest.mark.parametrize("how", ["SIGKILL", "SIGTERM", "SIGINT", None])
 def test_no_child_or_grandchild_outlives_the_proxy(server, how):
     with server.proxied() as client:
         client.call("spawn")
         family = [child.pid for child in psutil.Process(client.process.pid).children(recursive=True)]
         assert len(family) >= 2
         if how:
-            client.process.send_signal(how)
+            client.process.send_signal(signal.Signals[how])
     eventually(lambda: all(map(gone, family)))
 
 

@@ -1,6 +1,5 @@
 """What an observed run depends on, and what ends it."""
 
-import fcntl
 import os
 import shutil
 import socket
@@ -19,6 +18,7 @@ from tests.sandbox.projects import Sandbox, every_trace, only, python, sh, worki
 from tests.support.programs import ROOT, missing
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="runs are observed only on Linux")
+fcntl = pytest.importorskip("fcntl")
 
 
 @pytest.fixture(params=["bubblewrap", "landlock"])
@@ -375,7 +375,7 @@ def test_a_users_files_with_similar_names_do_count():
 
 
 def test_the_docs_list_every_access_that_does_not_count():
-    manual = (ROOT / "docs/sandboxes.md").read_text()
+    manual = (ROOT / "docs/reference/sandboxes.md").read_text()
     tables = [table for name, table in vars(harmless).items() if name.isupper() and isinstance(table, dict)]
     reasons = [reason for table in tables for reason in table.values()]
     assert [reason for reason in reasons if reason not in manual] == []
