@@ -1,6 +1,6 @@
 """Fit the weights of a guess's traits, which hold on any server, and write them into the package.
 
-    python benchmarks/fit_weights.py TRACES
+    python -m benchmarks.fit_weights TRACES
 
 TRACES is as for hit_rates.py. Only the train splits are read. The traits name no tool, field or value.
 """

@@ -1,6 +1,6 @@
 """Precision and recall of each way to match a reworded search query.
 
-    python benchmarks/fuzzy_matching.py [--errors]
+    python -m benchmarks.fuzzy_matching [--errors]
 
 Needs the `embeddings` extra. The pairs are model-labelled.
 """

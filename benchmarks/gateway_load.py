@@ -1,7 +1,7 @@
 """Calls a second through `specproxy serve` and through FastMCP's HTTP proxy, and the gateway's memory.
 
-    uv run --group bench python benchmarks/gateway_load.py [--upstream stdio] [--stateless]
-    uv run python benchmarks/gateway_load.py --memory 100000
+    uv run --group bench python -m benchmarks.gateway_load [--upstream stdio] [--stateless]
+    uv run python -m benchmarks.gateway_load --memory 100000
 
 Each session makes one call after another, and checks each answer.
 """

@@ -1,6 +1,6 @@
 """Hits per read on recorded sessions, and the curve of hits against waste.
 
-    python benchmarks/hit_rates.py TRACES [--plot FILE.svg] [--reliability FILE.svg] [--folds 3]
+    python -m benchmarks.hit_rates TRACES [--plot FILE.svg] [--reliability FILE.svg] [--folds 3]
 
 TRACES has a folder for each workload, with tools.json, train.jsonl.gz and dev.jsonl.gz. The predictor learns
 from train and is replayed on dev. With --folds, it is cross-validated on train alone, split by task: tune

@@ -1,6 +1,6 @@
 """What canonical keys, entity linking and the SQL condition each add, in replays of recorded sessions.
 
-    python benchmarks/key_ablation.py TRACES
+    python -m benchmarks.key_ablation TRACES
 
 TRACES has a folder for each workload, with tools.json, train.jsonl.gz and dev.jsonl.gz. Each row adds one
 thing to the row above. The declared rules are those of the profile that has the workload's name.

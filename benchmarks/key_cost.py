@@ -1,6 +1,6 @@
 """What a key costs, beside `json.dumps(sort_keys=True)` of the same arguments in the same run.
 
-python benchmarks/key_cost.py
+python -m benchmarks.key_cost
 """
 
 import json

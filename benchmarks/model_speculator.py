@@ -1,6 +1,6 @@
 """What a model adds to patterns: the same sessions, replayed without it and with it.
 
-    python benchmarks/model_speculator.py TRACES --config FILE [--answers FILE] [--latency SECONDS]
+    python -m benchmarks.model_speculator TRACES --config FILE [--answers FILE] [--latency SECONDS]
 
 TRACES and --folds are as for hit_rates.py. The model is the config's `speculator`, and must be a single one.
 With --answers, each reply is kept with the time that it took, and no request is sent twice. That file is

@@ -1,6 +1,6 @@
 """What the pattern predictor costs as results, sessions and tool lists grow.
 
-    python benchmarks/prediction_speed.py
+    python -m benchmarks.prediction_speed
 
 Times are processor time for one step: learning from a call, reading its result, and guessing.
 """

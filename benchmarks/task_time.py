@@ -1,6 +1,6 @@
 """Wall-clock task time: direct, specproxy, a perfect guesser, FastMCP's proxy and toolcall-cache, in one run.
 
-    uv run --group bench python -m benchmarks.task_time --traces FOLDER --write docs
+    uv run --group bench python -m benchmarks.task_time --traces FOLDER [--plot FILE.svg]
 
 FOLDER has one folder for each recorded workload. The real servers come from tests/servers/install and
 tests/install/sandbox. The exit status is 1 if specproxy gave a wrong answer.
@@ -10,7 +10,6 @@ import argparse
 import json
 import os
 import platform
-import re
 import sys
 import tempfile
 import time
@@ -23,8 +22,6 @@ from benchmarks.tasks.editing import EditTest
 from benchmarks.tasks.recorded import Recorded
 from benchmarks.tasks.search_fetch import SearchFetch
 from benchmarks.tasks.waves import measure
-
-BETWEEN_MARKS = re.compile(r"(?<=<!-- task_time -->\n).*(?=<!-- /task_time -->)", re.DOTALL)
 
 
 def run(options, scratch):
@@ -46,9 +43,7 @@ def main():
         "--only", nargs="+", metavar="WORD", help="the workloads with one of these in their name"
     )
     parser.add_argument("--repeats", type=int, default=2)
-    parser.add_argument(
-        "--write", type=Path, metavar="DOCS", help="update benchmarks.md and task-time.svg there"
-    )
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="also draw the speed-ups on new tasks")
     parser.add_argument("--rows", type=Path, metavar="FILE", help="save every measurement as JSON")
     parser.add_argument(
         "--keep", type=Path, metavar="FOLDER", help="leave every session's state in this new folder"
@@ -70,10 +65,8 @@ def main():
         f"({machine}), at a load average of {load:.1f} before the run.\n{results.table(rows)}\n"
     )
     print(text)
-    if options.write:
-        page = options.write / "benchmarks.md"
-        page.write_text(BETWEEN_MARKS.sub(lambda _: text, page.read_text(encoding="utf-8")), encoding="utf-8")
-        results.picture(rows, options.write / "task-time.svg")
+    if options.plot:
+        results.picture(rows, options.plot)
     return any(row["wrong"] for row in rows if row["contender"] == OURS)
 
 

@@ -101,7 +101,13 @@ def coding(name, clone, folder, is_proxied):
     project = coding_sessions.PROJECTS[name]
     commits = coding_sessions.small_commits(clone, project, 10)
     user = User(folder)
-    waited_s, _, _ = coding_sessions.play(user, clone, commits, project, "auto" if is_proxied else None)
+    waited_s, processor_s, _ = coding_sessions.play(
+        user, clone, commits, project, "auto" if is_proxied else None
+    )
+    print(
+        f"Processor time {'with' if is_proxied else 'without'} the proxy: {processor_s:.0f} s",
+        file=sys.stderr,
+    )
     return waited_s, user.state
 
 
