@@ -16,7 +16,7 @@ from mcp_specproxy.config.root import Config
 MARK = "<!-- The rest is written by docs/generate.py. -->\n"
 REFERENCE = Path(__file__).with_name("reference")
 # For each kind of quantity, its units from the largest down.
-UNITS = {
+UNITS: dict[str, dict[str, float]] = {
     "time-span": {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001},
     "size": {"GB": 10**9, "MiB": 2**20, "kB": 1000},
 }

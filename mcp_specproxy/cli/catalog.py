@@ -32,7 +32,7 @@ GROUPS = {
             "install",
             "wrap the servers in a client's config",
             [
-                "specproxy install --client claude-code --scope user",
+                "specproxy install --client claude-code --scope user --name-tools",
                 "specproxy install --client claude-code --scope project --checks",
             ],
         ),

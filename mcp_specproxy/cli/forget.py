@@ -21,7 +21,9 @@ from mcp_specproxy.telemetry.roots import forget_open_traces
 def configure_forget(parser: argparse.ArgumentParser) -> None:
     flags.add_name(parser)
     parser.add_argument("--tenant", help="in a gateway's store, this tenant's data instead of your own")
-    parser.add_argument("--yes", "-y", action="store_true", help="do not ask")
+    parser.add_argument(
+        "--yes", "-y", action="store_true", help="do not ask, as it does on a terminal or for a shared store"
+    )
     flags.add_config(parser)
     flags.add_state_dir(parser)
     flags.add_json(parser)

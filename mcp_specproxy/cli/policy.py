@@ -13,13 +13,15 @@ from mcp_specproxy.attach.wording import BESIDE_STRUCTURED, with_structured_cont
 from mcp_specproxy.calls import Call, JsonObject
 from mcp_specproxy.cli.flags import add_command, add_json
 from mcp_specproxy.cli.upstream import ChosenUpstream, add_upstream, choose_upstream, ready_to_start
+from mcp_specproxy.config.location import user_config
 from mcp_specproxy.config.root import Config, json_schema
 from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.errors import UserError
-from mcp_specproxy.policy.decision import Facts
+from mcp_specproxy.policy.decision import UNLISTED, Facts
 from mcp_specproxy.policy.draft import draft, propose
 from mcp_specproxy.policy.explanation import explain
 from mcp_specproxy.policy.policy import Policy
+from mcp_specproxy.policy.unknown_names import nearest
 from mcp_specproxy.replay.format import read_tools
 from mcp_specproxy.state import private_opener, state_dir
 from mcp_specproxy.wire.upstream import survey, tools_of
@@ -81,7 +83,9 @@ def run_init(options: argparse.Namespace) -> int:
         }
         print(json.dumps(report, indent=2))
     elif options.output:
-        print(f"Wrote a policy for {len(tools)} tools. Read it, then pass --config {options.output} to wrap.")
+        is_default = options.output.absolute() == user_config()
+        then = "restart your client" if is_default else f"pass --config {options.output} to wrap"
+        print(f"Wrote a policy for {len(tools)} tools. Read it, then {then}.")
     else:
         print(text, end="")
     return 0
@@ -116,7 +120,7 @@ def configure_explain(parser: argparse.ArgumentParser) -> None:
 
 def run_explain(options: argparse.Namespace) -> int:
     arguments = _json_object(options.arguments)
-    chosen = choose_upstream(options)
+    chosen = _explained_server(options)
     identity = None
     tools = [{"name": options.tool}]
     source = NO_TOOL_LIST
@@ -130,11 +134,27 @@ def run_explain(options: argparse.Namespace) -> int:
     policy = Policy(chosen.name, settings, tools, Facts(identity, chosen.program))
     report = explain(policy, Call(chosen.name, options.tool, arguments))
     report |= {"tools_from": source, "no_attachments": _why_no_attachments(policy, options.tool)}
+    if report["reason"] == UNLISTED:
+        report["reason"] += nearest(options.tool, policy.sources.tool_names)
     if options.json:
         print(json.dumps(report, indent=2))
     else:
         print(*(f"{label:<12} {text}" for label, text in _explanation_rows(report, arguments)), sep="\n")
     return 0
+
+
+def _explained_server(options: argparse.Namespace) -> ChosenUpstream:
+    """The server that the flags mean. With no command, URL or tool list, it must be one of the config's."""
+    chosen = choose_upstream(options)
+    names = list(chosen.config.servers) if chosen.config else []
+    if chosen.program or chosen.url or chosen.name in names or not names:
+        return chosen
+    if len(names) == 1 and not options.name:
+        options.name = names[0]
+        return choose_upstream(options)
+    if options.tools:
+        return chosen
+    raise UserError(f"give `-- COMMAND`, or the --name of a server in the config: {', '.join(names)}")
 
 
 def _why_no_attachments(policy: Policy, tool: str) -> str | None:

@@ -112,8 +112,7 @@ def _why_empty(options: argparse.Namespace) -> str:
         return "No calls have been recorded that match --name, --since and --tenant."
     if installed_servers():
         return "No calls have been recorded yet. Restart your client; if none come, run `specproxy doctor`."
-    install = "specproxy install --client claude-code --scope project --checks"
-    return f"No calls have been recorded. To begin: {install}"
+    return "No calls have been recorded. Wrap your servers with `specproxy install`, and restart your client."
 
 
 def configure_log(parser: argparse.ArgumentParser) -> None:

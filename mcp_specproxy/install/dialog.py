@@ -51,7 +51,7 @@ class Dialog:
         """Ask about an optional step, or else mention its `flag`. `--yes` alone does not agree to it."""
         if self.asks:
             return confirm(question)
-        self.say(f"{question} Run again with {flag}.")
+        self.say(f"{question} Not now; for that, run again with {flag}.")
         return False
 
     def propose(

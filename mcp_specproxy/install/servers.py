@@ -86,6 +86,8 @@ class ProbedServer:
     """What starting a wrapped server showed: its tools, and the policy that its proxy applies to them."""
 
     policy: Policy
+    own_settings: ServerSettings
+    """Its entry in the config, without the defaults."""
     config: Path
     """The file that its proxy reads, or would read if it were there."""
     upstream: Sequence[str] = ()
@@ -105,6 +107,8 @@ class ProxySettings(NamedTuple):
     """Whether a flag or a variable names the file."""
     name: str
     settings: ServerSettings
+    own_settings: ServerSettings
+    """Its entry, without the defaults."""
     wrapping: Wrapping
 
 
@@ -119,7 +123,8 @@ def settings_of(proxy: Program) -> ProxySettings:
     name = config.spelling(
         wrapping.value("--name") or default_name(wrapping.command, wrapping.value("--url"))
     )
-    return ProxySettings(path, bool(given), name, config.server(name), wrapping)
+    own_settings = config.servers.get(name, ServerSettings())
+    return ProxySettings(path, bool(given), name, config.server(name), own_settings, wrapping)
 
 
 async def probe_server(proxy: Program) -> ProbedServer:
@@ -128,7 +133,7 @@ async def probe_server(proxy: Program) -> ProbedServer:
     Raises:
         UserError: its config is wrong, or the server does not start or list its tools.
     """
-    path, is_named, name, settings, wrapping = settings_of(proxy)
+    path, is_named, name, settings, own_settings, wrapping = settings_of(proxy)
     # No client's permission rules apply to this proxy, so it must launch nothing.
     after_wrap = len(wrapping.launcher) + 1
     shadowed = (*proxy.argv[:after_wrap], "--shadow", *proxy.argv[after_wrap:])
@@ -142,9 +147,8 @@ async def probe_server(proxy: Program) -> ProbedServer:
         named += ["--url", url]
     if wrapping.command:
         named += ["--", *wrapping.command]
-    return ProbedServer(
-        Policy(name, settings, tools, Facts(identity, upstream)), path or user_config(), named
-    )
+    policy = Policy(name, settings, tools, Facts(identity, upstream))
+    return ProbedServer(policy, own_settings, path or user_config(), named)
 
 
 def chosen_servers(target: Target, names: Collection[str]) -> list[Server]:

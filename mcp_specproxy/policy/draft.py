@@ -13,7 +13,8 @@ _RULE_FOR_FORMAT = {"uri": "url", "url": "url", "uuid": "uuid", "date-time": "da
 _HEADER = """\
 # A starting policy for specproxy. Read it before you use it: a mode given here outranks the client's own
 # permission rules. `full` runs a tool ahead of its call; `never` does not, and counts the call as a write
-# unless it is `read_only`. `specproxy explain TOOL ARGS` shows what a call gets.
+# unless it is `read_only`. A rule with a `fingerprint` lapses if the server changes that tool.
+# `specproxy explain --config FILE --name SERVER TOOL ARGS` shows what a call gets.
 """
 
 

@@ -92,6 +92,8 @@ class Cause:
     calls: int
     missed_s: float
     """How much of their time the pauses before them could have hidden."""
+    is_past: bool
+    """A guard caused it, and the tool has hit since, as it does once the user has lifted that guard."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,12 +139,13 @@ def summarize(database: sa.Engine, selection: Selection, config: Config | None =
     rows = grouped_totals(database, selection)
     detailed = command_totals(database, selection)
     misses = [row for row in detailed if row.kind == "call" and row.outcome != HIT]
+    hits = [row for row in rows if row.kind == "call" and row.outcome == HIT and not row.shadow]
     return Summary(
         real=Breakdown.of([row for row in rows if not row.shadow], config),
         shadow=Breakdown.of([row for row in rows if row.shadow], config),
         distrusted=[Distrusted(*row) for row in failed_verdicts(database, selection)],
         commands=figures_by((row for row in detailed if row.command), lambda row: row.command),
-        causes=[_cause(row) for row in misses],
+        causes=[_cause(row, hits) for row in misses],
         model=model_return(database, selection),
         resting=list(_resting(load_payoffs(database, selection))),
     )
@@ -166,9 +169,13 @@ def _total(rows: Iterable[Any]) -> Figures:
     return figures_by(rows, lambda row: "").get("", Figures())
 
 
-def _cause(row: Any) -> Cause:
+def _cause(row: Any, hits: Iterable[Any]) -> Cause:
     detail, _, fix = row.detail.partition(FIX_MARK)
     if row.command:
         fix = _COMMAND_FIXES.get(row.outcome, "")
     call = row.command or f"{row.server} {row.tool}"
-    return Cause(call, row.outcome, detail, fix, row.entries, round(row.missed_s, 3))
+    later_hits = (
+        hit for hit in hits if (hit.server, hit.tool) == (row.server, row.tool) and hit.latest > row.latest
+    )
+    is_past = row.outcome == "guarded" and not row.command and any(later_hits)
+    return Cause(call, row.outcome, detail, fix, row.entries, round(row.missed_s, 3), is_past)

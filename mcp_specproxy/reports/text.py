@@ -192,7 +192,8 @@ def model_verdict(model: ModelReturn) -> tuple[str, str | None]:
 
 def costliest_miss(summary: Summary) -> str | None:
     """The miss with a known cause that has cost the most."""
-    cause = max(summary.causes, key=lambda cause: cause.missed_s, default=None)
+    current = (cause for cause in summary.causes if not cause.is_past)
+    cause = max(current, key=lambda cause: cause.missed_s, default=None)
     if cause is None:
         return None
     how_often = "once" if cause.calls == 1 else f"{cause.calls} times"
@@ -206,7 +207,7 @@ def next_step(summary: Summary) -> tuple[str, str] | None:
         why = f"to save about {duration(advice.saves_s)}, {advice.condition}, add this to the config:"
         steps.append((advice.saves_s, why, advice.setting))
     for cause in summary.causes:
-        if cause.fix and (cause.miss == "guarded" or cause.missed_s >= MIN_ADVICE_S):
+        if cause.fix and not cause.is_past and (cause.miss == "guarded" or cause.missed_s >= MIN_ADVICE_S):
             steps.append((cause.missed_s, f"to let {cause.call} run ahead:", cause.fix))
     if summary.model and (fix := model_verdict(summary.model)[1]):
         return "to stop paying for the model in vain:", fix

@@ -81,13 +81,14 @@ def write_entries(database: sa.Engine, entries: Sequence[Entry], retention: Stat
 
 def _totals_by(groups: Sequence[sa.ColumnElement[Any]]) -> sa.Select[Any]:
     totals = [sa.func.sum(ledger.c[name]).label(name) for name in AMOUNTS]
-    return sa.select(*groups, sa.func.count().label("entries"), *totals).group_by(*groups)
+    latest = sa.func.max(ledger.c.started).label("latest")
+    return sa.select(*groups, sa.func.count().label("entries"), latest, *totals).group_by(*groups)
 
 
 def grouped_totals(database: sa.Engine, selection: Selection, predictor: str | None = None) -> Sequence[Any]:
     """One row for each combination of `GROUPS` and `day` since the epoch, of all entries or one predictor's.
 
-    It has the number of `entries`, and the sums of `AMOUNTS`.
+    It has the number of `entries`, the start of the `latest`, and the sums of `AMOUNTS`.
     """
     day = sa.cast(ledger.c.started, sa.BigInteger) // sa.literal_column("86400", sa.Integer)
     query = _totals_by([*(ledger.c[name] for name in GROUPS), day.label("day")]).where(

@@ -14,6 +14,7 @@ from mcp_specproxy.state import pause_file
 from mcp_specproxy.store.database import FILE_NAME, open_store
 from mcp_specproxy.store.experience import Experience, exchange
 from tests.clients.claude_code import SHOP, write_json
+from tests.support.programs import program
 
 CLIENT = ["--client", "claude-code", "--scope", "project"]
 
@@ -121,6 +122,39 @@ def test_doctor_passes_a_fresh_set_up_and_fails_a_wrong_config_with_its_line(use
 def test_doctor_starts_the_servers_that_only_the_config_describes(user):
     user.config.write_text(json.dumps({"servers": {"broken": {"command": "false"}}}))
     assert "exited with status 1" in findings(user)["broken", "problem"]["detail"]
+
+
+def test_doctor_names_what_a_servers_policy_misspells(user, server):
+    command, *args = server.command
+    tools = {
+        "gett": "never",
+        "g*": {"keys": {"any": "case"}},
+        "get": {"keys": {"ids": "case", "id.x": "case"}},
+    }
+    rules = [
+        {"after": "lists", "call": "get", "take": {"id?": "text"}},
+        {"after": "web/search", "call": "zzz"},
+    ]
+    entry = {"command": command, "args": args, "tools": tools, "rules": rules}
+    user.config.write_text(
+        json.dumps({"defaults": {"tools": {"elsewhere": "full"}}, "servers": {"s": entry}})
+    )
+    found = user.report("doctor")["findings"]
+    assert [
+        finding["detail"] for finding in found if (finding["part"], finding["status"]) == ("s", "warning")
+    ] == [
+        "`tools` names `gett`, but there is no such tool; did you mean `get`?",
+        "`keys` names `ids`, but get has no such argument; did you mean `id`?",
+        "`after` names `lists`, but there is no such tool; did you mean `list`?",
+        "`call` names `zzz`, but there is no such tool",
+    ]
+
+
+@pytest.mark.integration
+def test_doctor_does_not_advise_marking_reads_that_a_profile_rules_out(user):
+    user.config.write_text(json.dumps({"servers": {"time": {"command": program("mcp-server-time")}}}))
+    finding = findings(user)["time", "off"]
+    assert "the time profile" in finding["detail"] and finding["fix"] is None
 
 
 def test_doctor_reports_a_model_and_a_collector_that_refuse(user, monkeypatch):

@@ -44,7 +44,7 @@ def waits_printed_by(folder, *titles):
 
 @pytest.mark.integration
 def test_the_manuals_line_for_each_framework_runs(tmp_path):
-    assert len(waits_printed_by(tmp_path, "orders.py", "frameworks")) == 5
+    assert len(waits_printed_by(tmp_path, "orders.py", "Agents SDK", "LangChain", "pydantic-ai")) == 5
 
 
 @pytest.mark.integration

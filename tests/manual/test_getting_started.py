@@ -39,7 +39,7 @@ def run_agent(tmp_path, monkeypatch):
 def test_nothing_runs_ahead_without_the_policy_and_explain_says_why(run_agent):
     stats = run_agent("")
     assert (stats["calls"], stats["launched"]) == (9, 0)
-    call = ["--name", "fetch", "fetch", '{"url": "http://127.0.0.1/article/1"}']
+    call = ["--config", "specproxy.yaml", "--name", "fetch", "fetch", '{"url": "http://127.0.0.1/article/1"}']
     said = specproxy("explain", *call, "--", "uvx", "mcp-server-fetch").stdout
     assert example("why not") in said
 

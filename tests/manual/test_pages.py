@@ -44,7 +44,7 @@ def test_the_readme_leads_to_every_page():
 
 def test_every_command_in_the_manual_is_one_that_specproxy_takes():
     scripts = [block.text for block in BLOCKS if block.language == "sh"]
-    lines = re.findall(r"(?:^|-- |uv run )specproxy (.*)", "".join(scripts), re.MULTILINE)
+    lines = re.findall(r"(?:^|-- |uv run )specproxy (.*)", "".join(scripts).replace("\\\n", ""), re.MULTILINE)
     used = set()
     for line in lines:
         name, *arguments = shlex.split(line, comments=True)

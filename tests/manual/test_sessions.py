@@ -140,3 +140,9 @@ def test_red_tests_hit_after_an_edit(tmp_path, monkeypatch, title, route):
             is_green, _ = agent.test()
         assert not is_green
         assert eventually(lambda: agent.outcomes()[2:]) == ["hit"]
+
+
+def test_the_server_for_commands_has_no_tools(tmp_path):
+    launch = json.loads(example("server for commands"))["mcpServers"]["specproxy"]
+    with Client([*SPECPROXY, *launch["args"]], cwd=tmp_path) as client:
+        assert client.tools == []

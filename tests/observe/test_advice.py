@@ -75,3 +75,14 @@ def test_with_nothing_recorded_stats_do_not_advise_what_is_installed(user):  # n
     user.specproxy("install", "--client", "claude-code", "--scope", "project", "--yes", "--checks")
     assert "specproxy install" not in user.specproxy("stats").stdout
     assert "match --name" in user.specproxy("stats", "--since", "1h").stdout
+
+
+@pytest.mark.parametrize(
+    ("hit_tool", "hit_at", "is_shown"), [("get", 10, False), ("get", -10, True), ("list", 10, True)]
+)
+def test_a_guard_is_not_named_once_its_tool_has_hit(tmp_path, hit_tool, hit_at, is_shown):
+    miss = entry(outcome="guarded", detail="it carries a private URL", missed_s=5.0)
+    hit = entry(outcome=HIT, tool=hit_tool, started=miss.started + hit_at)
+    with opened_store(tmp_path / "state") as database:
+        write_entries(database, [miss, hit], KEEP)
+    assert ("a private URL" in output(tmp_path, "stats")) == is_shown

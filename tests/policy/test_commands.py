@@ -5,6 +5,7 @@ import pytest
 
 from mcp_specproxy.cli import main
 from mcp_specproxy.config.load import load_config
+from mcp_specproxy.config.location import user_config
 from mcp_specproxy.policy.policy import Policy
 from tests.policy.building import decide
 from tests.support.programs import program
@@ -85,3 +86,22 @@ def test_explain_says_why_a_condition_fails_and_why_a_guess_would_not_be_launche
 @pytest.mark.parametrize("arguments", ["{id: 1}", "[]"])
 def test_explain_refuses_arguments_that_are_no_json_object(explain, arguments):
     assert "ARGS" in explain("get", arguments)
+
+
+def test_explain_needs_no_name_only_where_the_users_config_has_one_server(capsys):
+    def explained(servers, *flags):
+        user_config().parent.mkdir(parents=True, exist_ok=True)
+        user_config().write_text(json.dumps({"servers": servers}))
+        status = main(["explain", "get", "{}", *flags])
+        return getattr(capsys.readouterr(), "err" if status else "out")
+
+    shop = {"shop": {"tools": {"get": "full"}}}
+    assert "get of shop" in explained(shop)
+    assert "a server in the config: shop\n" in explained(shop, "--name", "shopp")
+    assert "a server in the config: shop, wiki\n" in explained(shop | {"wiki": {}})
+
+
+def test_explain_suggests_the_tool_that_was_meant(tmp_path, explain):
+    assert "not in the tool list; did you mean `clock`?" in explain(
+        "clok", "{}", "--", *Scripted(tmp_path).command
+    )

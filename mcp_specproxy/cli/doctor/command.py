@@ -19,7 +19,7 @@ from mcp_specproxy.cli.doctor.services import check_faults, check_store, check_t
 from mcp_specproxy.clients.catalog import CLAUDE_CODE, CLIENTS, Target
 from mcp_specproxy.clients.servers import servers_in_use
 from mcp_specproxy.config.load import load_config
-from mcp_specproxy.config.location import find_config
+from mcp_specproxy.config.location import find_config, user_config
 from mcp_specproxy.config.root import Config
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.state import state_dir
@@ -62,7 +62,11 @@ def diagnose(given_config: str | None, state: Path, clients: Sequence[str]) -> I
     except UserError as error:
         yield Finding("config", "problem", str(error), f"correct {path}: no proxy starts until then")
         return
-    yield Finding("config", "ok", str(path) if path else "there is no file, so the defaults apply")
+    yield Finding(
+        "config",
+        "ok",
+        str(path) if path else f"there is no {user_config()} and no --config, so the defaults apply",
+    )
     yield from check_store(config, state)
     parts = set()
     for finding in _check_servers(config, path, state, clients):
@@ -97,4 +101,5 @@ def _check_servers(
     if not started:
         client = clients[0] if len(clients) == 1 else CLAUDE_CODE
         fix = f"run `specproxy install --client {client} --scope user`"
-        yield Finding("servers", "warning", "none is wrapped here", fix)
+        detail = "none was checked: no client wraps one here, and the config gives none a `command` or `url`"
+        yield Finding("servers", "warning", detail, fix)

@@ -19,6 +19,8 @@ from mcp_specproxy.config.servers import ServerSettings
 from mcp_specproxy.errors import UserError
 from mcp_specproxy.install.servers import Launcher, ProbedServer, probe_server, settings_of
 from mcp_specproxy.policy.decision import ASKS_BY_DEFAULT
+from mcp_specproxy.policy.draft import propose
+from mcp_specproxy.policy.unknown_names import unknown_names
 from mcp_specproxy.redaction import default_redactor
 from mcp_specproxy.wire.process import Program, program_for
 from mcp_specproxy.wire.upstream import tools_of
@@ -103,9 +105,13 @@ def _policy_findings(part: str, probed: ProbedServer) -> Iterator[Finding]:
     detail = f"starts; policy lets {len(probed.eligible)} of its {len(policy.tools)} tools run ahead"
     if probed.eligible:
         yield Finding(part, "ok", detail)
+    elif policy.sources.profile and not any(propose(policy, tool).rule for tool in policy.tools):
+        yield Finding(part, "off", f"{detail}, as the {policy.sources.profile.name} profile has it")
     else:
         fix = f"mark its reads in {probed.config}; `{_init_command(probed)}` prints a start"
         yield Finding(part, "warning", detail, fix)
+    for sentence in unknown_names(probed.own_settings, policy.tools):
+        yield Finding(part, "warning", sentence, f"correct servers.{policy.server} in {probed.config}")
     if structured := with_structured_content(probed.eligible, policy.settings):
         detail = f"nothing is attached to replies with `structuredContent`, as of {', '.join(structured)}"
         yield Finding(part, "warning", detail, BESIDE_STRUCTURED)
