@@ -20,7 +20,8 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 import psutil
-from load.session import Session
+
+from benchmarks.load.session import Session
 
 PARTS = Path(__file__).parent / "load"
 WARM_UP_S = 4

@@ -1,4 +1,4 @@
-"""The benchmarks on recorded sessions import each other, and start both as scripts and as modules."""
+"""The benchmarks that import each other start as modules."""
 
 import subprocess
 import sys
@@ -8,10 +8,9 @@ import pytest
 from tests.support.programs import ROOT
 
 
-@pytest.mark.parametrize(
-    "command", [["-m", "benchmarks.eviction"], ["benchmarks/model_speculator.py"]], ids=["module", "script"]
-)
-def test_a_benchmark_starts(command):
+@pytest.mark.parametrize("name", ["eviction", "model_speculator", "gateway_load"])
+def test_a_benchmark_starts(name):
     pytest.importorskip("numpy")
-    ran = subprocess.run([sys.executable, *command, "--help"], cwd=ROOT, capture_output=True, text=True)
+    command = [sys.executable, "-m", f"benchmarks.{name}", "--help"]
+    ran = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert ran.stdout.startswith("usage:"), ran.stderr
