@@ -1,6 +1,6 @@
 """Takes the pictures of Jaeger and the report that the docs show.
 
-    unshare --map-root-user --net python -m benchmarks.pictures path/to/a/clone docs
+    unshare --map-root-user --net python -m benchmarks.pictures path/to/a/clone docs/images
 
 The real Claude Code, with a scripted model, answers one prompt through the real git, filesystem and fetch
 servers. The clone is of any project. The pages come from a slow site on loopback.
@@ -35,12 +35,10 @@ def set_up(user, clone, variables):
         "files": {"command": program("mcp-server-filesystem"), "args": [str(user.project)]},
         "fetch": {"command": program("mcp-server-fetch"), "args": fetch},
     }
-    for server in servers.values():
-        server["env"] = variables
     write_json(user.project / ".mcp.json", {"mcpServers": servers})
     allowed = {"allow": [f"mcp__{name}" for name in servers]}
     write_json(user.claude / "settings.json", {"enableAllProjectMcpServers": True, "permissions": allowed})
-    user.config.write_text("servers: {fetch: {allow_addresses: 127.0.0.1}}")
+    write_json(user.config, {"servers": {"fetch": {"allow_addresses": "127.0.0.1"}}, "telemetry": variables})
     user.environ["PATH"] += os.pathsep + os.environ["PATH"]
     user.trust_project()
     user.run(
