@@ -172,11 +172,11 @@ def _as_line(entry: Entry) -> str:
     mode = f" [{entry.mode}]" if entry.mode not in ("", "full") else ""
     took = duration(entry.ended - entry.started)
     call = entry.command or f"{entry.server} {entry.tool}{mode} {entry.arguments}"
-    if entry.detail:
+    if entry.outcome == HIT and entry.mode == "sandbox":
+        call += f": promoted {entry.detail or 'no file'}"
+    elif entry.detail:
         call += f": {entry.detail}"
     outcome = NEVER_ASKED_FOR if entry.outcome == "closed" else entry.outcome
-    if entry.outcome == HIT and entry.mode == "sandbox":
-        outcome = "promoted"
     return printable(f"{when}  {outcome:<15} {took:>7}  {why:<13}  {call}")
 
 

@@ -28,7 +28,8 @@ def test_a_fork_and_its_promotion_link_to_their_speculation(tmp_path, monkeypatc
     assert (promotion.parent, promotion.links) == (call.id, [speculation])
     assert fork.started < fork.ended < call.started <= promotion.started < promotion.ended <= call.ended
     (line,) = [line for line in output(agent.state.parent, "log").splitlines() if " promoted " in line]
-    assert line.endswith(": copy.txt")
+    assert " hit " in line
+    assert line.endswith(": promoted copy.txt")
 
 
 def test_a_models_tokens_and_cost_are_the_same_in_statistics_and_metrics(tmp_path):
