@@ -77,8 +77,7 @@ class ConfigReference:
 
     def _kind(self, schema: Schema) -> str:
         if "$ref" in schema:
-            path = self._paths[schema["$ref"].rpartition("/")[2]]
-            return f"[section](#{path.replace('.', '').lower()})"
+            return self._link(schema["$ref"].rpartition("/")[2])
         if "anyOf" in schema:
             kinds = [self._kind(inner) for inner in schema["anyOf"] if inner.get("type") != "null"]
             return " or ".join(dict.fromkeys(kinds))
@@ -91,12 +90,19 @@ class ConfigReference:
             return f"list of {self._kind(schema['items'])}"
         if kind == "object":
             return self._mapping(schema.get("additionalProperties"))
-        return TYPE_NAMES.get(kind, "any") if isinstance(kind, str) else "text" if kind else "any"
+        if isinstance(kind, list):
+            # A command, which may also be given as its words.
+            return "text"
+        return TYPE_NAMES.get(str(kind), "any")
+
+    def _link(self, section: str) -> str:
+        anchor = self._paths[section].replace(".", "").lower()
+        return f"[section](#{anchor})"
 
     def _mapping(self, values: object) -> str:
         """Only values that are sections are spelled out, since the others' meaning says what they are."""
         section = next(sections_in(values, ""), None) if isinstance(values, dict) else None
-        return f"name: {self._kind({'$ref': section[0]})}" if section else "mapping"
+        return f"name: {self._link(section[0])}" if section else "mapping"
 
 
 def _plain(value: object) -> str:

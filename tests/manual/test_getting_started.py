@@ -1,7 +1,6 @@
 """The introduction, step by step, with the real fetch server and a real Jaeger; and the GitHub workflow."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -19,12 +18,8 @@ pytestmark = pytest.mark.integration
 
 
 @pytest.fixture
-def run_agent(tmp_path, monkeypatch):
-    """Runs `agent.py` under a policy. Its `uvx` starts the installed server, and downloads nothing."""
-    (uvx := tmp_path / "uvx").write_text('#!/bin/sh\nexec "$@"\n')
-    uvx.chmod(0o755)
-    folders = [tmp_path, os.path.dirname(sys.executable), os.path.dirname(program("mcp-server-fetch"))]
-    monkeypatch.setenv("PATH", os.pathsep.join(map(str, folders)), prepend=os.pathsep)
+def run_agent(tmp_path, monkeypatch, programs_on_path):
+    """Runs `agent.py` under a policy, and returns the statistics."""
     monkeypatch.chdir(tmp_path)
 
     def run(policy):

@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-import sys
 import time
 
 import pytest
@@ -111,12 +110,7 @@ def test_the_status_line_is_one_line_of_totals(server):
 
 
 @pytest.mark.integration
-def test_the_client_entry_starts_the_real_git_server(tmp_path, monkeypatch):
-    (uvx := tmp_path / "uvx").write_text(
-        f'#!/bin/sh\nexec {os.path.dirname(program("mcp-server-git"))}/"$@"\n'
-    )
-    uvx.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.path.dirname(sys.executable)}", prepend=os.pathsep)
+def test_the_client_entry_starts_the_real_git_server(tmp_path, programs_on_path):
     git(tmp_path, "init", "-q")
     launch = json.loads(example("client entry"))["mcpServers"]["git"]
     with Client([launch["command"], *launch["args"]]) as client:
